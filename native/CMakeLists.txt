@@ -1,0 +1,70 @@
+cmake_minimum_required(VERSION 3.20)
+project(sampan LANGUAGES C)
+
+option(SAMPAN_WERROR "Treat warnings as errors" OFF)
+option(SAMPAN_TEST_PROGRAMS "Build the programs in tests/native, and not the Python library" OFF)
+set(SAMPAN_KERNEL_SETS "" CACHE STRING "Build only these kernel sets, fastest first")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# Kernels say where they fuse a multiply and an add, so that results do not depend on the compiler.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(SAMPAN_WERROR)
+  add_compile_options(-Werror)
+endif()
+include_directories(include runtime simd)
+
+if(SAMPAN_KERNEL_SETS)
+  set(kernel_sets ${SAMPAN_KERNEL_SETS})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(kernel_sets avx512 avx2 baseline)
+else()
+  set(kernel_sets neon baseline)
+endif()
+set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+set(avx2_flags -mavx2 -mfma)
+set(neon_flags "")
+set(baseline_flags -DPORTABLE_LANES=4)
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+find_package(Threads REQUIRED)
+
+# Builds the runtime, and the kernels once for each set, into a target.
+function(add_engine target)
+  foreach(isa IN LISTS ARGN)
+    add_library(${target}_${isa} OBJECT ${kernel_sources})
+    target_compile_options(${target}_${isa} PRIVATE -DISA=${isa} ${${isa}_flags})
+    target_link_libraries(${target} PRIVATE ${target}_${isa})
+    string(APPEND listed "X(${isa})")
+  endforeach()
+  target_sources(${target} PRIVATE ${runtime_sources})
+  target_compile_options(${target} PRIVATE "-DFOR_EACH_ISA(X)=${listed}")
+  target_link_libraries(${target} PRIVATE Threads::Threads m)
+endfunction()
+
+if(SAMPAN_TEST_PROGRAMS)
+  add_subdirectory(../tests/native tests)
+  return()
+endif()
+
+add_library(sampan SHARED)
+add_engine(sampan ${kernel_sets})
+# The pool's threads outlive any handle to the library.
+target_link_options(sampan PRIVATE -Wl,-z,nodelete)
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_custom_command(
+  OUTPUT _ffi.py
+  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/generate_ffi.py ${PROJECT_SOURCE_DIR}/include/sampan.h _ffi.py
+  DEPENDS generate_ffi.py include/sampan.h)
+add_custom_target(ffi ALL DEPENDS _ffi.py)
+
+install(TARGETS sampan LIBRARY DESTINATION sampan)
+install(FILES ${PROJECT_BINARY_DIR}/_ffi.py DESTINATION sampan)

@@ -1,0 +1,19 @@
+"""Turns sampan.h into a cffi module, so that nothing parses C at import: generate_ffi.py HEADER OUTPUT."""
+
+import re
+import sys
+from pathlib import Path
+
+import cffi
+
+
+def main(header: str, output: str) -> None:
+    directives_but_numbers = r"(?m)^#(?!define \w+ \d).*$"
+    ffi = cffi.FFI()
+    ffi.cdef(re.sub(directives_but_numbers, "", Path(header).read_text()))
+    ffi.set_source("sampan._ffi", None)
+    ffi.emit_python_code(output)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,334 @@
+/* The boundary between Python and C. cffi reads this very file, so it holds plain declarations only. */
+#ifndef SAMPAN_H
+#define SAMPAN_H
+
+#include <stdint.h>
+
+/* ---- Running ------------------------------------------------------------------------------------ */
+
+enum sampan_status { SAMPAN_DONE, SAMPAN_PAUSED, SAMPAN_NO_MEMORY, SAMPAN_BAD_INDEX };
+
+/* What a kernel needs from its device: a kernel set, threads, scratch memory. One for each calling thread. */
+typedef struct sampan_context sampan_context;
+
+/* Where a buffer lies: `offset` bytes past one of the plan's bases. */
+typedef struct {
+    int64_t base, offset;
+} sampan_location;
+
+/* Sets one argument word to a buffer's address plus a term. Buffer 0 lies at address 0, for plain sizes. */
+typedef struct {
+    int64_t word, buffer, term;
+} sampan_patch;
+
+typedef struct {
+    int64_t *words;        /* each step is a kernel number followed by that kernel's arguments */
+    const int64_t *starts; /* the first word of each step */
+    int64_t step_count;
+    const sampan_patch *patches;
+    int64_t patch_count;
+    const int64_t *terms;
+    const sampan_location *locations;
+    void **bases;
+    double *seconds;              /* null, or receives the time of each step */
+    int64_t step;                 /* where a paused or failed run stands */
+    int64_t bad_index, bad_limit; /* the cause of SAMPAN_BAD_INDEX */
+} sampan_plan;
+
+/* The kernel sets that this CPU can run, fastest first; null past the last. */
+const char *sampan_isa_name(int64_t index);
+/* A kernel's number, or -1. */
+int64_t sampan_find_kernel(const char *name);
+
+/* Null if the kernel set cannot run here or memory is short. */
+sampan_context *sampan_create_context(const char *isa, int64_t threads);
+void sampan_destroy_context(sampan_context *context);
+void sampan_release_scratch(sampan_context *context);
+
+/* Runs from `first_step` to the end, or to the first step boundary past `seconds`. */
+int sampan_run(sampan_context *context, sampan_plan *plan, int64_t first_step, double seconds);
+
+/* ---- Memory ------------------------------------------------------------------------------------- */
+
+/* A buffer is alive from step `first` to step `last`, both included. */
+typedef struct {
+    int64_t buffer, first, last, touches, size_term;
+} sampan_lifetime;
+
+enum sampan_priority { SAMPAN_LARGEST_FIRST, SAMPAN_BUSIEST_FIRST, SAMPAN_EARLIEST_FIRST };
+enum sampan_base { SAMPAN_BASE_ABSOLUTE, SAMPAN_BASE_HOT, SAMPAN_BASE_COLD, SAMPAN_BASE_CALLER };
+
+/* Places buffers in a hot region of at most `budget` bytes, and the rest in a cold one. Gives both sizes. */
+int sampan_place(const sampan_lifetime *lifetimes, int64_t count, const int64_t *terms, int priority, int64_t budget,
+                 sampan_location *locations, int64_t *region_bytes);
+
+/* Zeroed pages, huge ones where the system has them. Null if there are none. */
+void *sampan_map(int64_t bytes);
+void sampan_unmap(void *memory, int64_t bytes);
+/* Drops a range of a read-only file mapping from resident memory. It stays readable. */
+void sampan_evict(const void *memory, int64_t bytes);
+
+/* ---- The machine -------------------------------------------------------------------------------- */
+
+int64_t sampan_usable_cores(void);
+int64_t sampan_usable_memory(void);
+/* 0 where it is unknown. */
+int64_t sampan_cache_bytes(int level);
+
+/* ---- Kernel arguments ---------------------------------------------------------------------------
+ * The kernel `name` takes a `sampan_name_args`. Every field is one 64-bit word, so that any of them can
+ * be patched. Strides count elements. No output is empty. */
+
+#define SAMPAN_RANK 8
+#define SAMPAN_PANEL 16
+#define SAMPAN_MAP_INPUTS 6
+#define SAMPAN_MAP_INSTRUCTIONS 12
+
+enum sampan_dtype {
+    SAMPAN_FLOAT32,
+    SAMPAN_FLOAT16,
+    SAMPAN_FLOAT64,
+    SAMPAN_BOOL,
+    SAMPAN_INT8,
+    SAMPAN_UINT8,
+    SAMPAN_INT16,
+    SAMPAN_UINT16,
+    SAMPAN_INT32,
+    SAMPAN_UINT32,
+    SAMPAN_INT64
+};
+
+enum sampan_function {
+    /* One operand, with the parameters alpha and beta. */
+    SAMPAN_IDENTITY,
+    SAMPAN_CLIP,
+    SAMPAN_HARD_SWISH,
+    SAMPAN_HARD_SIGMOID,
+    SAMPAN_LEAKY_RELU,
+    SAMPAN_AFFINE,
+    SAMPAN_SIGMOID,
+    SAMPAN_SWISH,
+    SAMPAN_GELU,
+    SAMPAN_GELU_TANH,
+    SAMPAN_TANH,
+    SAMPAN_ERF,
+    SAMPAN_EXP,
+    SAMPAN_LOG,
+    SAMPAN_SOFTPLUS,
+    SAMPAN_MISH,
+    SAMPAN_ELU,
+    SAMPAN_SQRT,
+    SAMPAN_RECIPROCAL,
+    SAMPAN_NEG,
+    SAMPAN_ABS,
+    SAMPAN_SIGN,
+    SAMPAN_FLOOR,
+    SAMPAN_CEIL,
+    SAMPAN_ROUND,
+    SAMPAN_SIN,
+    SAMPAN_COS,
+    SAMPAN_NOT,
+    SAMPAN_IS_NAN,
+    SAMPAN_SQUARE,
+    SAMPAN_CUBE,
+    /* Two operands. */
+    SAMPAN_ADD,
+    SAMPAN_SUB,
+    SAMPAN_MUL,
+    SAMPAN_DIV,
+    SAMPAN_POW,
+    SAMPAN_MIN,
+    SAMPAN_MAX,
+    SAMPAN_PRELU,
+    SAMPAN_EQUAL,
+    SAMPAN_LESS,
+    SAMPAN_LESS_OR_EQUAL,
+    SAMPAN_GREATER,
+    SAMPAN_GREATER_OR_EQUAL,
+    SAMPAN_AND,
+    SAMPAN_OR,
+    SAMPAN_XOR,
+    /* Three operands. */
+    SAMPAN_WHERE
+};
+
+/* out = function(sum + bias + residual) * scale + shift. The residual is laid out as the output is. */
+typedef struct {
+    const float *bias, *residual;
+    int64_t function;
+    double alpha, beta, scale, shift;
+} sampan_epilogue;
+
+typedef struct {
+    void *data;
+    int64_t dtype;
+    int64_t strides[SAMPAN_RANK];
+} sampan_operand;
+
+/* Operands name registers: first the map's inputs, then the result of each instruction. */
+typedef struct {
+    int64_t function;
+    int64_t operands[3];
+    double alpha, beta;
+} sampan_instruction;
+
+/* Evaluates a short program at every position. `domain` is the type that it computes in. */
+typedef struct {
+    int64_t rank;
+    int64_t shape[SAMPAN_RANK];
+    int64_t domain, input_count, instruction_count;
+    sampan_operand out;
+    sampan_operand inputs[SAMPAN_MAP_INPUTS];
+    sampan_instruction instructions[SAMPAN_MAP_INSTRUCTIONS];
+} sampan_map_args;
+
+typedef struct {
+    const void *in;
+    void *out;
+    int64_t item_bytes, rank;
+    int64_t shape[SAMPAN_RANK], in_strides[SAMPAN_RANK], out_strides[SAMPAN_RANK];
+} sampan_copy_args;
+
+/* [outer, length, row] to [outer, count, row]. A negative index counts from the end if `wraps`. */
+typedef struct {
+    const void *in, *indices;
+    void *out;
+    int64_t outer, length, count, row_bytes, index_bytes, wraps;
+} sampan_gather_args;
+
+/* out[i] = *start + i * *delta */
+typedef struct {
+    void *start, *delta, *out;
+    int64_t count, dtype;
+} sampan_range_args;
+
+/* [groups, depth..., columns] to panels: [groups, columns / SAMPAN_PANEL, depth, SAMPAN_PANEL]. */
+typedef struct {
+    const void *in;     /* float32, at any alignment */
+    const float *scale; /* null, or a factor for each column of each group */
+    float *out;
+    int64_t groups, group_stride, columns, column_stride;
+    int64_t depths[4], depth_strides[4];
+} sampan_pack_args;
+
+/* Rows times packed weights. */
+typedef struct {
+    const float *in, *panels;
+    float *out;
+    int64_t rows, depth, columns, in_stride, out_stride;
+    sampan_epilogue epilogue;
+} sampan_linear_args;
+
+/* Matrices under two batch axes. */
+typedef struct {
+    float *data;
+    int64_t strides[4];
+} sampan_matrices;
+
+/* The rows of `a` and `out` are contiguous. */
+typedef struct {
+    sampan_matrices a, b, out;
+    int64_t batch[2];
+    int64_t rows, depth, columns;
+} sampan_matmul_args;
+
+/* softmax(query * key * scale + mask) * value. `key` is [depth, keys]; it and `value` may have any strides. */
+typedef struct {
+    sampan_matrices query, key, value, mask, out;
+    int64_t batch[2];
+    int64_t queries, keys, depth, value_depth;
+    double scale;
+    int64_t zero_masked_rows; /* a row whose softmax is NaN gives zeros */
+} sampan_attention_args;
+
+/* One spatial axis of a sliding window. */
+typedef struct {
+    int64_t in, out, kernel, stride, dilation, pad, pad_after, in_stride, out_stride;
+} sampan_axis;
+
+/* Channels are contiguous in both tensors. */
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t batch, in_batch_stride, out_batch_stride;
+    sampan_axis depth, height, width;
+} sampan_window;
+
+typedef struct {
+    sampan_window window;
+    const float *panels;
+    int64_t groups, in_channels, out_channels; /* channels of one group */
+    sampan_epilogue epilogue;
+} sampan_conv_args;
+
+typedef struct {
+    sampan_window window;
+    const float *panels;
+    int64_t channels;
+    sampan_epilogue epilogue;
+} sampan_depthwise_args;
+
+/* A 3 x 3 convolution in output tiles of 2 x 2 or 4 x 4. */
+typedef struct {
+    sampan_window window;
+    const float *panels; /* from winograd_pack */
+    int64_t tile, in_channels, out_channels;
+    sampan_epilogue epilogue;
+} sampan_winograd_args;
+
+typedef struct {
+    const float *in; /* the panels of a 3 x 3 convolution */
+    float *out;
+    int64_t tile, in_channels, out_channels;
+} sampan_winograd_pack_args;
+
+enum sampan_pooling { SAMPAN_POOL_MAX, SAMPAN_POOL_AVERAGE, SAMPAN_POOL_AVERAGE_PADDED };
+
+typedef struct {
+    sampan_window window;
+    int64_t channels, pooling;
+} sampan_pool_args;
+
+/* Each output position is a weighted sum of `taps` input positions. */
+typedef struct {
+    int64_t out, taps, in_stride, out_stride;
+    const int64_t *indices;
+    const float *weights;
+} sampan_sampling;
+
+/* Resamples two axes of [outer, height, width, inner]. `dtype` is float32 or float16. */
+typedef struct {
+    const void *in;
+    void *out;
+    int64_t dtype, outer, in_outer_stride, out_outer_stride, inner;
+    sampan_sampling height, width;
+} sampan_resample_args;
+
+/* Folds the middle axis of [outer, length, inner] with add, mul, min or max, then divides by `divisor`. */
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t outer, length, inner, function, divisor;
+} sampan_reduce_args;
+
+typedef struct {
+    const float *in;
+    int64_t *out;
+    int64_t rows, length, smallest, last;
+} sampan_arg_extreme_args;
+
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t rows, length, logarithm;
+} sampan_softmax_args;
+
+/* Each row gets mean 0 (if `centered`) and mean square 1. `scale` and `bias` may be null. */
+typedef struct {
+    const float *in, *scale, *bias;
+    float *out;
+    int64_t rows, length, centered;
+    double epsilon;
+} sampan_normalize_args;
+
+#endif

@@ -1,0 +1,102 @@
+/* Attention without a score tensor: a few queries at a time go through both products while their scores are in
+ * the cache. Heads are addressed by their strides, so nothing is transposed beforehand. */
+#include "gemm.h"
+#include "matrices.h"
+#include "softmax.h"
+
+typedef struct {
+    const sampan_attention_args *args;
+    int64_t block_queries, part_queries, parts; /* a head is cut into parts for the threads, and those into blocks */
+} attention_job;
+
+/* Turns scores into unnormalised weights, and returns the factor that normalises them. */
+static float weigh_row(const sampan_attention_args *args, float *scores, const float *mask) {
+    const int64_t keys = args->keys;
+    const float scale = (float)args->scale;
+    vec largest = splat(-INFINITY);
+    int64_t i = 0;
+    for (; i + LANES <= keys; i += LANES) {
+        vec x = mask ? load(scores + i) * scale + load(mask + i) : load(scores + i) * scale;
+        store(scores + i, x);
+        largest = vmax(x, largest);
+    }
+    if (i < keys) {
+        vec x = load(scores + i) * scale + (mask ? load_part(mask + i, keys - i) : splat(0));
+        x = choose(first_lanes(keys - i), x, splat(-INFINITY));
+        store(scores + i, x);
+        largest = vmax(x, largest);
+    }
+    const float sum = exponentiate(scores, scores, round_up(keys, LANES), max_lanes(largest));
+    if (sum > 0) return 1 / sum;
+    if (args->zero_masked_rows) memset(scores, 0, (size_t)keys * sizeof(float));
+    return 1;
+}
+
+RANGE(attend_parts, attention_job) {
+    const sampan_attention_args *args = job->args;
+    const int64_t keys = args->keys, key_floats = round_up(keys, PANEL) * args->depth;
+    const int64_t value_floats = round_up(args->value_depth, PANEL) * keys;
+    const int64_t pitch = (ceil_div(keys, PANEL) | 1) * PANEL; /* odd, so that rows do not share cache sets */
+    const int64_t floats = key_floats + value_floats + job->block_queries * (pitch + 1);
+    float *key_panels = thread_scratch(context, thread, floats * (int64_t)sizeof(float));
+    if (!key_panels) return;
+    float *value_panels = key_panels + key_floats, *scores = value_panels + value_floats;
+    float *factors = scores + job->block_queries * pitch;
+
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t head = index / job->parts, first = index % job->parts * job->part_queries;
+        if (index == begin || first == 0) {
+            pack_panels(matrix_row(&args->key, args->batch, head, 0), args->depth, args->key.strides[2], keys,
+                        args->key.strides[3], key_panels, args->depth * PANEL);
+            pack_panels(matrix_row(&args->value, args->batch, head, 0), keys, args->value.strides[2], args->value_depth,
+                        args->value.strides[3], value_panels, keys * PANEL);
+        }
+        const int64_t last = min64(first + job->part_queries, args->queries);
+        for (int64_t query = first; query < last; query += job->block_queries) {
+            const int64_t rows = min64(job->block_queries, last - query);
+            const float *mask = args->mask.data ? matrix_row(&args->mask, args->batch, head, query) : NULL;
+            float *out = matrix_row(&args->out, args->batch, head, query);
+            gemm(context, &(gemm_block){
+                              .in = matrix_row(&args->query, args->batch, head, query),
+                              .in_stride = args->query.strides[2],
+                              .rows = rows,
+                              .taps = 1,
+                              .depth = args->depth,
+                              .columns = round_up(keys, LANES),
+                              .panels = key_panels,
+                              .out = scores,
+                              .out_stride = pitch,
+                          });
+            for (int64_t row = 0; row < rows; row++)
+                factors[row] = weigh_row(args, scores + row * pitch, advance(mask, row * args->mask.strides[2]));
+            gemm(context, &(gemm_block){
+                              .in = scores,
+                              .in_stride = pitch,
+                              .rows = rows,
+                              .taps = 1,
+                              .depth = keys,
+                              .columns = args->value_depth,
+                              .panels = value_panels,
+                              .following = key_panels,
+                              .out = out,
+                              .out_stride = args->out.strides[2],
+                          });
+            for (int64_t row = 0; row < rows; row++)
+                scale_row(out + row * args->out.strides[2], args->value_depth, factors[row]);
+        }
+    }
+}
+
+KERNEL(attention) {
+    const int64_t heads = args->batch[0] * args->batch[1];
+    const int64_t fitting = context->l2_bytes / 4 / (max64(1, args->keys) * (int64_t)sizeof(float));
+    const int64_t wanted = context->threads == 1 ? 1 : ceil_div(4 * context->threads, heads);
+    attention_job job = {.args = args};
+    /* Each part packs the keys again, which takes many queries to pay for. */
+    job.part_queries = round_up(ceil_div(args->queries, clamp64(args->queries / 48, 1, wanted)), TILE_ROWS);
+    job.parts = ceil_div(args->queries, job.part_queries);
+    job.block_queries = even_block(job.part_queries, clamp64(fitting, 2 * TILE_ROWS, 8 * TILE_ROWS), TILE_ROWS);
+    double vectors = (double)job.part_queries * (double)ceil_div(args->keys, LANES);
+    parallel_for(context, heads * job.parts, 500 + vectors * (12 + (double)(args->depth + args->value_depth) / 2),
+                 attend_parts, &job);
+}

@@ -1,0 +1,56 @@
+/* The end of a product or convolution. Cheap activations are applied while the sums are in registers; the others
+ * run over the block that was just stored, which keeps the tiles small. */
+#ifndef SAMPAN_EPILOGUE_H
+#define SAMPAN_EPILOGUE_H
+
+#include "functions.h"
+
+typedef struct {
+    bool clips, hard_swishes, rescales, deferred;
+    float alpha, beta, scale, shift;
+    const sampan_epilogue *source;
+} finisher;
+
+INLINE finisher make_finisher(const sampan_epilogue *epilogue) {
+    finisher finish = {
+        .clips = epilogue->function == SAMPAN_CLIP,
+        .hard_swishes = epilogue->function == SAMPAN_HARD_SWISH,
+        .alpha = (float)epilogue->alpha,
+        .beta = (float)epilogue->beta,
+        .scale = (float)epilogue->scale,
+        .shift = (float)epilogue->shift,
+        .source = epilogue,
+    };
+    finish.deferred = epilogue->function != SAMPAN_IDENTITY && !finish.clips && !finish.hard_swishes;
+    finish.rescales = !finish.deferred && (finish.scale != 1 || finish.shift != 0);
+    return finish;
+}
+
+INLINE void finish_in_registers(const finisher *finish, vec *sums, const int count) {
+    if (finish->clips) {
+        UNROLLED_FOR (int i = 0; i < count; i++) sums[i] = vclamp(sums[i], finish->alpha, finish->beta);
+    } else if (finish->hard_swishes) {
+        UNROLLED_FOR (int i = 0; i < count; i++)
+            sums[i] *= vclamp(fmadd(sums[i], splat(finish->alpha), splat(finish->beta)), 0, 1);
+    }
+    if (finish->rescales) {
+        UNROLLED_FOR (int i = 0; i < count; i++) sums[i] = fmadd(sums[i], splat(finish->scale), splat(finish->shift));
+    }
+}
+
+INLINE void finish_stored(const finisher *finish, float *out, int64_t stride, int64_t rows, int64_t columns) {
+    if (!finish->deferred) return;
+    if (stride == columns) columns *= rows, rows = 1;
+    const sampan_epilogue *source = finish->source;
+    float_rows block = {out, stride, false};
+    sampan_instruction activation = {.function = source->function, .alpha = source->alpha, .beta = source->beta};
+    apply_function(&activation, &block, out, stride, rows, columns);
+    if (finish->scale == 1 && finish->shift == 0) return;
+    sampan_instruction rescale = {.function = SAMPAN_AFFINE, .alpha = source->scale, .beta = source->shift};
+    apply_function(&rescale, &block, out, stride, rows, columns);
+}
+
+/* An optional array, `offset` elements on. */
+INLINE const float *advance(const float *optional, int64_t offset) { return optional ? optional + offset : NULL; }
+
+#endif

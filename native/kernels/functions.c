@@ -1,0 +1,100 @@
+#include "functions.h"
+
+INLINE vec each_lane(float (*function)(float), vec x) {
+    for (int lane = 0; lane < LANES; lane++) x[lane] = function(x[lane]);
+    return x;
+}
+
+INLINE vec vpow(vec x, vec y) {
+    for (int lane = 0; lane < LANES; lane++) x[lane] = powf(x[lane], y[lane]);
+    return x;
+}
+
+INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float beta) {
+    switch (function) {
+    case SAMPAN_CLIP: return vclamp(x, alpha, beta);
+    case SAMPAN_HARD_SWISH: return x * vclamp(fmadd(x, splat(alpha), splat(beta)), 0, 1);
+    case SAMPAN_HARD_SIGMOID: return vclamp(fmadd(x, splat(alpha), splat(beta)), 0, 1);
+    case SAMPAN_LEAKY_RELU: return choose(x < 0, x * alpha, x);
+    case SAMPAN_AFFINE: return fmadd(x, splat(alpha), splat(beta));
+    case SAMPAN_SIGMOID: return vsigmoid(x);
+    case SAMPAN_SWISH: return x / (1 + vexp(x * -alpha));
+    case SAMPAN_GELU: return x * fmadd(verf(x * 0.70710678f), splat(0.5f), splat(0.5f));
+    case SAMPAN_GELU_TANH: return x / (1 + vexp(x * fmadd(x * x, splat(-0.07135482f), splat(-1.59576912f))));
+    case SAMPAN_TANH: return vtanh(x);
+    case SAMPAN_ERF: return verf(x);
+    case SAMPAN_EXP: return vexp(x);
+    case SAMPAN_LOG: return vlog(x);
+    case SAMPAN_SOFTPLUS: return vsoftplus(x);
+    case SAMPAN_MISH: return x * vtanh(vsoftplus(x));
+    case SAMPAN_ELU: return choose(x < 0, (vexp(x * beta) - 1) * alpha, x);
+    case SAMPAN_SQRT: return vsqrt(x);
+    case SAMPAN_RECIPROCAL: return 1 / x;
+    case SAMPAN_NEG: return -x;
+    case SAMPAN_ABS: return vabs(x);
+    case SAMPAN_SIGN: return choose(x != x, x, truth(x > 0) - truth(x < 0));
+    case SAMPAN_FLOOR: return vfloor(x);
+    case SAMPAN_CEIL: return -vfloor(-x);
+    case SAMPAN_ROUND: return vround(x);
+    case SAMPAN_SIN: return each_lane(sinf, x);
+    case SAMPAN_COS: return each_lane(cosf, x);
+    case SAMPAN_NOT: return truth(x == 0);
+    case SAMPAN_IS_NAN: return truth(x != x);
+    case SAMPAN_SQUARE: return x * x;
+    case SAMPAN_CUBE: return x * x * x;
+    case SAMPAN_ADD: return x + y;
+    case SAMPAN_SUB: return x - y;
+    case SAMPAN_MUL: return x * y;
+    case SAMPAN_DIV: return x / y;
+    case SAMPAN_POW: return vpow(x, y);
+    case SAMPAN_MIN: return strict_min(x, y);
+    case SAMPAN_MAX: return strict_max(x, y);
+    case SAMPAN_PRELU: return choose(x < 0, x * y, x);
+    case SAMPAN_EQUAL: return truth(x == y);
+    case SAMPAN_LESS: return truth(x < y);
+    case SAMPAN_LESS_OR_EQUAL: return truth(x <= y);
+    case SAMPAN_GREATER: return truth(x > y);
+    case SAMPAN_GREATER_OR_EQUAL: return truth(x >= y);
+    case SAMPAN_AND: return truth((x != 0) & (y != 0));
+    case SAMPAN_OR: return truth((x != 0) | (y != 0));
+    case SAMPAN_XOR: return truth((x != 0) ^ (y != 0));
+    case SAMPAN_WHERE: return choose(x != 0, y, z);
+    default: return x;
+    }
+}
+
+INLINE void apply(const int function, float alpha, float beta, const float_rows *in, float *out, int64_t out_stride,
+                  int64_t rows, int64_t columns) {
+    const int arity = function < SAMPAN_ADD ? 1 : function < SAMPAN_WHERE ? 2 : 3;
+    for (int64_t row = 0; row < rows; row++) {
+        /* A repeated value is read again and again from a full vector of it, so one loop serves all cases. */
+        float repeated[3][LANES];
+        const float *from[3];
+        int64_t step[3];
+        UNROLLED_FOR (int i = 0; i < arity; i++) {
+            from[i] = in[i].data + row * in[i].stride, step[i] = LANES;
+            if (in[i].repeats) store(repeated[i], splat(*from[i])), from[i] = repeated[i], step[i] = 0;
+        }
+        float *to = out + row * out_stride;
+        vec x[3] = {{0}};
+        int64_t left = columns;
+        for (; left >= LANES; left -= LANES, to += LANES) {
+            UNROLLED_FOR (int i = 0; i < arity; i++) x[i] = load(from[i]), from[i] += step[i];
+            store(to, evaluate(function, x[0], x[1], x[2], alpha, beta));
+        }
+        if (left == 0) continue;
+        UNROLLED_FOR (int i = 0; i < arity; i++) x[i] = load_part(from[i], left);
+        store_part(to, evaluate(function, x[0], x[1], x[2], alpha, beta), left);
+    }
+}
+
+void apply_function(const sampan_instruction *instruction, const float_rows *in, float *out, int64_t out_stride,
+                    int64_t rows, int64_t columns) {
+    float alpha = (float)instruction->alpha, beta = (float)instruction->beta;
+#define ONE(function) \
+    case function: apply(function, alpha, beta, in, out, out_stride, rows, columns); break;
+#define FOUR(first) ONE(first) ONE(first + 1) ONE(first + 2) ONE(first + 3)
+#define SIXTEEN(first) FOUR(first) FOUR(first + 4) FOUR(first + 8) FOUR(first + 12)
+    _Static_assert(SAMPAN_WHERE < 48, "a function has no case");
+    switch (instruction->function) { SIXTEEN(0) SIXTEEN(16) SIXTEEN(32) }
+}

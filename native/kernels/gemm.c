@@ -1,0 +1,218 @@
+#include "gemm.h"
+
+/* One or two rows need a wider tile to keep enough sums in flight. */
+#define WIDE_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 && TILE_VECTORS < 4 ? 4 : TILE_VECTORS)
+enum { MOST_VECTORS = 8, L1_PANEL_BYTES = 16 << 10, MOST_BLOCK_ROWS = 264 };
+
+/* A strip is a few rows across `tiles` tiles. */
+typedef struct {
+    const float *const *left; /* left[tap * pitch + row] + skip */
+    int64_t pitch, skip, taps, depth;
+    const float *panels;
+    int64_t panel_stride, column, tiles;
+    int64_t last_lanes; /* of the last vector */
+    const float *start; /* the sums' first values: the bias, the sums so far, or null */
+    int64_t start_stride;
+    const float *residual;
+    const finisher *finish;
+    float *out;
+    int64_t out_stride;
+    uintptr_t prefetch, prefetch_step;
+} strip;
+
+INLINE const float *panel_column(const strip *s, uint64_t column) {
+    return s->panels + (int64_t)(column / PANEL) * s->panel_stride + column % PANEL;
+}
+
+INLINE void multiply_tile(const int rows, const int vectors, const strip *s, int64_t column, uintptr_t *prefetch,
+                          vec *sums) {
+    const float *right = panel_column(s, (uint64_t)column);
+    uintptr_t ahead = *prefetch;
+    for (int64_t tap = 0; tap < s->taps; tap++) {
+        const float *left[TILE_ROWS];
+        UNROLLED_FOR (int r = 0; r < rows; r++) left[r] = s->left[tap * s->pitch + r] + s->skip;
+        PAIRED_FOR (int64_t k = 0; k < s->depth; k++, right += PANEL) {
+            __builtin_prefetch((const void *)ahead, 0, 2);
+            ahead += s->prefetch_step;
+            vec weights[MOST_VECTORS];
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                weights[v] = load(right + v * LANES / PANEL * s->panel_stride + v * LANES % PANEL);
+            UNROLLED_FOR (int r = 0; r < rows; r++) {
+                vec x = splat(left[r][k]);
+                UNROLLED_FOR (int v = 0; v < vectors; v++)
+                    sums[r * vectors + v] = fmadd(x, weights[v], sums[r * vectors + v]);
+            }
+        }
+    }
+    *prefetch = ahead;
+}
+
+#define FOR_TILE(r, v) \
+    UNROLLED_FOR (int r = 0; r < rows; r++) \
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+
+INLINE void multiply_strip(const int rows, const int vectors, const bool partial, const strip *s) {
+    uintptr_t prefetch = s->prefetch;
+    for (int64_t tile = 0, column = s->column; tile < s->tiles; tile++, column += vectors * LANES) {
+        vec sums[TILE_ROWS * TILE_VECTORS];
+        float *out = s->out + column;
+        const int64_t stride = s->out_stride;
+#define LANES_OF(v) (partial && (v) == vectors - 1 ? s->last_lanes : LANES)
+        if (s->start) {
+            FOR_TILE (r, v)
+                sums[r * vectors + v] = load_some(s->start + r * s->start_stride + column + v * LANES, LANES_OF(v));
+        } else {
+            FOR_TILE (r, v) sums[r * vectors + v] = splat(0);
+        }
+        FOR_TILE (r, v)
+            if (v * LANES % PANEL == 0) {
+                __builtin_prefetch(out + r * stride + v * LANES, 1);
+                if (s->residual) __builtin_prefetch(s->residual + r * stride + column + v * LANES);
+            }
+        multiply_tile(rows, vectors, s, column, &prefetch, sums);
+        if (s->residual) {
+            FOR_TILE (r, v)
+                sums[r * vectors + v] += load_some(s->residual + r * stride + column + v * LANES, LANES_OF(v));
+        }
+        if (s->finish) finish_in_registers(s->finish, sums, rows * vectors);
+        FOR_TILE (r, v) store_some(out + r * stride + v * LANES, sums[r * vectors + v], LANES_OF(v));
+    }
+}
+
+typedef void (*strip_function)(const strip *);
+
+#if TILE_VECTORS == 2
+#define FOR_WIDTHS(X, rows) X(rows, 1) X(rows, 2)
+#else
+#define FOR_WIDTHS(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
+#endif
+#define FOR_SHAPES(X) \
+    FOR_WIDTHS(X, 1) FOR_WIDTHS(X, 2) FOR_WIDTHS(X, 3) FOR_WIDTHS(X, 4) FOR_WIDTHS(X, 5) FOR_WIDTHS(X, 6)
+
+#define DEFINE_STRIPS(rows, vectors) \
+    static void whole_##rows##x##vectors(const strip *s) { multiply_strip(rows, vectors, false, s); } \
+    static void partial_##rows##x##vectors(const strip *s) { multiply_strip(rows, vectors, true, s); }
+FOR_SHAPES(DEFINE_STRIPS)
+
+#define LIST_STRIPS(rows, vectors) [rows - 1][vectors - 1] = {whole_##rows##x##vectors, partial_##rows##x##vectors},
+static const strip_function strips[TILE_ROWS][TILE_VECTORS][2] = {FOR_SHAPES(LIST_STRIPS)};
+
+static void wide_1(const strip *s) { multiply_strip(1, WIDE_VECTORS(1), false, s); }
+static void wide_2(const strip *s) { multiply_strip(2, WIDE_VECTORS(2), false, s); }
+
+/* Covers the columns from `column` up to `end`, widest tiles first. */
+INLINE void run_strips(strip *s, int64_t rows, int64_t column, int64_t end) {
+    if (rows <= 2) {
+        int64_t width = WIDE_VECTORS(rows) * LANES;
+        s->column = column, s->tiles = (end - column) / width;
+        if (s->tiles) (rows == 1 ? wide_1 : wide_2)(s);
+        column += s->tiles * width;
+    }
+    s->column = column, s->tiles = (end - column) / TILE_COLUMNS;
+    if (s->tiles) strips[rows - 1][TILE_VECTORS - 1][0](s);
+    s->column += s->tiles * TILE_COLUMNS;
+    if (s->column == end) return;
+    int64_t vectors = ceil_div(end - s->column, LANES);
+    s->tiles = 1, s->last_lanes = end - s->column - (vectors - 1) * LANES;
+    strips[rows - 1][vectors - 1][s->last_lanes < LANES](s);
+}
+
+/* One slice of the depth. A group of panels stays in cache while all rows pass it, and fetches the next group. */
+static void multiply_slice(const gemm_block *block, strip *s, int64_t first_tap, const float *following) {
+    const bool first = first_tap == 0 && s->skip == 0;
+    const bool last = first_tap + s->taps == block->taps && s->skip + s->depth == block->depth;
+    const int64_t depth = max64(1, s->taps * s->depth), strip_count = ceil_div(block->rows, TILE_ROWS);
+    const int64_t short_rows = block->rows / strip_count, long_strips = block->rows % strip_count;
+    const int64_t fitting = L1_PANEL_BYTES / (depth * (int64_t)sizeof(float));
+    const int64_t group = strip_count == 1 ? block->columns : even_block(block->columns, fitting, COLUMN_UNIT);
+    const int64_t group_panels = ceil_div(group, PANEL), group_tiles = ceil_div(group, TILE_COLUMNS);
+
+    /* Panels of a slice are not neighbours in memory, so then each strip fetches a piece of just one. */
+    const int64_t runs = s->panel_stride == depth * PANEL ? 1 : min64(group_panels, strip_count);
+    const int64_t run_bytes = (runs == 1 ? group_panels : 1) * depth * PANEL * (int64_t)sizeof(float);
+    const int64_t piece_bytes = ceil_div(run_bytes, strip_count / runs);
+    s->prefetch_step = (uintptr_t)min64(CACHE_LINE, ceil_div(piece_bytes, depth * group_tiles));
+    s->start_stride = first ? 0 : block->out_stride;
+    s->finish = last ? block->finish : NULL;
+
+    for (int64_t column = 0; column < block->columns; column += group) {
+        const int64_t end = min64(column + group, block->columns);
+        uintptr_t next = end < block->columns ? (uintptr_t)panel_column(s, (uint64_t)end) : (uintptr_t)following;
+        if (strip_count == 1) next = (uintptr_t)s->panels + 2048, s->prefetch_step = CACHE_LINE;
+        for (int64_t index = 0, row = 0, run = 0, piece = 0; index < strip_count; index++) {
+            const int64_t rows = short_rows + (index < long_strips);
+            const float *own_rows[TILE_ROWS];
+            if (block->pointers) {
+                s->left = block->pointers + first_tap * block->rows + row;
+            } else {
+                for (int r = 0; r < TILE_ROWS; r++)
+                    own_rows[r] = block->in + (row + (r < rows ? r : 0)) * block->in_stride;
+                s->left = own_rows;
+            }
+            s->out = block->out + row * block->out_stride;
+            s->start = first ? block->bias : s->out;
+            s->residual = last ? advance(block->residual, row * block->out_stride) : NULL;
+            s->prefetch = next + (uintptr_t)(run * s->panel_stride * (int64_t)sizeof(float) + piece * piece_bytes);
+            run_strips(s, rows, column, end);
+            if (s->finish) finish_stored(s->finish, s->out + column, block->out_stride, rows, end - column);
+            row += rows;
+            if (++run == runs) run = 0, piece++;
+        }
+    }
+}
+
+/* The depth at which a block's rows take up half of the second-level cache. */
+static int64_t slice_depth(const sampan_context *context, int64_t rows) {
+    if (rows <= TILE_ROWS) return INT32_MAX;
+    return clamp64(context->l2_bytes / 2 / (rows * (int64_t)sizeof(float)), 256, 1024);
+}
+
+void gemm(const sampan_context *context, const gemm_block *block) {
+    const int64_t most = slice_depth(context, block->rows), whole = block->taps * block->depth;
+    const int64_t depth = block->depth <= most ? block->depth : even_block(block->depth, most, PANEL);
+    const int64_t taps = whole <= most ? block->taps : even_block(block->taps, most / block->depth, 1);
+    strip s = {.pitch = block->rows, .panel_stride = whole * PANEL, .out_stride = block->out_stride};
+    const float *following = block->following;
+    if (!following) following = block->panels + ceil_div(block->columns, PANEL) * s.panel_stride;
+    for (int64_t tap = 0; tap < block->taps; tap += taps) {
+        s.taps = min64(taps, block->taps - tap);
+        s.skip = 0;
+        do { /* a depth of 0 still writes the bias */
+            s.depth = min64(depth, block->depth - s.skip);
+            int64_t position = tap * block->depth + s.skip, next = position + s.taps * s.depth;
+            s.panels = block->panels + position * PANEL;
+            multiply_slice(block, &s, tap, next < whole ? block->panels + next * PANEL : following);
+            s.skip += depth;
+        } while (s.skip < block->depth);
+    }
+}
+
+gemm_split split_gemm(const sampan_context *context, int64_t copies, int64_t rows, int64_t depth, int64_t columns) {
+    const int64_t threads = context->threads, wanted = threads == 1 ? 1 : ceil_div(4 * threads, copies);
+    /* Threads split the larger operand, so that each reads only its share of it. */
+    int64_t row_blocks = ceil_div(rows, MOST_BLOCK_ROWS);
+    if (rows > columns || row_blocks > 1) {
+        int64_t fitting = context->l2_bytes / 2 / (clamp64(depth, 1, 512) * (int64_t)sizeof(float));
+        row_blocks = max64(row_blocks, ceil_div(rows, fitting));
+    }
+    if (rows > columns) {
+        /* Weights that leave the cache between blocks need more rows to pay for their fetch. */
+        bool cached = depth * columns * (int64_t)sizeof(float) <= context->l2_bytes / 2;
+        row_blocks = max64(row_blocks, min64(wanted, rows / (cached ? 2 * TILE_ROWS : 8 * TILE_ROWS)));
+    }
+    if (row_blocks > 1 && copies == 1) row_blocks = round_up(row_blocks, threads);
+
+    gemm_split split = {
+        .rows = rows, .columns = columns, .block_rows = round_up(ceil_div(rows, row_blocks), TILE_ROWS)};
+    row_blocks = ceil_div(rows, split.block_rows);
+    const int64_t unit = rows <= 2 ? max64(COLUMN_UNIT, WIDE_VECTORS(rows) * LANES) : COLUMN_UNIT;
+    const int64_t column_blocks = ceil_div(row_blocks % threads ? 2 * wanted : wanted, row_blocks);
+    split.block_columns = max64(unit, columns / column_blocks / unit * unit);
+    if (column_blocks == 1) split.block_columns = columns;
+    split.column_blocks = ceil_div(columns, split.block_columns);
+    split.blocks = row_blocks * split.column_blocks;
+    /* With few rows, loading the weights takes longer than multiplying them. */
+    split.block_cycles = (double)max64(3, min64(rows, split.block_rows)) * (double)(depth + 8) *
+                         (double)ceil_div(min64(columns, split.block_columns), LANES) / 2;
+    return split;
+}

@@ -1,0 +1,30 @@
+/* The start of every kernel file. Each is compiled once for each instruction set, which ISA names. */
+#ifndef SAMPAN_KERNEL_H
+#define SAMPAN_KERNEL_H
+
+#include "runtime.h"
+#include "vector_math.h"
+
+#define JOIN_NOW(a, b) a##_##b
+#define JOIN(a, b) JOIN_NOW(a, b)
+/* Keeps apart the builds of a function that several files share. */
+#define FOR_ISA(name) JOIN(name, ISA)
+
+/* Defines the kernel `name`, whose body sees `context` and `args`. */
+#define KERNEL(name) \
+    static void run_##name(sampan_context *context, const sampan_##name##_args *args); \
+    void FOR_ISA(kernel_##name)(sampan_context * context, const void *args) { run_##name(context, args); } \
+    static void run_##name(sampan_context *context, const sampan_##name##_args *args)
+
+/* Defines a range_function, whose body sees `context`, `thread`, `job`, `begin` and `end`. */
+#define RANGE(name, job_type) \
+    INLINE void name##_body(sampan_context *, int, const job_type *, int64_t, int64_t); \
+    static void name(sampan_context *context, int thread, const void *job, int64_t begin, int64_t end) { \
+        name##_body(context, thread, job, begin, end); \
+    } \
+    INLINE void name##_body(__attribute__((unused)) sampan_context *context, __attribute__((unused)) int thread, \
+                            const job_type *job, int64_t begin, int64_t end)
+
+enum { PANEL = SAMPAN_PANEL };
+
+#endif

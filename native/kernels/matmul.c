@@ -1,0 +1,41 @@
+/* Products of two computed tensors. Each thread packs the columns that it multiplies. */
+#include "gemm.h"
+#include "matrices.h"
+
+typedef struct {
+    const sampan_matmul_args *args;
+    gemm_split split;
+} matmul_job;
+
+RANGE(multiply_blocks, matmul_job) {
+    const sampan_matmul_args *args = job->args;
+    const int64_t column_bytes = max64(1, args->depth) * (int64_t)sizeof(float);
+    const int64_t chunk = even_block(args->columns, context->l2_bytes / 4 / column_bytes, COLUMN_UNIT);
+    float *panels = thread_scratch(context, thread, chunk * column_bytes);
+    while (panels && begin < end) {
+        gemm_part part = take_part(&job->split, &begin, end);
+        for (int64_t column = part.column; column < part.column + part.columns; column += chunk) {
+            int64_t columns = min64(chunk, part.column + part.columns - column);
+            const float *right = matrix_row(&args->b, args->batch, part.copy, 0) + column * args->b.strides[3];
+            pack_panels(right, args->depth, args->b.strides[2], columns, args->b.strides[3], panels,
+                        args->depth * PANEL);
+            gemm(context, &(gemm_block){
+                              .in = matrix_row(&args->a, args->batch, part.copy, part.row),
+                              .in_stride = args->a.strides[2],
+                              .rows = part.rows,
+                              .taps = 1,
+                              .depth = args->depth,
+                              .columns = columns,
+                              .panels = panels,
+                              .out = matrix_row(&args->out, args->batch, part.copy, part.row) + column,
+                              .out_stride = args->out.strides[2],
+                          });
+        }
+    }
+}
+
+KERNEL(matmul) {
+    int64_t copies = args->batch[0] * args->batch[1];
+    matmul_job job = {args, split_gemm(context, copies, args->rows, args->depth, args->columns)};
+    parallel_for(context, copies * job.split.blocks, job.split.block_cycles, multiply_blocks, &job);
+}

@@ -1,0 +1,48 @@
+/* Layer and RMS normalisation. The variance is taken around the mean, in a second pass, so that it cannot cancel. */
+#include "kernel.h"
+
+enum { CHAINS = 4, BLOCK = 64 * CHAINS * LANES };
+
+/* The mean of (x - center) or of its square. Summing by blocks keeps long rows accurate. */
+INLINE float moment(const bool squared, const float *in, int64_t length, float center) {
+    double total = 0;
+    for (int64_t i = 0; i < length;) {
+        const int64_t end = min64(length, i + BLOCK);
+        vec sums[CHAINS] = {{0}};
+        for (; i + CHAINS * LANES <= end; i += CHAINS * LANES) {
+            UNROLLED_FOR (int chain = 0; chain < CHAINS; chain++) {
+                vec x = load(in + i + chain * LANES) - center;
+                sums[chain] = squared ? fmadd(x, x, sums[chain]) : sums[chain] + x;
+            }
+        }
+        for (; i < end; i += LANES) {
+            vec x = load_or(in + i, end - i, center) - center;
+            sums[0] = squared ? fmadd(x, x, sums[0]) : sums[0] + x;
+        }
+        total += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    return (float)(total / (double)length);
+}
+
+INLINE void write_lanes(const float *in, const float *scale, const float *bias, float *out, int64_t at, int64_t lanes,
+                        float mean, float factor) {
+    vec x = (load_some(in + at, lanes) - mean) * factor;
+    if (scale) x *= load_some(scale + at, lanes);
+    if (bias) x += load_some(bias + at, lanes);
+    store_some(out + at, x, lanes);
+}
+
+RANGE(normalize_rows, sampan_normalize_args) {
+    const int64_t length = job->length, whole = length / LANES * LANES;
+    const float *scale = job->scale, *bias = job->bias;
+    for (int64_t row = begin; row < end; row++) {
+        const float *in = job->in + row * length;
+        float *out = job->out + row * length;
+        const float mean = job->centered ? moment(false, in, length, 0) : 0;
+        const float factor = 1 / sqrtf(moment(true, in, length, mean) + (float)job->epsilon);
+        for (int64_t at = 0; at < whole; at += LANES) write_lanes(in, scale, bias, out, at, LANES, mean, factor);
+        if (whole < length) write_lanes(in, scale, bias, out, whole, length - whole, mean, factor);
+    }
+}
+
+KERNEL(normalize) { parallel_for(context, args->rows, 100 + 5.0 * (double)args->length / LANES, normalize_rows, args); }

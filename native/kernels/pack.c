@@ -1,0 +1,46 @@
+/* Lays weights out in the order that the product reads them. The layout is the same on every instruction set. */
+#include "gemm.h"
+#include "strided.h"
+
+void pack_panels(const float *in, int64_t depth, int64_t depth_stride, int64_t columns, int64_t column_stride,
+                 float *out, int64_t panel_stride) {
+    for (int64_t column = 0; column < columns; column += PANEL, out += panel_stride) {
+        const float *from = in + column * column_stride;
+        const int64_t width = min64(PANEL, columns - column);
+        if (width == PANEL && column_stride == 1) {
+            for (int64_t k = 0; k < depth; k++)
+                UNROLLED_FOR (int lane = 0; lane < PANEL; lane += LANES)
+                    store(out + k * PANEL + lane, load(from + k * depth_stride + lane));
+            continue;
+        }
+        if (width < PANEL) memset(out, 0, (size_t)depth * PANEL * sizeof(float));
+        copy_words(from, depth_stride, column_stride, out, PANEL, depth, width);
+    }
+}
+
+RANGE(pack_range, sampan_pack_args) {
+    const int64_t *depths = job->depths, *strides = job->depth_strides;
+    const int64_t panels = ceil_div(job->columns, PANEL), taps = depths[0] * depths[1] * depths[2];
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t group = index / panels, column = index % panels * PANEL,
+                      width = min64(PANEL, job->columns - column);
+        const float *in = (const float *)job->in + group * job->group_stride + column * job->column_stride;
+        float *out = job->out + index * taps * depths[3] * PANEL;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t offset = tap / depths[2] / depths[1] * strides[0] + tap / depths[2] % depths[1] * strides[1] +
+                             tap % depths[2] * strides[2];
+            pack_panels(in + offset, depths[3], strides[3], width, job->column_stride, out + tap * depths[3] * PANEL,
+                        0);
+        }
+        for (int64_t lane = 0; job->scale && lane < width; lane += LANES) {
+            vec scale = load_some(job->scale + group * job->columns + column + lane, width - lane);
+            for (int64_t k = 0; k < taps * depths[3]; k++)
+                store(out + k * PANEL + lane, load(out + k * PANEL + lane) * scale);
+        }
+    }
+}
+
+KERNEL(pack) {
+    double depth = (double)(args->depths[0] * args->depths[1] * args->depths[2] * args->depths[3]);
+    parallel_for(context, args->groups * ceil_div(args->columns, PANEL), depth * PANEL, pack_range, args);
+}

@@ -1,0 +1,50 @@
+/* The geometry of sliding windows. */
+#ifndef SAMPAN_WINDOW_H
+#define SAMPAN_WINDOW_H
+
+#include "kernel.h"
+
+typedef struct {
+    int64_t begin, end;
+} span;
+
+/* The steps i below `count` for which start + i * step lies in [0, size). */
+INLINE span steps_inside(int64_t start, int64_t step, int64_t count, int64_t size) {
+    int64_t begin = start >= 0 ? 0 : min64(count, ceil_div(-start, step));
+    int64_t end = start + (count - 1) * step < size ? count : ceil_div(size - start, step);
+    return (span){begin, max64(begin, end)};
+}
+
+/* The input position of an output's first tap. */
+INLINE int64_t window_start(const sampan_axis *axis, int64_t out) { return out * axis->stride - axis->pad; }
+
+INLINE span taps_inside(const sampan_axis *axis, int64_t out) {
+    return steps_inside(window_start(axis, out), axis->dilation, axis->kernel, axis->in);
+}
+
+/* A line is one row of output pixels. */
+typedef struct {
+    int64_t image, z, y;
+} line;
+
+INLINE int64_t line_count(const sampan_window *window) {
+    return window->batch * window->depth.out * window->height.out;
+}
+
+INLINE line find_line(const sampan_window *window, int64_t index) {
+    int64_t plane = index / window->height.out;
+    return (line){plane / window->depth.out, plane % window->depth.out, index % window->height.out};
+}
+
+INLINE int64_t line_out_offset(const sampan_window *window, line at) {
+    return at.image * window->out_batch_stride + at.z * window->depth.out_stride + at.y * window->height.out_stride;
+}
+
+/* The start of the input row under one depth tap and one height tap, which must be inside. */
+INLINE const float *line_input(const sampan_window *window, line at, int64_t z_tap, int64_t y_tap) {
+    int64_t z = window_start(&window->depth, at.z) + z_tap * window->depth.dilation;
+    int64_t y = window_start(&window->height, at.y) + y_tap * window->height.dilation;
+    return window->in + at.image * window->in_batch_stride + z * window->depth.in_stride + y * window->height.in_stride;
+}
+
+#endif

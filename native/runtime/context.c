@@ -1,0 +1,98 @@
+/* Contexts: the choice of a kernel set, and scratch memory. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel_list.h"
+#include "runtime.h"
+#include "system.h"
+
+/* The build defines FOR_EACH_ISA, fastest first. */
+#define DECLARE_TABLE(isa) extern const kernel_function kernel_table_##isa[];
+FOR_EACH_ISA(DECLARE_TABLE)
+
+static const struct {
+    const char *name;
+    const kernel_function *kernels;
+} kernel_sets[] = {
+#define LIST_TABLE(isa) {#isa, kernel_table_##isa},
+    FOR_EACH_ISA(LIST_TABLE){NULL, NULL}};
+
+enum { USUAL_L2_BYTES = 512 << 10 };
+
+EXPORT const char *sampan_isa_name(int64_t index) {
+    for (int set = 0; kernel_sets[set].name; set++)
+        if (system_supports(kernel_sets[set].name) && index-- == 0) return kernel_sets[set].name;
+    return NULL;
+}
+
+EXPORT int64_t sampan_find_kernel(const char *name) {
+#define LIST_NAME(kernel) #kernel,
+    static const char *const names[] = {FOR_EACH_KERNEL(LIST_NAME) NULL};
+    for (int64_t number = 0; names[number]; number++)
+        if (strcmp(names[number], name) == 0) return number;
+    return -1;
+}
+
+static int64_t l2_bytes(void) {
+    static _Atomic int64_t known;
+    if (!known) {
+        int64_t bytes = sampan_cache_bytes(2);
+        known = bytes ? clamp64(bytes, 256 << 10, 2 << 20) : USUAL_L2_BYTES;
+    }
+    return known;
+}
+
+EXPORT sampan_context *sampan_create_context(const char *isa, int64_t threads) {
+    threads = clamp64(threads, 1, MAX_THREADS);
+    for (int set = 0; kernel_sets[set].name; set++) {
+        if (strcmp(kernel_sets[set].name, isa) != 0 || !system_supports(isa)) continue;
+        sampan_context *context = calloc(1, sizeof *context + (size_t)threads * sizeof(scratch_area));
+        if (!context) return NULL;
+        context->kernels = kernel_sets[set].kernels;
+        context->threads = threads;
+        context->l2_bytes = l2_bytes();
+        return context;
+    }
+    return NULL;
+}
+
+static void release(scratch_area *area) {
+    if (area->memory) sampan_unmap(area->memory, area->bytes);
+    *area = (scratch_area){0};
+}
+
+EXPORT void sampan_release_scratch(sampan_context *context) {
+    release(&context->shared_scratch);
+    for (int thread = 0; thread < context->threads; thread++) release(&context->scratch[thread]);
+}
+
+EXPORT void sampan_destroy_context(sampan_context *context) {
+    sampan_release_scratch(context);
+    free(context);
+}
+
+static void *reserve(sampan_context *context, scratch_area *area, int64_t bytes) {
+    if (area->memory && bytes <= area->bytes) return area->memory;
+    release(area);
+    bytes = round_up(max64(bytes, 1), 256 << 10);
+    area->memory = sampan_map(bytes);
+    if (area->memory)
+        area->bytes = bytes;
+    else
+        context->status = SAMPAN_NO_MEMORY;
+    return area->memory;
+}
+
+void *thread_scratch(sampan_context *context, int thread, int64_t bytes) {
+    return reserve(context, &context->scratch[thread], bytes);
+}
+
+void *shared_scratch(sampan_context *context, int64_t bytes) {
+    return reserve(context, &context->shared_scratch, bytes);
+}
+
+void fail_on_index(sampan_context *context, int64_t index, int64_t limit) {
+    int fine = SAMPAN_DONE;
+    if (atomic_compare_exchange_strong(&context->status, &fine, SAMPAN_BAD_INDEX))
+        context->bad_index = index, context->bad_limit = limit;
+}

@@ -1,0 +1,27 @@
+/* The few instructions that the runtime needs from the processor itself. */
+#ifndef SAMPAN_CPU_H
+#define SAMPAN_CPU_H
+
+#include <stdint.h>
+
+/* The kernels' floating-point mode: round to nearest, no traps, and denormals as zero, since they are slow. */
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+enum { KERNEL_FLOAT_MODE = 0x9fc0 };
+static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
+static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+static inline void cpu_relax(void) { _mm_pause(); }
+#elif defined(__aarch64__)
+enum { KERNEL_FLOAT_MODE = 1 << 24 };
+static inline uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+static inline void cpu_relax(void) { __asm__ volatile("yield"); }
+#else
+#error "sampan runs on x86-64 and aarch64"
+#endif
+
+#endif

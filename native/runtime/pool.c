@@ -1,0 +1,148 @@
+/* The process's one thread pool.
+ *
+ * A job is cut into tasks, and each thread gets a queue of neighbouring ones. It takes them from the front, then
+ * steals from the back of the other queues. The job ends when its tasks are done, whoever did them, so a worker
+ * that is asleep or descheduled delays nothing. */
+#include <string.h>
+
+#include "cpu.h"
+#include "runtime.h"
+#include "system.h"
+
+enum { TASKS_PER_THREAD = 16 };
+static const double LEAST_SHARED_CYCLES = 6000; /* less than this is done before a second thread can help */
+static const double LEAST_TASK_CYCLES = 2500;
+static const double BUSY_SECONDS = 50e-6; /* waiting longer than this lets other processes run */
+static const double SPIN_SECONDS = 1e-3;  /* waiting longer than this sleeps */
+
+/* One atomic word, so that a claim also proves that the job is current and admits the claiming thread. */
+typedef union {
+    struct {
+        uint16_t front, back, threads, unused;
+    };
+    uint64_t word;
+} queue;
+
+typedef struct {
+    _Alignas(2 * CACHE_LINE) _Atomic uint64_t queue;
+    atomic_uint asleep;
+} thread_slot;
+
+static struct {
+    thread_slot slots[MAX_THREADS];
+    _Alignas(2 * CACHE_LINE) atomic_int unfinished;
+    _Alignas(2 * CACHE_LINE) sampan_context *context;
+    range_function function;
+    const void *job;
+    int64_t count, tasks;
+    _Alignas(2 * CACHE_LINE) atomic_bool held;
+    int workers;
+} pool;
+
+/* Takes a task from the front of a thread's own queue or the back of another's; -1 if there is none. */
+static int claim(int owner, int thread, int *threads) {
+    queue seen = {.word = atomic_load(&pool.slots[owner].queue)};
+    while (seen.front < seen.back && thread < seen.threads) {
+        queue rest = seen;
+        int task = owner == thread ? rest.front++ : --rest.back;
+        if (atomic_compare_exchange_weak(&pool.slots[owner].queue, &seen.word, rest.word)) {
+            *threads = seen.threads;
+            return task;
+        }
+    }
+    return -1;
+}
+
+static int64_t task_start(int64_t task) {
+    return task * (pool.count / pool.tasks) + task * (pool.count % pool.tasks) / pool.tasks;
+}
+
+static void work(int thread, int threads) {
+    int finished = 0;
+    for (int turn = 0; turn < threads; turn++) {
+        int owner = (thread + turn) % threads;
+        for (int task; (task = claim(owner, thread, &threads)) >= 0; finished++)
+            pool.function(pool.context, thread, pool.job, task_start(task), task_start(task + 1));
+    }
+    if (finished) atomic_fetch_sub(&pool.unfinished, finished);
+}
+
+static bool has_tasks(int thread) {
+    queue seen = {.word = atomic_load(&pool.slots[thread].queue)};
+    return seen.front < seen.back;
+}
+
+typedef struct {
+    unsigned spins;
+    double since, seconds;
+} waiting;
+
+static void keep_waiting(waiting *wait) {
+    cpu_relax();
+    if (++wait->spins % 64) return;
+    double now = system_seconds();
+    if (wait->spins == 64) wait->since = now;
+    wait->seconds = now - wait->since;
+    if (wait->seconds > BUSY_SECONDS) system_yield();
+}
+
+static void *serve(void *argument) {
+    int thread = (int)(intptr_t)argument;
+    thread_slot *slot = &pool.slots[thread];
+    set_float_mode(KERNEL_FLOAT_MODE);
+    for (;;) {
+        for (waiting wait = {0}; !has_tasks(thread);) {
+            keep_waiting(&wait);
+            if (wait.seconds < SPIN_SECONDS) continue;
+            atomic_store(&slot->asleep, 1);
+            if (!has_tasks(thread)) system_wait(&slot->asleep, 1);
+            atomic_store(&slot->asleep, 0);
+            wait = (waiting){0};
+        }
+        work(thread, thread + 1);
+    }
+    return NULL;
+}
+
+/* Workers do not survive a fork, and the thread that held the pool may not either. */
+static void forget_workers(void) { memset(&pool, 0, sizeof pool); }
+
+__attribute__((constructor)) static void watch_forks(void) { system_after_fork(forget_workers); }
+
+static bool hold_pool(sampan_context *context) {
+    if (context->holds_pool) return true;
+    if (atomic_exchange(&pool.held, true)) return false;
+    while (pool.workers + 1 < context->threads && system_start_thread(serve, (void *)(intptr_t)(pool.workers + 1)))
+        pool.workers++;
+    return context->holds_pool = true;
+}
+
+void release_pool(sampan_context *context) {
+    if (context->holds_pool) atomic_store(&pool.held, false);
+    context->holds_pool = false;
+}
+
+void parallel_for(sampan_context *context, int64_t count, double cycles, range_function function, const void *job) {
+    if (count <= 0) return;
+    double total = cycles * (double)count;
+    if (count == 1 || context->threads == 1 || total < LEAST_SHARED_CYCLES || !hold_pool(context)) {
+        function(context, 0, job, 0, count);
+        return;
+    }
+    int64_t tasks = min64(count, context->threads * TASKS_PER_THREAD);
+    if ((double)tasks * LEAST_TASK_CYCLES > total) tasks = (int64_t)(total / LEAST_TASK_CYCLES);
+    int threads = (int)min64(tasks, min64(context->threads, pool.workers + 1));
+    if (tasks < count) tasks -= tasks % threads;
+
+    pool.context = context, pool.function = function, pool.job = job, pool.count = count, pool.tasks = tasks;
+    atomic_store(&pool.unfinished, (int)tasks);
+    for (int thread = threads - 1; thread >= 0; thread--) {
+        thread_slot *slot = &pool.slots[thread];
+        queue share = {
+            {(uint16_t)(tasks * thread / threads), (uint16_t)(tasks * (thread + 1) / threads), (uint16_t)threads, 0}};
+        atomic_store(&slot->queue, share.word);
+        if (atomic_load(&slot->asleep) && atomic_exchange(&slot->asleep, 0)) system_wake(&slot->asleep);
+    }
+    work(0, threads);
+    for (waiting wait = {0}; atomic_load(&pool.unfinished);) keep_waiting(&wait);
+}

@@ -1,0 +1,60 @@
+/* What kernels get from the runtime. */
+#ifndef SAMPAN_RUNTIME_H
+#define SAMPAN_RUNTIME_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "sampan.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+enum { MAX_THREADS = 256, CACHE_LINE = 64 };
+
+typedef void (*kernel_function)(sampan_context *context, const void *args);
+
+typedef struct {
+    void *memory;
+    int64_t bytes;
+} scratch_area;
+
+struct sampan_context {
+    const kernel_function *kernels;
+    int64_t threads;
+    int64_t l2_bytes;
+    bool holds_pool;
+    atomic_int status;
+    int64_t bad_index, bad_limit;
+    scratch_area shared_scratch;
+    scratch_area scratch[]; /* one for each thread */
+};
+
+/* Works on the items from `begin` up to `end`. `thread` is below the context's thread count. */
+typedef void (*range_function)(sampan_context *context, int thread, const void *job, int64_t begin, int64_t end);
+
+/* Covers [0, count) exactly once. `cycles` is a rough cost of one item; cheap jobs stay on the caller's thread. */
+void parallel_for(sampan_context *context, int64_t count, double cycles, range_function function, const void *job);
+/* Lets other contexts use the pool, which parallel_for keeps for the rest of a run. */
+void release_pool(sampan_context *context);
+
+/* Aligned memory that lasts until this thread's next request. Null, with the run marked as failed, if there is none. */
+void *thread_scratch(sampan_context *context, int thread, int64_t bytes);
+/* The same for memory that the threads of one step share. Ask before parallel_for. */
+void *shared_scratch(sampan_context *context, int64_t bytes);
+
+void fail_on_index(sampan_context *context, int64_t index, int64_t limit);
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t clamp64(int64_t x, int64_t low, int64_t high) { return max64(low, min64(x, high)); }
+static inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+/* The size, a multiple of `unit`, that cuts `total` into as few equal blocks as `most` allows. */
+static inline int64_t even_block(int64_t total, int64_t most, int64_t unit) {
+    int64_t blocks = max64(1, ceil_div(total, max64(unit, most / unit * unit)));
+    return max64(unit, round_up(ceil_div(total, blocks), unit));
+}
+
+#endif

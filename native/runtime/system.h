@@ -1,0 +1,19 @@
+/* The operating system, as the runtime needs it. */
+#ifndef SAMPAN_SYSTEM_H
+#define SAMPAN_SYSTEM_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+double system_seconds(void);
+bool system_start_thread(void *(*function)(void *), void *argument);
+void system_yield(void);
+/* Sleeps until woken, unless `*word` no longer holds `seen`. May return early. */
+void system_wait(atomic_uint *word, unsigned seen);
+void system_wake(atomic_uint *word);
+void system_after_fork(void (*in_child)(void));
+/* Whether the CPU and the system support the kernel set of this name. */
+bool system_supports(const char *isa);
+
+#endif

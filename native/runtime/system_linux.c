@@ -1,0 +1,153 @@
+/* All that is particular to Linux. */
+#define _GNU_SOURCE
+#include "system.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime.h"
+
+enum { HUGE_PAGE = 2 << 20, PATH_BYTES = 4096, MOST_CPUS = 8192 };
+
+double system_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+bool system_start_thread(void *(*function)(void *), void *argument) {
+    /* Signals belong to the host program's threads. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, function, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (started) {
+        pthread_setname_np(thread, "sampan");
+        pthread_detach(thread);
+    }
+    return started;
+}
+
+void system_yield(void) { sched_yield(); }
+
+void system_wait(atomic_uint *word, unsigned seen) { syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, NULL); }
+
+void system_wake(atomic_uint *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1); }
+
+void system_after_fork(void (*in_child)(void)) { pthread_atfork(NULL, NULL, in_child); }
+
+bool system_supports(const char *isa) {
+#if defined(__x86_64__)
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (strcmp(isa, "avx2") == 0) return avx2;
+    if (strcmp(isa, "avx512") == 0)
+        return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#endif
+    (void)isa;
+    return true;
+}
+
+static int64_t page_bytes(void) { return sysconf(_SC_PAGESIZE); }
+
+EXPORT void *sampan_map(int64_t bytes) {
+    if (bytes <= 0 || bytes > INT64_MAX / 2) return NULL;
+    bytes = round_up(bytes, page_bytes());
+    int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *start = mmap(NULL, (size_t)(bytes + slack), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+    if (slack == 0) return start;
+    int64_t before = (int64_t)(-(uintptr_t)start % HUGE_PAGE);
+    if (before) munmap(start, (size_t)before);
+    munmap(start + before + bytes, (size_t)(slack - before));
+    madvise(start + before, (size_t)bytes, MADV_HUGEPAGE);
+    return start + before;
+}
+
+EXPORT void sampan_unmap(void *memory, int64_t bytes) { munmap(memory, (size_t)bytes); }
+
+EXPORT void sampan_evict(const void *memory, int64_t bytes) {
+    uintptr_t start = (uintptr_t)memory / (uintptr_t)page_bytes() * (uintptr_t)page_bytes();
+    madvise((void *)start, (uintptr_t)memory + (size_t)bytes - start, MADV_DONTNEED);
+}
+
+static bool read_line(const char *folder, const char *name, char *line, int size) {
+    char path[PATH_BYTES];
+    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return false;
+    FILE *file = fopen(path, "re");
+    if (!file) return false;
+    bool read = fgets(line, size, file) != NULL;
+    fclose(file);
+    return read;
+}
+
+/* The number at the start of a file; 0 if there is none, as when a limit reads "max". */
+static int64_t read_number(const char *folder, const char *name) {
+    char line[64];
+    return read_line(folder, name, line, sizeof line) ? strtoll(line, NULL, 10) : 0;
+}
+
+static int64_t quota_in_cores(const char *group) {
+    char line[64];
+    long long quota = read_number(group, "cpu.cfs_quota_us"), period = read_number(group, "cpu.cfs_period_us");
+    if (read_line(group, "cpu.max", line, sizeof line) && sscanf(line, "%lld %lld", &quota, &period) != 2) return 0;
+    /* Rounded down: a spinning thread would use up the quota of those that work. */
+    return quota > 0 && period > 0 ? max64(1, quota / period) : 0;
+}
+
+static int64_t memory_limit(const char *group) {
+    return max64(read_number(group, "memory.max"), read_number(group, "memory.limit_in_bytes"));
+}
+
+/* Lowers `limit` to the least that this process's control groups or their parents set, in version 1 or 2. */
+static int64_t within_cgroups(int64_t limit, int64_t (*read_limit)(const char *group)) {
+    static const char root[] = "/sys/fs/cgroup/";
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    if (!file) return limit;
+    char line[PATH_BYTES], group[2 * PATH_BYTES];
+    while (fgets(line, sizeof line, file)) {
+        char *controllers = strchr(line, ':'), *path = controllers ? strchr(controllers + 1, ':') : NULL;
+        if (!path) continue;
+        *path++ = 0;
+        path[strcspn(path, "\n")] = 0;
+        snprintf(group, sizeof group, "%s%s%s", root, controllers + 1, path);
+        for (char *end = group + strlen(group); end >= group + strlen(root); end = strrchr(group, '/')) {
+            *end = 0;
+            int64_t found = read_limit(group);
+            if (found > 0) limit = min64(limit, found);
+        }
+    }
+    fclose(file);
+    return limit;
+}
+
+EXPORT int64_t sampan_usable_cores(void) {
+    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
+    bool known = sched_getaffinity(0, sizeof allowed, allowed) == 0;
+    int64_t cores = known ? CPU_COUNT_S(sizeof allowed, allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    return clamp64(within_cgroups(cores, quota_in_cores), 1, MAX_THREADS);
+}
+
+EXPORT int64_t sampan_usable_memory(void) {
+    return within_cgroups(sysconf(_SC_PHYS_PAGES) * page_bytes(), memory_limit);
+}
+
+EXPORT int64_t sampan_cache_bytes(int level) {
+    char folder[64];
+    for (int index = 0; index < 8; index++) {
+        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu0/cache/index%d", index);
+        if (read_number(folder, "level") == level) return read_number(folder, "size") * 1024;
+    }
+    return 0;
+}

@@ -1,0 +1,103 @@
+/* One vector type for all kernels. Arithmetic and comparisons are the compiler's vector operators; each
+ * instruction set adds the few operations that those cannot say, and the tile that fits its registers. */
+#ifndef SAMPAN_SIMD_H
+#define SAMPAN_SIMD_H
+
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED_FOR _Pragma("GCC unroll 32") for
+#define PAIRED_FOR _Pragma("GCC unroll 2") for
+
+#if defined(PORTABLE_LANES)
+#define LANES PORTABLE_LANES
+#elif defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+#if LANES == 16 || (defined(__aarch64__) && !defined(PORTABLE_LANES))
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+/* Stops the compiler from loading a vector again for each use. */
+#if defined(__x86_64__) && !defined(PORTABLE_LANES)
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define KEEP_IN_REGISTER(x) (void)(x)
+#endif
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
+typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(1)));
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
+INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
+
+/* True in the first `count` lanes. */
+INLINE ivec first_lanes(int64_t count) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes < (int32_t)count;
+}
+
+/* Each of these defines:
+ *   fmadd(a, b, c)            a * b + c
+ *   vmin(a, b), vmax(a, b)    NaN if b is NaN
+ *   vsqrt(x)
+ *   load_part, store_part     the first `count` lanes, from 1 to LANES; no other memory is touched */
+#if defined(PORTABLE_LANES)
+#include "portable.h"
+#elif defined(__AVX512F__)
+#include "avx512.h"
+#elif defined(__AVX2__)
+#include "avx2.h"
+#else
+#include "neon.h"
+#endif
+
+/* As many lanes as there are, up to LANES. */
+INLINE vec load_some(const float *from, int64_t count) { return count >= LANES ? load(from) : load_part(from, count); }
+
+INLINE void store_some(float *to, vec x, int64_t count) {
+    if (count >= LANES)
+        store(to, x);
+    else
+        store_part(to, x, count);
+}
+
+INLINE vec load_or(const float *from, int64_t count, float fill) {
+    return count >= LANES ? load(from) : choose(first_lanes(count), load_part(from, count), splat(fill));
+}
+
+typedef float quad __attribute__((vector_size(16)));
+
+INLINE float sum_lanes(vec x) {
+    union {
+        vec whole;
+        quad quads[LANES / 4];
+    } parts = {x};
+    quad sum = parts.quads[0];
+    UNROLLED_FOR (int i = 1; i < LANES / 4; i++) sum += parts.quads[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE float max_lanes(vec x) {
+    float lanes[LANES];
+    store(lanes, x);
+    UNROLLED_FOR (int half = LANES / 2; half > 0; half /= 2)
+        UNROLLED_FOR (int i = 0; i < half; i++) lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
+    return lanes[0];
+}
+
+#endif

@@ -1,0 +1,54 @@
+"""Fits the coefficients in native/simd/vector_math.h, and prints them with their largest errors."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial.polynomial import polyval
+from numpy.typing import NDArray
+
+Samples = NDArray[np.float64]
+
+
+def fit_rational(x: Samples, y: Samples, above: int, below: int) -> tuple[Samples, Samples, float]:
+    """P / Q with Q(0) = 1, near the least largest relative error, by reweighted least squares."""
+    system = np.hstack([np.vander(x, above + 1, True), -y[:, None] * np.vander(x, below + 1, True)[:, 1:]])
+    norms = np.abs(system).max(axis=0)
+    weights, denominator = np.ones_like(x), np.ones_like(x)
+    for _ in range(300):
+        rows = np.sqrt(weights) / (y * denominator)
+        solution = np.linalg.lstsq(system / norms * rows[:, None], y * rows, rcond=1e-18)[0] / norms
+        p, q = solution[: above + 1], np.append(1.0, solution[above + 1 :])
+        denominator = polyval(x, q)
+        errors = np.abs(polyval(x, p) / denominator / y - 1)
+        weights = weights * errors / np.dot(weights, errors) + 1e-12
+    return p, q, float(errors.max())
+
+
+def nodes(low: float, high: float) -> Samples:
+    return low + (high - low) * (1 - np.cos(np.pi * (np.arange(4000) + 0.5) / 4000)) / 2
+
+
+def show(title: str, p: Samples, q: Samples, error: float) -> None:
+    print(f"{title}: relative error {error:.1e}")
+    for name, coefficients in (("P", p), ("Q", q)):
+        print(f"  {name}, highest power first:", ", ".join(f"{c:.8e}f" for c in coefficients[::-1]))
+
+
+def show_odd(name: str, function: Callable[[float], float], limit: float, above: int, below: int) -> None:
+    x = nodes(0, limit)
+    y = np.array([function(value) for value in x])
+    show(f"{name}(x) = x P(x^2) / Q(x^2) up to {limit}", *fit_rational(x * x, y / x, above, below))
+
+
+def main() -> None:
+    r = nodes(-math.log(2) / 2, math.log(2) / 2)
+    show("exp(r) = 1 + r P(r)", *fit_rational(r, np.expm1(r) / r, 5, 0))
+    s = nodes(0, 3 - 2 * math.sqrt(2))
+    show("2 atanh(s) = s P(s^2)", *fit_rational(s * s, 2 * np.arctanh(s) / s, 3, 0))
+    show_odd("erf", math.erf, 3.92, 5, 5)
+    show_odd("tanh", math.tanh, 9.0, 4, 4)
+
+
+if __name__ == "__main__":
+    main()
