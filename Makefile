@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find native -type f) pyproject.toml
+C_FILES := $(shell find native tests -name '*.[ch]')
+FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
+FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
+TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
+
+.PHONY: build demo test test-downloads test-emulated test-programs lint format clean
+
+build: .venv/built
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# An editable install: Python changes apply at once, and C changes rebuild here.
+.venv/built: $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv/linters: pyproject.toml | build
+	$(BIN)/pip install --quiet --editable '.[test,lint,hub]'
+	touch $@
+
+demo: build
+	$(BIN)/sampan run configs/digits.yaml models/seven.png
+
+test: build
+	$(BIN)/pytest --quiet
+
+test-downloads: .venv/linters
+	$(BIN)/pytest --quiet -m downloads
+
+# Needs cmake, qemu-user and the other architecture's gcc.
+test-programs:
+	$(TEST_PROGRAMS) -B build/wide -DSAMPAN_KERNEL_SETS=wide
+	$(TEST_PROGRAMS) -B build/foreign -DSAMPAN_KERNEL_SETS=$(FOREIGN_SET) -DCMAKE_EXE_LINKER_FLAGS=-static \
+		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_C_COMPILER=$(FOREIGN)-linux-gnu-gcc
+	cmake --build build/wide --parallel 2
+	cmake --build build/foreign --parallel 2
+
+test-emulated: build test-programs
+	$(BIN)/pytest --quiet -m emulated
+
+lint: .venv/linters
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: .venv/linters
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
+clean:
+	rm -rf .venv build dist

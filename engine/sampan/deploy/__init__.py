@@ -1,0 +1,1 @@
+"""Deployments: a model with its options and its pre- and post-processing, from one YAML file."""

@@ -1,0 +1,96 @@
+"""Checks and converts a caller's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError, printable, suggestion
+from .graph.dtypes import STRING, Array, dtype_name, plain_array
+from .graph.graph import TensorInfo
+from .graph.lod import Lod, checked_lod
+from .graph.shapes import Shape, show
+
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+class FeedChecker:
+    """`unused` names inputs that were pruned away: they are accepted, but not needed."""
+
+    def __init__(self, inputs: Sequence[TensorInfo], unused: Sequence[str]) -> None:
+        self._inputs, self._unused = inputs, unused
+        self._accepted: list[Shape | None] = [None] * len(inputs)
+
+    def arrays(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        if type(feeds) is not dict or len(feeds) != len(self._inputs):
+            self._check_names(feeds)
+        arrays = {}
+        for position, info in enumerate(self._inputs):
+            name, dtype, _ = info
+            if name not in feeds:
+                self._check_names(feeds)
+            array = feeds[name]
+            clean = type(array) is np.ndarray and array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+            if not clean or array.dtype is not dtype:
+                array = _converted(array, info)
+            if array.shape != self._accepted[position]:
+                _check_shape(array.shape, info)
+                self._accepted[position] = array.shape
+            arrays[name] = array
+        return arrays
+
+    def lods(self, given: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, Lod]:
+        if not isinstance(given, Mapping):
+            raise InputError("lods must map input names to offsets, such as {'words': [[0, 3, 7]]}.")
+        for name in given.keys() - arrays.keys() - set(self._unused):
+            raise InputError(f"A LoD is given for {name!r}, which is no input. {suggestion(name, arrays)}")
+        return {name: checked_lod(name, lod, arrays[name].shape) for name, lod in given.items() if name in arrays}
+
+    def _check_names(self, feeds: Mapping[str, Any]) -> None:
+        names = [info.name for info in self._inputs]
+        if not isinstance(feeds, Mapping):
+            raise InputError(printable(f"run takes a dict of arrays for {names}, not {type(feeds).__name__}."))
+        for name in feeds:
+            if name not in names and name not in self._unused:
+                raise InputError(f"The model has no input {name!r}. {suggestion(name, names)}")
+        if missing := [f"'{info.name}' ({info.describe()})" for info in self._inputs if info.name not in feeds]:
+            raise InputError(printable(f"No value is given for the input {', '.join(missing)}."))
+
+
+def _converted(given: Any, info: TensorInfo) -> Array:
+    subject = printable(f"input '{info.name}' must be {dtype_name(info.dtype)}")
+    try:
+        foreign = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
+        array = np.from_dlpack(given) if foreign else np.asarray(given)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise InputError(f"{subject}, but cannot be read as an array: {error}") from None
+    source, target = array.dtype.kind, info.dtype.kind
+    untyped = isinstance(given, list | tuple | int)  # Python's integers are as good as its floats
+    if target in "iu" and source in "iu":
+        limits = np.iinfo(info.dtype)
+        for value in (int(array.min()), int(array.max())) if array.size else ():
+            if not limits.min <= value <= limits.max:
+                raise InputError(f"{subject}, but holds {value}, which is out of that type's range.")
+    elif info.dtype == STRING and source in "US":
+        array = array.astype(str)
+    elif source != target and not (untyped and (array.size == 0 or (source, target) == ("i", "f"))):
+        raise InputError(f"{subject}, but is {dtype_name(array.dtype)}. If that is meant, convert it with astype.")
+    with np.errstate(all="ignore"):
+        return plain_array(array, info.dtype)
+
+
+def _fits(shape: Shape, declared: Sequence[int | str | None]) -> bool:
+    return len(shape) == len(declared) and all(
+        n == d for n, d in zip(shape, declared, strict=True) if isinstance(d, int)
+    )
+
+
+def _check_shape(shape: Shape, info: TensorInfo) -> None:
+    if info.shape is None or _fits(shape, info.shape):
+        return
+    message = f"input '{info.name}' must be {info.describe()}, but has shape {show(shape)}."
+    if len(shape) == 4 and _fits((shape[0], shape[3], shape[1], shape[2]), info.shape):
+        message += f"\nIt looks channels-last: pass {info.name}.transpose(0, 3, 1, 2)."
+    elif _fits((1, *shape), info.shape):
+        message += f"\nIt seems to lack the batch axis: pass {info.name}[None]."
+    raise InputError(printable(message))

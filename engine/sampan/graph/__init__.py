@@ -1,0 +1,1 @@
+"""The graph, and the values that flow through it."""

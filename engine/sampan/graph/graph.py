@@ -1,0 +1,64 @@
+"""A model as a list of nodes in running order, over named tensors that are each written once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Self, TypeVar, dataclass_transform
+
+from .dtypes import Array, DType, dtype_name
+from .shapes import show
+from .value import Packed
+
+
+class TensorInfo(NamedTuple):
+    """What a model declares. A size is a number, a name or None; the shape is None if even the rank is open."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str | None, ...] | None
+
+    def describe(self) -> str:
+        return dtype_name(self.dtype) + ("" if self.shape is None else " " + show(self.shape))
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Attributed:
+    """Takes its annotated attributes as keywords. A dataclass would do, but slows the import for each class."""
+
+    def __init__(self, **attributes: Any) -> None:
+        self.__dict__.update(attributes)
+
+    def replaced(self, **attributes: Any) -> Self:
+        return type(self)(**self.__dict__ | attributes)
+
+
+class Node(Attributed):
+    """An empty name stands for an optional input or output that is left out."""
+
+    name: str = ""
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+N = TypeVar("N", bound=Node)
+
+
+@dataclass
+class Graph(Generic[N]):
+    inputs: list[TensorInfo] = field(default_factory=list)
+    outputs: list[TensorInfo] = field(default_factory=list)
+    nodes: list[N] = field(default_factory=list)
+    constants: dict[str, Array | Packed] = field(default_factory=dict)
+    dtypes: dict[str, DType] = field(default_factory=dict)  # of every tensor
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    def unused_name(self, stem: str) -> str:
+        name, number = stem, len(self.dtypes)
+        while name in self.dtypes:
+            name, number = f"{stem}~{number}", number + 1
+        return name
+
+    def add_constant(self, stem: str, constant: Array | Packed) -> str:
+        name = self.unused_name(stem)
+        self.constants[name], self.dtypes[name] = constant, constant.dtype
+        return name

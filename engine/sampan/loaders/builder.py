@@ -1,0 +1,92 @@
+"""Builds a graph one operator at a time, and checks names and dtypes as it goes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ModelError, OperandError, printable
+from ..graph.dtypes import INT64, DType, dtype_name
+from ..graph.graph import Graph
+from ..ops.base import Operator, OpGraph
+from ..ops.elementwise import Cast, Elementwise
+from ..ops.views import Identity
+
+
+class Unsupported(Exception):
+    """A valid node that sampan cannot run. The message, if any, says what about it."""
+
+
+class UnsupportedOperators(ModelError):
+    def __init__(self, label: str, counts: Mapping[str, int]) -> None:
+        self.label, self.counts = label, dict(sorted(counts.items()))
+        listed = ", ".join(f"{kind} ({count}x)" if count > 1 else kind for kind, count in self.counts.items())
+        super().__init__(printable(f"{label} has unsupported operators: {listed}."))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnsupportedOperators, (self.label, self.counts)
+
+
+class GraphBuilder:
+    """A subgraph's builder shares `dtypes` with its parent's, so that names are unique across all of them."""
+
+    def __init__(self, dtypes: dict[str, DType] | None = None) -> None:
+        self.graph: OpGraph = Graph(dtypes={} if dtypes is None else dtypes)
+        self.node_name = ""  # of the file's node that is being lowered
+
+    def dtype(self, name: str) -> DType:
+        return self.graph.dtypes[name]
+
+    def constant(self, value: Any, dtype: DType = INT64) -> str:
+        return self.graph.add_constant(self.node_name + ".constant", np.array(value, dtype))
+
+    def known(self, name: str) -> Any:
+        """A constant's array, or None."""
+        return self.graph.constants.get(name)
+
+    def add(self, op: Operator, *inputs: str) -> str:
+        return self.add_many(op, inputs, 1)[0]
+
+    def add_many(self, op: Operator, inputs: Sequence[str], count: int) -> list[str]:
+        """Appends an operator, and returns fresh names for its outputs."""
+        given = list(inputs)
+        while given and not given[-1]:
+            given.pop()
+        op.name, op.inputs, op.outputs = self.node_name, tuple(given), ("",) * count
+        dtypes = [self.dtype(name) if name else None for name in given]
+        results = op.output_dtypes(*dtypes)
+        if len(results) < count:
+            raise OperandError(f"it has {len(results)} outputs, not {count}")
+        if not op.has_kernel(*dtypes) and not op.computes and op.__class__.evaluate is Operator.evaluate:
+            raise Unsupported(f"on {dtype_name(self.dtype(given[0]))}")
+        names = []
+        for dtype in results[:count]:
+            names.append(self.graph.unused_name(self.node_name + ".out"))
+            self.graph.dtypes[names[-1]] = dtype
+        op.outputs = tuple(names)
+        self.graph.nodes.append(op)
+        return names
+
+    def apply(self, function: str, *operands: str | float, alpha: float = 0.0, beta: float = 0.0) -> str:
+        """An elementwise function. A number becomes a constant of the type of the last tensor among the operands."""
+        dtype = self.dtype([operand for operand in operands if isinstance(operand, str)][-1])
+        names = [operand if isinstance(operand, str) else self.constant(operand, dtype) for operand in operands]
+        op = Elementwise(function=function, alpha=alpha, beta=beta) if alpha or beta else Elementwise(function=function)
+        return self.add(op, *names)
+
+    def cast(self, name: str, dtype: DType) -> str:
+        return name if self.dtype(name) == dtype else self.add(Cast(to=dtype), name)
+
+    def name_result(self, result: str, name: str, first_new_node: int) -> None:
+        """Makes a tensor known as `name`: by renaming it if it is new and unread, else through a copy."""
+        recent = self.graph.nodes[first_new_node:]
+        producer = next((op for op in recent if result in op.outputs), None)
+        if (
+            producer is None
+            or any(result in op.inputs for op in recent)
+            or not result.startswith(self.node_name + ".out")
+        ):
+            producer = Identity()
+            result = self.add(producer, result)
+        producer.outputs = tuple(name if output == result else output for output in producer.outputs)
+        self.graph.dtypes[name] = self.graph.dtypes.pop(result)

@@ -1,0 +1,27 @@
+"""The ONNX loader."""
+
+from ...errors import ModelError
+from ...ops.base import OpGraph
+from ..files import ModelFile
+from ..protobuf import Message, WireError
+from . import control, math, nn, tensors  # noqa: F401, they fill the table of lowerings
+from .graphs import GraphReader, ModelReader
+
+
+def load_onnx(file: ModelFile) -> OpGraph:
+    try:
+        return _load(file)
+    except WireError as error:
+        raise ModelError(f"{file.label} is not an ONNX model, or is cut short or damaged: {error}.") from None
+
+
+def _load(file: ModelFile) -> OpGraph:
+    model = Message(file.data)
+    opsets = {"" if entry.text(1) == "ai.onnx" else entry.text(1): entry.integer(2) for entry in model.messages(8)}
+    if 7 not in model or not opsets:
+        raise WireError("it has no graph" if 7 not in model else "it names no opset")
+    reader = ModelReader(file, opsets)
+    graph = GraphReader(reader).read(model.message(7))
+    reader.raise_if_unsupported()
+    graph.metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}
+    return graph

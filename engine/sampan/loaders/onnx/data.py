@@ -1,0 +1,111 @@
+"""ONNX's tensors, types and attributes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...errors import ModelError, OperandError, printable
+from ...graph.dtypes import STRING, Array, DType
+from ...graph.graph import TensorInfo
+from ..builder import Unsupported
+from ..protobuf import Message
+
+Opener = Callable[[str], memoryview]
+
+_DTYPES = dict(
+    zip(
+        (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15),
+        map(np.dtype, "f4 u1 i1 u2 i2 i4 i8 O ? f2 f8 u4 u8 c8 c16".split()),
+        strict=True,
+    )
+)
+
+
+def element_type(code: int) -> DType:
+    if code not in _DTYPES:
+        raise Unsupported(f"with element type {code}")
+    return _DTYPES[code]
+
+
+def read_tensor(tensor: Message, beside: Opener) -> Array:
+    shape, dtype = tensor.integers(1), element_type(tensor.integer(2))
+    try:
+        elements = _elements(tensor, dtype, beside)
+        if min(shape, default=0) < 0 or elements.size != math.prod(shape):
+            raise ValueError(f"it has {elements.size} elements")
+        return elements.reshape(shape)
+    except ValueError as error:
+        raise ModelError(printable(f"The tensor '{tensor.text(8)}' of shape {shape} is damaged: {error}.")) from None
+
+
+def _elements(tensor: Message, dtype: DType, beside: Opener) -> Array:
+    if dtype == STRING:
+        return np.array(tensor.texts(6), STRING)
+    if tensor.integer(14) == 1:
+        return np.frombuffer(_external_bytes(tensor, dtype, beside), dtype)
+    if 9 in tensor:
+        return np.frombuffer(tensor.chunks(9)[-1], dtype)
+    if dtype.char in "fF":
+        return tensor.reals(4).view(dtype)
+    if dtype.char in "dD":
+        return tensor.reals(10, "<f8").view(dtype)
+    field = 7 if dtype == np.int64 else 11 if dtype in (np.uint32, np.uint64) else 5
+    return np.array(tensor.integers(field), np.int64).astype(f"u{dtype.itemsize}").view(dtype)
+
+
+def _external_bytes(tensor: Message, dtype: DType, beside: Opener) -> memoryview:
+    entries = {entry.text(1): entry.text(2) for entry in tensor.messages(13)}
+    data, start = beside(entries.get("location", "")), int(entries.get("offset", 0))
+    length = int(entries.get("length", math.prod(tensor.integers(1)) * dtype.itemsize))
+    if not 0 <= start <= start + length <= len(data):
+        raise ValueError(f"bytes {start} to {start + length} are not in '{entries['location']}', which has {len(data)}")
+    return data[start : start + length]
+
+
+def read_sparse_tensor(sparse: Message, beside: Opener) -> Array:
+    values, indices = (read_tensor(sparse.message(field), beside) for field in (1, 2))
+    dense = np.zeros(sparse.integers(3), values.dtype)
+    if indices.ndim == 1:
+        dense.reshape(-1)[indices] = values
+    else:
+        dense[tuple(indices.T)] = values
+    return dense
+
+
+def read_shape(tensor_type: Message) -> tuple[int | str | None, ...] | None:
+    if 2 not in tensor_type:
+        return None
+    sizes = tensor_type.message(2).messages(1)
+    return tuple(size.integer(1) if size.integer(1, -1) >= 0 else size.text(2).strip("?") or None for size in sizes)
+
+
+def read_info(info: Message) -> TensorInfo:
+    kind = info.message(2)
+    if 1 not in kind:
+        raise Unsupported("that is no tensor")
+    return TensorInfo(info.text(1), element_type(kind.message(1).integer(1)), read_shape(kind.message(1)))
+
+
+# By AttributeProto's type number: the field that holds the value, and how to read it.
+_ATTRIBUTES: dict[int, tuple[int, Callable[[Message, Opener], Any]]] = {
+    1: (2, lambda a, _: float(a.reals(2)[-1]) if 2 in a else 0.0),
+    2: (3, lambda a, _: a.integer(3)),
+    3: (4, lambda a, _: a.text(4)),
+    4: (5, lambda a, beside: read_tensor(a.message(5), beside)),
+    5: (6, lambda a, _: a.message(6)),
+    6: (7, lambda a, _: tuple(a.reals(7).tolist())),
+    7: (8, lambda a, _: tuple(a.integers(8))),
+    8: (9, lambda a, _: tuple(a.texts(9))),
+    11: (22, lambda a, beside: read_sparse_tensor(a.message(22), beside)),
+    13: (14, lambda a, _: a.message(14)),
+}
+
+
+def read_attribute(attribute: Message, beside: Opener) -> Any:
+    """Graphs and types stay messages."""
+    kind = attribute.integer(20) or next((kind for kind, (field, _) in _ATTRIBUTES.items() if field in attribute), 7)
+    if kind not in _ATTRIBUTES:
+        raise OperandError(f"the attribute '{attribute.text(1)}' has the unknown type {kind}")
+    return _ATTRIBUTES[kind][1](attribute, beside)

@@ -1,0 +1,71 @@
+"""One ONNX node as a lowering sees it, and the table of lowerings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from ...errors import OperandError
+from ...ops.base import OpGraph
+from ..builder import GraphBuilder, Unsupported
+from ..protobuf import Message
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class OnnxNode:
+    type: str
+    opset: int
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    read_graph: Callable[[Message], tuple[OpGraph, list[str]]]  # also gives the outer tensors that it uses
+
+    def input(self, index: int) -> str:
+        """An optional input's name, or an empty one."""
+        return self.inputs[index] if index < len(self.inputs) else ""
+
+    def get(self, name: str, default: T) -> T:
+        """An attribute of the default's type."""
+        value: T = self.attributes.get(name, default)
+        if default is not None and not isinstance(value, type(default)):
+            raise OperandError(f"the attribute '{name}' must be of type {type(default).__name__}")
+        return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.get(name, int(default)))
+
+    def ints(self, name: str) -> tuple[int, ...]:
+        values: tuple[Any, ...] = self.get(name, ())
+        if not all(type(value) is int for value in values):
+            raise OperandError(f"the attribute '{name}' must hold integers")
+        return values
+
+    def required(self, name: str) -> Any:
+        if name not in self.attributes:
+            raise OperandError(f"the attribute '{name}' is missing")
+        return self.attributes[name]
+
+    def choice(self, name: str, *allowed: str) -> str:
+        """The first of the allowed values is the default."""
+        value = self.get(name, allowed[0]) or allowed[0]
+        if value not in allowed:
+            raise Unsupported(f"with {name} {value!r}")
+        return value
+
+    def operand(self, g: GraphBuilder, index: int, name: str) -> str:
+        """Integers that older opsets give as an attribute and newer ones as an input."""
+        return g.constant(self.ints(name)) if name in self.attributes else self.input(index)
+
+
+# A lowering adds operators, and returns the tensors that are the node's outputs.
+Lowering: TypeAlias = Callable[[GraphBuilder, OnnxNode], str | Sequence[str]]
+LOWERINGS: dict[tuple[str, str], Lowering] = {}
+
+
+def lowers(*types: str, domain: str = "") -> Callable[[Lowering], Lowering]:
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys([(domain, name) for name in types], lowering))
+        return lowering
+
+    return register

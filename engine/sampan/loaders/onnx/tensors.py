@@ -1,0 +1,114 @@
+"""Lowerings of the operators that make, convert and rearrange tensors."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from ...errors import OperandError
+from ...graph.dtypes import FLOAT32, INT64, STRING, Array
+from ...ops.elementwise import Cast
+from ...ops.movement import Concat, Gather, Pad, Tile
+from ...ops.random import Random
+from ...ops.sizes import Range, ShapeOf, Size
+from ...ops.views import Expand, Flatten, Identity, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
+from ..builder import GraphBuilder, Unsupported
+from .data import element_type
+from .node import OnnxNode, lowers
+
+_PLAIN = {"Expand": Expand, "Identity": Identity, "Range": Range, "Size": Size, "Tile": Tile}
+
+
+def constant_of(attributes: dict[str, Any]) -> Array:
+    if len(attributes) != 1:
+        raise OperandError("it must have exactly one value")
+    [(name, value)] = attributes.items()
+    dtypes = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
+    return np.asarray(value, dtypes.get(name.removesuffix("s")))
+
+
+@lowers(*_PLAIN)
+def _plain(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(_PLAIN[node.type](), *node.inputs)
+
+
+@lowers("ConstantOfShape")
+def _constant_of_shape(g: GraphBuilder, node: OnnxNode) -> str:
+    value = node.get("value", np.zeros((), FLOAT32))
+    return g.add(Expand(), g.constant(value.reshape(()), value.dtype), *node.inputs)
+
+
+@lowers("Shape")
+def _shape(g: GraphBuilder, node: OnnxNode) -> str:
+    end = node.get("end", 0) if "end" in node.attributes else None
+    return g.add(ShapeOf(start=node.get("start", 0), end=end), *node.inputs)
+
+
+@lowers("Cast", "CastLike")
+def _cast(g: GraphBuilder, node: OnnxNode) -> str:
+    to = element_type(node.required("to")) if node.type == "Cast" else g.dtype(node.inputs[1])
+    if (to == STRING) != (g.dtype(node.inputs[0]) == STRING):
+        raise Unsupported("to or from strings")
+    return g.add(Cast(to=to), node.inputs[0])
+
+
+@lowers("Reshape")
+def _reshape(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(Reshape(allow_zero=node.flag("allowzero")), node.inputs[0], node.operand(g, 1, "shape"))
+
+
+@lowers("Flatten")
+def _flatten(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(Flatten(axis=node.get("axis", 1)), *node.inputs)
+
+
+@lowers("Squeeze", "Unsqueeze")
+def _squeeze(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(Squeeze() if node.type == "Squeeze" else Unsqueeze(), node.inputs[0], node.operand(g, 1, "axes"))
+
+
+@lowers("Transpose")
+def _transpose(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(Transpose(permutation=node.ints("perm") or None), *node.inputs)
+
+
+@lowers("Slice")
+def _slice(g: GraphBuilder, node: OnnxNode) -> str:
+    bounds = [node.operand(g, index, name) for index, name in enumerate(("starts", "ends", "axes", "steps"), 1)]
+    return g.add(Slice(), node.inputs[0], *bounds)
+
+
+@lowers("Split")
+def _split(g: GraphBuilder, node: OnnxNode) -> list[str]:
+    op = Split(axis=node.get("axis", 0))
+    return g.add_many(op, [node.inputs[0], node.operand(g, 1, "split")], len(node.outputs))
+
+
+@lowers("Concat")
+def _concat(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(Concat(axis=node.get("axis", 1)), *node.inputs)
+
+
+@lowers("Gather")
+def _gather(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(Gather(axis=node.get("axis", 0)), *node.inputs)
+
+
+@lowers("Pad")
+def _pad(g: GraphBuilder, node: OnnxNode) -> str:
+    x, op = node.inputs[0], Pad(mode=node.choice("mode", "constant", "reflect", "edge", "wrap"))
+    fill = g.constant(node.get("value", 0.0), g.dtype(x)) if node.opset < 11 else node.input(2)
+    return g.add(op, x, node.operand(g, 1, "pads"), fill, node.input(3))
+
+
+@lowers("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+def _random(g: GraphBuilder, node: OnnxNode) -> str:
+    like, normal = node.input(0), "Normal" in node.type
+    first, second = ("mean", "scale") if normal else ("low", "high")
+    op = Random(
+        distribution="normal" if normal else "uniform",
+        parameters=(node.get(first, 0.0), node.get(second, 1.0)),
+        dtype=g.dtype(like) if like and "dtype" not in node.attributes else element_type(node.get("dtype", 1)),
+        seed=int.from_bytes(struct.pack("f", node.get("seed", 0.0))) if "seed" in node.attributes else None,
+    )
+    return g.add(op, g.add(ShapeOf(), like) if like else g.constant(node.ints("shape")))

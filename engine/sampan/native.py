@@ -1,0 +1,195 @@
+"""The C library. No other module knows cffi."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _ffi
+from .errors import ConfigError, SampanError
+
+ffi = _ffi.ffi
+lib = ffi.dlopen(os.path.join(os.path.dirname(_ffi.__file__), "libsampan.so"))
+
+Array = NDArray[Any]
+
+DONE: int = lib.SAMPAN_DONE
+PAUSED: int = lib.SAMPAN_PAUSED
+BAD_INDEX: int = lib.SAMPAN_BAD_INDEX
+FIRST_CALLER_BASE: int = lib.SAMPAN_BASE_CALLER
+RANK: int = lib.SAMPAN_RANK
+PANEL: int = lib.SAMPAN_PANEL
+MAP_INPUTS: int = lib.SAMPAN_MAP_INPUTS
+MAP_INSTRUCTIONS: int = lib.SAMPAN_MAP_INSTRUCTIONS
+
+_from_buffer, _run = ffi.from_buffer, lib.sampan_run
+_as_double, _as_word = struct.Struct("d").pack, struct.Struct("q").unpack
+
+
+@cache
+def enum(name: str) -> int:
+    """The value of SAMPAN_<NAME> in the header."""
+    return int(getattr(lib, "SAMPAN_" + name.upper()))
+
+
+def usable_cores() -> int:
+    return int(lib.sampan_usable_cores())
+
+
+def usable_memory() -> int:
+    return int(lib.sampan_usable_memory())
+
+
+@cache
+def last_level_cache_bytes() -> int:
+    return int(lib.sampan_cache_bytes(3) or lib.sampan_cache_bytes(2))
+
+
+def instruction_sets() -> list[str]:
+    """The kernel sets that this CPU can run, fastest first."""
+    names: list[str] = []
+    while name := lib.sampan_isa_name(len(names)):
+        names.append(ffi.string(name).decode())
+    return names
+
+
+def chosen_instruction_set() -> str:
+    available = instruction_sets()
+    wanted = os.environ.get("SAMPAN_ISA", "").strip().lower() or available[0]
+    if wanted not in available:
+        raise ConfigError(f"SAMPAN_ISA is '{wanted}', but this CPU runs only {', '.join(available)}.")
+    return wanted
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def allocate(size: int) -> NDArray[np.uint8]:
+    """Zeroed bytes, on huge pages where the system has them. Pages take memory only once they are touched."""
+    size = max(size, 1)
+    pointer = lib.sampan_map(size) if size < 1 << 62 else None
+    if not pointer:
+        raise SampanError(f"The system refused {size:,} bytes of memory.")
+    owner = ffi.gc(pointer, lambda memory: lib.sampan_unmap(memory, size))
+    return np.frombuffer(ffi.buffer(owner, size), np.uint8)
+
+
+def evict(part: Array) -> None:
+    """Drops a contiguous part of a read-only file mapping from resident memory."""
+    lib.sampan_evict(ffi.cast("void *", address_of(part)), part.nbytes)
+
+
+# A layout is a word's C type name, a (length, words, layout) for an array, or a struct's {field: (word, layout)}.
+def _layout(ctype: Any) -> Any:
+    if ctype.kind == "struct":
+        return {name: (field.offset // 8, _layout(field.type)) for name, field in ctype.fields}
+    if ctype.kind == "array":
+        return ctype.length, ffi.sizeof(ctype.item) // 8, _layout(ctype.item)
+    return ctype.cname
+
+
+@cache
+def _kernel(name: str) -> tuple[list[int], Any]:
+    ctype = ffi.typeof(f"sampan_{name}_args")
+    return [lib.sampan_find_kernel(name.encode())] + [0] * (ffi.sizeof(ctype) // 8), _layout(ctype)
+
+
+def encode_step(kernel: str, arguments: Mapping[str, Any], words: list[int]) -> list[tuple[int, Any]]:
+    """Appends a step to `words`. Arguments left out are zero; those that are no plain numbers are returned."""
+    blank, layout = _kernel(kernel)
+    start, unresolved = len(words), []
+    words += blank
+    pending: list[tuple[int, Any, Any]] = [(start + 1, layout, arguments)]
+    for word, layout, given in pending:
+        if type(layout) is dict:
+            pending += [(word + layout[name][0], layout[name][1], field) for name, field in given.items()]
+        elif type(layout) is tuple:
+            if len(given) > layout[0]:
+                raise ValueError(f"the {kernel} kernel takes at most {layout[0]} axes or operands, not {len(given)}")
+            pending += [(word + i * layout[1], layout[2], item) for i, item in enumerate(given)]
+        elif layout == "double":
+            [words[word]] = _as_word(_as_double(given))
+        elif isinstance(given, int):
+            words[word] = given
+        elif given is not None:
+            unresolved.append((word, given))
+    return unresolved
+
+
+class Context:
+    """A kernel set, a thread count and scratch memory. One thread uses it at a time."""
+
+    def __init__(self, isa: str, threads: int) -> None:
+        handle = lib.sampan_create_context(isa.encode(), threads)
+        if not handle:
+            raise SampanError("The system refused the memory for a context.")
+        self.handle = ffi.gc(handle, lib.sampan_destroy_context)
+
+    def release_scratch(self) -> None:
+        lib.sampan_release_scratch(self.handle)
+
+
+class Program:
+    """Steps whose sizes and addresses are still open, with the lifetimes of the buffers that they use."""
+
+    def __init__(
+        self,
+        words: Sequence[int],
+        starts: Sequence[int],
+        patches: Sequence[tuple[int, int, int]] = (),
+        lifetimes: Sequence[tuple[int, int, int, int, int]] = (),
+        caller_bases: int = 0,
+    ) -> None:
+        self.words = ffi.new("int64_t[]", words)
+        self.starts = ffi.new("int64_t[]", starts)
+        self.patches = ffi.new("sampan_patch[]", patches)
+        self.lifetimes = ffi.new("sampan_lifetime[]", lifetimes)
+        self.bases = ffi.new("void *[]", FIRST_CALLER_BASE + caller_bases)
+
+
+class Plan:
+    """A program with its sizes and addresses settled.
+
+    `locations` has a (base, offset) row for each buffer. `memory` holds the arrays at its absolute addresses.
+    """
+
+    def __init__(self, program: Program, terms: Sequence[int], locations: Array, memory: Sequence[Array]) -> None:
+        self.program, self.locations, self.memory = program, locations, memory
+        self.terms = ffi.new("int64_t[]", terms)
+        self.bases = program.bases
+        self.state = ffi.new(
+            "sampan_plan *",
+            (
+                program.words,
+                program.starts,
+                len(program.starts),
+                program.patches,
+                len(program.patches),
+                self.terms,
+                _from_buffer("sampan_location[]", locations),
+                program.bases,
+            ),
+        )
+
+    def place(self, priority: int, budget: int) -> tuple[int, int]:
+        """Gives the arena's buffers their locations, and returns the sizes of the hot and the cold region."""
+        lifetimes, sizes = self.program.lifetimes, ffi.new("int64_t[2]")
+        locations = _from_buffer("sampan_location[]", self.locations)
+        if lib.sampan_place(lifetimes, len(lifetimes), self.terms, priority, budget, locations, sizes) != DONE:
+            raise SampanError("This run needs more memory than can be addressed.")
+        return sizes[0], sizes[1]
+
+    def record_times(self, seconds: NDArray[np.float64] | None) -> None:
+        self.state.seconds = ffi.NULL if seconds is None else _from_buffer("double[]", seconds)
+
+    def run(self, context: Context, bases: Sequence[Array], first_step: int, seconds: float) -> int:
+        """Runs steps for about `seconds` at most. `bases` are the hot region, the cold one and the caller's arrays."""
+        self.bases[1 : len(bases) + 1] = map(_from_buffer, bases)
+        return _run(context.handle, self.state, first_step, seconds)  # type: ignore[no-any-return]

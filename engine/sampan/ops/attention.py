@@ -1,0 +1,73 @@
+"""Fused attention."""
+
+from ..graph.dtypes import FLOAT32, DType
+from ..graph.shapes import Shape, broadcast
+from ..graph.value import Value
+from .base import Operator
+from .elementwise import Elementwise
+from .matmul import MatMul, matmul_shape, matrix_batches
+from .normalization import Softmax
+from .steps import Steps, scalar
+
+
+class Attention(Operator):
+    """softmax(query @ key * scale + mask) @ value, where `key` is already [..., depth, keys]."""
+
+    scale: float = 1.0
+    axis: int = -1  # of the softmax
+    flattens: bool = False
+    zero_masked_rows: bool = False  # a row whose softmax is NaN attends to nothing
+
+    def has_kernel(self, query: DType, *_: DType | None) -> bool:
+        return bool(query == FLOAT32)
+
+    def score_shape(self, query: Value, key: Value, mask: Value | None) -> Shape:
+        shape = matmul_shape(query.shape, key.shape)
+        return broadcast(shape, mask.shape) if mask else shape
+
+    def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
+        return [matmul_shape(self.score_shape(query, key, mask), value.shape)]
+
+    def flops(self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None) -> int:
+        return 2 * outs[0].size // value.shape[-1] * key.shape[-1] * (query.shape[-1] + value.shape[-1])
+
+    def emit(
+        self, steps: Steps, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None
+    ) -> list[Value]:
+        scores = self.score_shape(query, key, mask)
+        ordinary = min(query.rank, key.rank, value.rank) >= 2 and self.axis in (-1, len(scores) - 1)
+        if not ordinary or scores[-2:] != (query.shape[-2], key.shape[-1]) or key.shape[-1] == 0:
+            return [self._emit_parts(steps, query, key, value, mask)]
+        query = steps.with_unit_stride(query, -1)
+        # The heads of the result lie as those of the query do, so merging them again takes no copy.
+        last = query.rank - 1
+        order = (*[axis for axis in query.order if axis != last], last) if query.rank == outs[0].rank else None
+        out = steps.new(outs[0], order)
+        operands = {"query": query, "key": key, "value": value, "out": out}
+        if mask:
+            mask = steps.with_unit_stride(mask.expanded((*mask.shape[:-1], scores[-1])), -1)
+            operands["mask"] = mask.expanded((*mask.shape[:-2], *scores[-2:]))
+        for batch, matrices in matrix_batches(out.shape[:-2], list(operands.values())):
+            steps.call(
+                "attention",
+                **dict(zip(operands, matrices, strict=True)),
+                batch=batch,
+                queries=query.shape[-2],
+                keys=key.shape[-1],
+                depth=query.shape[-1],
+                value_depth=value.shape[-1],
+                scale=self.scale,
+                zero_masked_rows=self.zero_masked_rows,
+            )
+        return [out]
+
+    def _emit_parts(self, steps: Steps, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
+        scores = MatMul().apply(steps, query, key)
+        scores = Elementwise(function="Mul").apply(steps, scores, scalar(self.scale, FLOAT32))
+        if mask:
+            scores = Elementwise(function="Add").apply(steps, scores, mask)
+        weights = Softmax(axis=self.axis, flattens=self.flattens).apply(steps, scores)
+        if self.zero_masked_rows:
+            undefined = Elementwise(function="IsNaN").apply(steps, weights)
+            weights = Elementwise(function="Where").apply(steps, undefined, scalar(0, FLOAT32), weights)
+        return MatMul().apply(steps, weights, value)

@@ -1,0 +1,229 @@
+"""The operator contract, and the shape cache that all operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from ..errors import OperandError
+from ..graph.dtypes import MOVABLE, Array, DType
+from ..graph.graph import Graph, Node
+from ..graph.lod import Lod
+from ..graph.shapes import Shape, show
+from ..graph.tracing import Traced, lift
+from ..graph.value import Value
+from .steps import Steps
+
+OpGraph: TypeAlias = Graph["Operator"]
+
+
+class Signature(NamedTuple):
+    """The shapes and LoDs of one application of an operator. Operands that are left out do not appear."""
+
+    input_shapes: list[Shape]
+    input_lods: list[Lod]
+    output_shapes: list[Shape]
+    output_lods: list[Lod]
+
+    @staticmethod
+    def of(inputs: Sequence[Value | None], outputs: Sequence[Value]) -> Signature:
+        given = [value for value in inputs if value]
+        return Signature(
+            [v.shape for v in given], [v.lod for v in given], [v.shape for v in outputs], [v.lod for v in outputs]
+        )
+
+
+class Host(Protocol):
+    """What an operator may use when it runs between segments."""
+
+    @property
+    def random(self) -> np.random.Generator: ...
+
+    def run_graph(self, graph: OpGraph, inputs: Sequence[Array]) -> list[Array]: ...
+
+
+class ShapeCache:
+    """One operator's last signature, with the key that it was inferred for."""
+
+    __slots__ = ("hits", "key", "misses", "refresh", "signature")
+
+    def __init__(self, refresh: Callable[[], None] | None = None) -> None:
+        self.key: Any = None
+        self.signature = Signature([], [], [], [])
+        self.hits = self.misses = 0
+        self.refresh = refresh  # brings the signature up to date after a replayed plan
+
+
+class Operator(Node):
+    """One node of the op list.
+
+    A subclass gives `output_shapes`, and `emit` for C kernels or `compute` for NumPy, or both. Each takes the
+    operands in order, with None for one that is left out. Shape rules are pure integer arithmetic, so that they
+    can be traced.
+    """
+
+    shape_inputs: ClassVar[tuple[int, ...]] = ()  # the operands whose values decide the shapes
+    data_dependent: ClassVar[bool] = False  # the shapes are known only once `compute` has run
+    deterministic: ClassVar[bool] = True
+    reads_elements: ClassVar[bool] = True
+    moves_elements: ClassVar[bool] = False  # `compute` only rearranges, so it can take traced elements
+
+    shape_cache: ShapeCache | None = None
+
+    @property
+    def type(self) -> str:
+        return self.__class__.__name__
+
+    @property
+    def subgraphs(self) -> tuple[OpGraph, ...]:
+        return ()
+
+    def with_subgraphs(self, graphs: Sequence[OpGraph]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"{self.type}({', '.join(filter(None, self.inputs))}) -> {', '.join(filter(None, self.outputs))}"
+
+    # The shape cache
+
+    @property
+    def last_input_shapes(self) -> list[Shape]:
+        return self._last().input_shapes
+
+    @property
+    def last_input_lods(self) -> list[list[list[int]]]:
+        return [[list(level) for level in lod] for lod in self._last().input_lods]
+
+    @property
+    def last_output_shapes(self) -> list[Shape]:
+        return self._last().output_shapes
+
+    @property
+    def last_output_lods(self) -> list[list[list[int]]]:
+        return [[list(level) for level in lod] for lod in self._last().output_lods]
+
+    def _last(self) -> Signature:
+        cache = self.shape_cache or ShapeCache()
+        if cache.refresh:
+            cache.refresh()
+        return cache.signature
+
+    def infer_shape(self, inputs: Sequence[Value | None]) -> list[Value]:
+        """The outputs' shapes, dtypes and LoDs. The rules are consulted only if the key has changed."""
+        cache = self.shape_cache = self.shape_cache or ShapeCache()
+        key = self._cache_key(inputs)
+        if key is not None and key == cache.key:
+            cache.hits += 1
+        else:
+            cache.misses += 1
+            shapes = self.output_shapes(*inputs)
+            for shape in shapes:
+                if any(size < 0 for size in shape):
+                    raise OperandError(f"the result would have the shape {show(shape)}")
+            given = [value for value in inputs if value]
+            lods = [value.lod for value in given]
+            signature = Signature([value.shape for value in given], lods, shapes, self.output_lods(shapes, *inputs))
+            cache.key, cache.signature = key, signature
+        dtypes = self.output_dtypes(*[value and value.dtype for value in inputs])
+        outputs = list(map(Value, cache.signature.output_shapes, dtypes))
+        for output, lod in zip(outputs, cache.signature.output_lods, strict=False):
+            output.lod = lod
+        return outputs
+
+    def _cache_key(self, inputs: Sequence[Value | None]) -> list[Any] | None:
+        """None if anything is traced: a hit would skip the guards that the rules leave."""
+        key: list[Any] = []
+        for index, value in enumerate(inputs):
+            if value is None:
+                continue
+            deciding = value.elements.ravel().tolist() if index in self.shape_inputs else ()
+            if any(isinstance(part, Traced) for part in (*value.shape, *value.lod, *deciding)):
+                return None
+            key.append((value.shape, value.dtype, value.lod, deciding))
+        return key
+
+    # The rules
+
+    def output_dtypes(self, *dtypes: Any, **_: Any) -> list[DType]:
+        """Also the place to refuse dtypes, which are all known at load."""
+        return [dtypes[0]] * max(1, len(self.outputs))
+
+    def output_shapes(self, *inputs: Any, **_: Any) -> list[Shape]:
+        return [inputs[0].shape]
+
+    def output_lods(self, shapes: list[Shape], *inputs: Any, **_: Any) -> list[Lod]:
+        """By default each output takes the first LoD that fits its rows."""
+        sources = [value for value in inputs if value and value.lod]
+        if not sources or not self.keeps_rows(*inputs):
+            return [()] * len(shapes)
+        return [next((v.lod for v in sources if shape and v.shape[0] == shape[0]), ()) for shape in shapes]
+
+    def keeps_rows(self, *inputs: Any, **_: Any) -> bool:
+        """Whether a row of the result stands for the same row of the input."""
+        return True
+
+    def shape_for(self, *arrays: Array | None) -> Shape:
+        return self.output_shapes(*[None if array is None else Value.of(array) for array in arrays])[0]
+
+    # Running on C kernels
+
+    def has_kernel(self, *dtypes: Any, **_: Any) -> bool:
+        """Whether `emit` serves these dtypes."""
+        emits = self.__class__.emit is not Operator.emit
+        return emits and all(dtype is None or dtype in MOVABLE for dtype in dtypes)
+
+    def emit(self, *arguments: Any, **_: Any) -> list[Value]:
+        """emit(steps, outs, *inputs) adds the steps that compute `outs`, and returns the values that hold them."""
+        raise NotImplementedError
+
+    def pack(self, steps: Steps, weights: Value) -> dict[Any, Value] | None:
+        """The forms in which the kernels read the second operand, if it is packed."""
+        return None
+
+    def flops(self, *arguments: Any, **_: Any) -> int:
+        """flops(outs, *inputs) counts the multiplications and additions of the plain algorithm, for profiles."""
+        return 0
+
+    def apply(self, steps: Steps, *inputs: Value | None) -> Value:
+        """Emits this operator as a part of another one."""
+        outs = self.infer_shape(inputs)
+        return steps.new(outs[0]) if outs[0].size == 0 else self.emit(steps, outs, *inputs)[0]
+
+    # Running on NumPy
+
+    @property
+    def computes(self) -> bool:
+        return self.__class__.compute is not Operator.compute
+
+    def compute(self, *arrays: Any, **_: Any) -> list[Array]:
+        """The result by NumPy: for constants, for shape arithmetic, and where there is no kernel."""
+        raise NotImplementedError
+
+    def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Array]:
+        return self.compute(*arrays)
+
+    def fold(self, outs: list[Value], *inputs: Any, **_: Any) -> list[Array]:
+        """The outputs' elements while planning, from known inputs. They may be traced."""
+        traced = [index for index, value in enumerate(inputs) if value and value.has_traced_elements]
+        if not traced or (self.moves_elements and self._moves_all(traced)):
+            return self.compute(*[value and value.elements for value in inputs])
+        results = lift(self._compute_lists, outs, *[value and value.as_array() for value in inputs])
+        folded = [np.empty(out.shape, object) for out in outs]
+        for output, elements in enumerate(folded):
+            for index in range(elements.size):
+                elements.flat[index] = lift(_element, results, output, index)
+        return folded
+
+    def _moves_all(self, operands: list[int]) -> bool:
+        return operands == [0]
+
+    def _compute_lists(self, outs: list[Value], *arrays: Array | None) -> list[list[Any]]:
+        with np.errstate(all="ignore"):
+            results = zip(outs, self.compute(*arrays), strict=False)
+            return [np.asarray(result, out.dtype).ravel().tolist() for out, result in results]
+
+
+def _element(results: list[list[Any]], output: int, index: int) -> Any:
+    return results[output][index]

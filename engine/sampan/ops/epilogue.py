@@ -1,0 +1,125 @@
+"""What products and convolutions share: packed weights, and the work that is fused onto their results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import native
+from ..errors import OperandError
+from ..graph.dtypes import FLOAT32, Array, DType
+from ..graph.shapes import Order, Shape, broadcast, ceil_div, with_rank
+from ..graph.value import Value
+from .base import Operator
+from .elementwise import Elementwise, Instruction, emit_map
+from .functions import FUNCTIONS
+from .steps import Steps
+
+
+class Product(Operator):
+    """activation(input * weights * weight_scale + bias + residual) * scale + shift.
+
+    The operands are the input, the weights, a bias for each output channel, and the residual.
+    """
+
+    weight_scale: Array | None = None  # for each output channel
+    activation: Elementwise | None = None
+    scale: float = 1.0
+    shift: float = 0.0
+    least_rank: int = 0  # of the constants that were fused in
+
+    @property
+    def type(self) -> str:
+        residual = ["Add"] if self.operand(3) else []
+        return "+".join([super().type, *residual, *([self.activation.type] if self.activation else [])])
+
+    def operand(self, index: int) -> str:
+        return self.inputs[index] if index < len(self.inputs) else ""
+
+    def output_dtypes(self, data: DType, weights: DType, *others: DType | None) -> list[DType]:
+        if any(dtype is not None and dtype != data for dtype in (weights, *others)):
+            raise OperandError(f"the operands must have one type, but the input is {data} and the weights {weights}")
+        return [data]
+
+    def has_kernel(self, data: DType, *_: DType | None) -> bool:
+        return bool(data == FLOAT32)
+
+    def product_shape(self, data: Value, weights: Value) -> Shape:
+        raise NotImplementedError
+
+    def channel_axis(self) -> int:
+        raise NotImplementedError
+
+    def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def product_order(self, rank: int) -> Order | None:
+        return None
+
+    def output_shapes(
+        self, data: Value, weights: Value, bias: Value | None = None, residual: Value | None = None
+    ) -> list[Shape]:
+        shape = self.product_shape(data, weights)
+        if bias and bias.size != shape[self.channel_axis()]:
+            raise OperandError(f"the bias has {bias.size} values for {shape[self.channel_axis()]} output channels")
+        return [with_rank(broadcast(shape, residual.shape) if residual else shape, self.least_rank)]
+
+    def emit(
+        self,
+        steps: Steps,
+        outs: list[Value],
+        data: Value,
+        weights: Value,
+        bias: Value | None = None,
+        residual: Value | None = None,
+    ) -> list[Value]:
+        shape = self.product_shape(data, weights)
+        order = self.product_order(len(shape))
+        out = steps.new(Value(shape, FLOAT32), order)
+        epilogue: dict[str, Any] = {"bias": bias and steps.arranged(bias), "scale": 1.0}
+        if residual and residual.shape != shape:
+            self.emit_product(steps, data, weights, out, epilogue)
+            return [emit_map(steps, outs[0], [out, residual], self._finishing_program())]
+        epilogue |= {"residual": residual and steps.arranged(residual, order), "scale": self.scale, "shift": self.shift}
+        if self.activation:
+            function = native.enum(FUNCTIONS[self.activation.function].kernel)
+            epilogue |= {"function": function, "alpha": self.activation.alpha, "beta": self.activation.beta}
+        self.emit_product(steps, data, weights, out, epilogue)
+        return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
+
+    def _finishing_program(self) -> list[Instruction]:
+        program = [Instruction("add", (0, 1))]
+        if self.activation:
+            program.append(self.activation.instruction([2]))
+        if (self.scale, self.shift) != (1, 0):
+            program.append(Instruction("affine", (len(program) + 1,), self.scale, self.shift))
+        return program
+
+    def weight_forms(self, steps: Steps, weights: Value) -> dict[Any, Value]:
+        """Constants were packed at load; computed weights are packed on every run."""
+        return weights.packed.forms if weights.packed else self.pack(steps, weights) or {}
+
+    def pack_panels(self, steps: Steps, weights: Value) -> Value:
+        """Packs a view of [groups, columns, depth...], with up to four depth axes."""
+        groups, columns, *depths = weights.shape
+        padding = 4 - len(depths)
+        panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), *depths, native.PANEL), FLOAT32))
+        if panels.size != 0:
+            steps.call(
+                "pack",
+                **{"in": weights},
+                scale=None if self.weight_scale is None else Value.of(self.weight_scale),
+                out=panels,
+                groups=groups,
+                group_stride=weights.strides[0],
+                columns=columns,
+                column_stride=weights.strides[1],
+                depths=[1] * padding + depths,
+                depth_strides=[0] * padding + list(weights.strides[2:]),
+            )
+        return panels
+
+
+def split_axis(value: Value, axis: int, sizes: Sequence[int]) -> Value:
+    """A view with one axis cut in two."""
+    shape, strides = list(value.shape), list(value.strides)
+    shape[axis : axis + 1], strides[axis : axis + 1] = sizes, (strides[axis] * sizes[1], strides[axis])
+    return value.view(tuple(shape), tuple(strides))

@@ -1,0 +1,105 @@
+"""Softmax, and normalisation by mean and variance."""
+
+import math
+
+import numpy as np
+
+from ..graph.dtypes import FLOAT32, FLOAT64, Array, DType
+from ..graph.shapes import Order, Shape, broadcast, normalize_axes, normalize_axis, with_rank
+from ..graph.value import Value
+from .base import Operator
+from .elementwise import Elementwise
+from .steps import Steps
+
+
+def rows_along(steps: Steps, data: Value, axes: tuple[int, ...]) -> tuple[Value, Order, int, int]:
+    """The value as dense rows that run along these axes: with its order, and the rows' count and length."""
+    others = [axis for axis in data.order if axis not in axes]
+    order = (*others, *sorted(axes))
+    count, length = math.prod(data.shape[a] for a in others), math.prod(data.shape[a] for a in axes)
+    return steps.arranged(data, order), order, count, length
+
+
+class Softmax(Operator):
+    """Along one axis, or over it and all later ones if it `flattens`."""
+
+    axis: int = -1
+    flattens: bool = False
+    logarithm: bool = False
+
+    @property
+    def type(self) -> str:
+        return "LogSoftmax" if self.logarithm else "Softmax"
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        axis = normalize_axis(self.axis, max(rank, 1))
+        return tuple(range(axis, rank if self.flattens else min(axis + 1, rank)))
+
+    def has_kernel(self, dtype: DType) -> bool:
+        return bool(dtype == FLOAT32)
+
+    def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
+        data, order, rows, length = rows_along(steps, data, self.axes(data.rank))
+        out = steps.new(outs[0], order)
+        steps.call("softmax", **{"in": data}, out=out, rows=rows, length=length, logarithm=self.logarithm)
+        steps.allow_in_place(out, [data])
+        return [out]
+
+    def compute(self, data: Array) -> list[Array]:
+        axes, wide = self.axes(data.ndim), data.astype(FLOAT64)
+        shifted = wide - wide.max(axes, keepdims=True, initial=-np.inf)
+        total = np.exp(shifted).sum(axes, keepdims=True)
+        return [shifted - np.log(total) if self.logarithm else np.exp(shifted) / total]
+
+
+class Normalize(Operator):
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, over `axes`, or over all axes from `first_axis` on.
+
+    The scale and the bias are optional and broadcast. If not `centered`, the mean counts as 0.
+    """
+
+    axes: tuple[int, ...] | None = None
+    first_axis: int = -1
+    epsilon: float = 1e-5
+    centered: bool = True
+
+    @property
+    def type(self) -> str:
+        return "LayerNorm" if self.centered else "RMSNorm"
+
+    def normalized_axes(self, rank: int) -> tuple[int, ...]:
+        if self.axes is not None:
+            return normalize_axes(self.axes, rank)
+        return tuple(range(normalize_axis(self.first_axis, rank), rank))
+
+    def output_shapes(self, data: Value, *factors: Value | None) -> list[Shape]:
+        return [broadcast(data.shape, *[factor.shape for factor in factors if factor])]
+
+    def has_kernel(self, *dtypes: DType | None) -> bool:
+        return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)
+
+    def emit(
+        self, steps: Steps, outs: list[Value], data: Value, scale: Value | None = None, bias: Value | None = None
+    ) -> list[Value]:
+        axes = self.normalized_axes(data.rank)
+        data, order, rows, length = rows_along(steps, data, axes)
+        row_shape = tuple(size if axis in axes else 1 for axis, size in enumerate(data.shape))
+        factors = {name: factor for name, factor in (("scale", scale), ("bias", bias)) if factor}
+        fused = all(with_rank(factor.shape, data.rank) == row_shape for factor in factors.values())
+        arguments = {name: steps.arranged(factor) for name, factor in factors.items() if fused} | {"in": data}
+        out = steps.new(data, order)
+        steps.call(
+            "normalize", out=out, rows=rows, length=length, centered=self.centered, epsilon=self.epsilon, **arguments
+        )
+        steps.allow_in_place(out, arguments.values())
+        for name, factor in () if fused else factors.items():
+            out = Elementwise(function="Mul" if name == "scale" else "Add").apply(steps, out, factor)
+        return [out]
+
+    def compute(self, data: Array, scale: Array | None = None, bias: Array | None = None) -> list[Array]:
+        axes, result = self.normalized_axes(data.ndim), data.astype(FLOAT64)
+        if self.centered:
+            result = result - result.mean(axes, keepdims=True)
+        result = result / np.sqrt((result * result).mean(axes, keepdims=True) + self.epsilon)
+        result = result if scale is None else result * scale.astype(FLOAT64)
+        return [result if bias is None else result + bias.astype(FLOAT64)]

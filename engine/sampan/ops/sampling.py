@@ -1,0 +1,89 @@
+"""Where each output position of a resized axis reads, and with what weights."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import OperandError
+from ..graph.dtypes import FLOAT32, INT64, Array
+
+
+class Sampling(NamedTuple):
+    mode: str = "nearest"  # or linear, cubic
+    coordinates: str = "half_pixel"
+    rounding: str = "round_prefer_floor"  # of nearest; "by_scale" rounds down to enlarge and up to shrink
+    cubic_coefficient: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
+
+
+COORDINATES = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Taps(NamedTuple):
+    indices: Array  # [out, taps]
+    weights: Array
+    inside: Array  # false where a crop leaves the input
+
+
+def source_positions(coordinates: str, size: int, out: int, scale: float, crop: tuple[float, float]) -> Array:
+    """In float32, as the models' frameworks compute them: a tie must fall to the same side."""
+    x, factor = np.arange(out, dtype=np.float32), np.float32(scale)
+    if coordinates == "asymmetric":
+        return x / factor
+    if coordinates == "tf_half_pixel_for_nn":
+        return (x + 0.5) / factor
+    if coordinates == "align_corners":
+        return x * (size - 1) / max(out - 1, 1)
+    if coordinates == "tf_crop_and_resize":
+        start, end = np.float32(crop[0]), np.float32(crop[1])
+        if out == 1:
+            return x + (start + end) * (size - 1) / 2
+        return start * (size - 1) + x * (end - start) * (size - 1) / (out - 1)
+    if coordinates == "pytorch_half_pixel" and out == 1:
+        return x
+    offset = size / 2 * (1 - out / (size * scale)) if coordinates == "half_pixel_symmetric" else 0
+    return offset + (x + 0.5) / factor - 0.5
+
+
+@lru_cache(maxsize=64)
+def sampling_taps(how: Sampling, size: int, out: int, scale: float | None, crop: tuple[float, float]) -> Taps:
+    if size == 0:
+        raise OperandError("an empty axis cannot be resized")
+    scale = out / size if scale is None else scale
+    positions = source_positions(how.coordinates, size, out, scale, crop)
+    inside = (positions >= 0) & (positions <= size - 1)
+    if how.mode == "nearest":
+        rounding = how.rounding if how.rounding != "by_scale" else "ceil" if scale < 1 else "floor"
+        nearest = ROUNDINGS[rounding](positions).clip(0, size - 1).astype(INT64)
+        return Taps(nearest[:, None], np.ones((out, 1), FLOAT32), inside)
+    squeeze = min(scale, 1.0) if how.antialias else 1.0
+    reach = math.ceil((1 if how.mode == "linear" else 2) / squeeze)
+    indices = np.floor(positions).astype(INT64)[:, None] + np.arange(1 - reach, reach + 1)
+    distance = np.abs(indices - positions[:, None]) * squeeze
+    weights = np.maximum(1 - distance, 0) if how.mode == "linear" else _cubic(distance, how.cubic_coefficient)
+    if how.exclude_outside:
+        weights = weights * ((indices >= 0) & (indices < size))
+    total = weights.sum(axis=1, keepdims=True)
+    return Taps(indices.clip(0, size - 1), (weights / np.where(total == 0, 1, total)).astype(FLOAT32), inside)
+
+
+def _cubic(d: Array, a: float) -> Array:
+    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))

@@ -1,0 +1,167 @@
+"""The steps that operators emit, and the layout changes that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import native
+from ..errors import SampanError
+from ..graph.dtypes import DType
+from ..graph.shapes import Order, Shape, dense_strides, reshaped_strides
+from ..graph.tracing import identical, peek
+from ..graph.value import Buffer, Value
+
+
+class Step(NamedTuple):
+    kernel: str
+    arguments: dict[str, Any]
+    overwrites: tuple[Buffer, list[Buffer]] | None  # an output, and the inputs whose place it may take
+
+
+class Steps:
+    """Collects kernel calls. Their arguments are named as in sampan.h, with values for pointers."""
+
+    def __init__(self, weights: WeightSteps | None = None) -> None:
+        self.steps: list[Step] = []
+        self._weights = weights
+        self._arranged: dict[tuple[Value, Order | None], Value] = {}
+
+    def new(self, like: Value, order: Order | None = None) -> Value:
+        """Storage for a value of this shape and dtype."""
+        return Value.dense(like.shape, like.dtype, order)
+
+    def call(self, kernel: str, /, **arguments: Any) -> None:
+        self.steps.append(Step(kernel, arguments, None))
+
+    def allow_in_place(self, out: Value, inputs: Iterable[Value]) -> None:
+        """Lets the last step write over an input that dies with it, if both lie alike."""
+        alike: list[Buffer | None] = []
+        unlike: list[Buffer | None] = []
+        for value in inputs:
+            fits = value.dtype.itemsize == out.dtype.itemsize and _lie_alike(value, out) and value.fills_buffer()
+            (alike if fits else unlike).append(value.buffer)
+        if out.buffer:
+            candidates = [buffer for buffer in alike if buffer and buffer not in unlike]
+            self.steps[-1] = self.steps[-1]._replace(overwrites=(out.buffer, candidates))
+
+    def copy(self, source: Value, target: Value) -> None:
+        if target.size == 0:
+            return
+        shape, (into, out_of) = loop_nest(target, source.expanded(target.shape))
+        arguments = {"in": source, "out": target, "shape": shape, "in_strides": out_of, "out_strides": into}
+        self.call("copy", item_bytes=target.dtype.itemsize, rank=len(shape), **arguments)
+
+    def arranged(self, value: Value, order: Order | None = None) -> Value:
+        """The value, dense in this order. It is copied only if it lies otherwise."""
+        if value.is_dense(order):
+            return value.view(value.shape, dense_strides(value.shape, order))
+        if (value, order) not in self._arranged:
+            self._arranged[value, order] = self.new(value, order)
+            self.copy(value, self._arranged[value, order])
+        return self._arranged[value, order]
+
+    def with_unit_stride(self, value: Value, axis: int) -> Value:
+        """The value, contiguous along one axis. The others may have any strides."""
+        if value.strides[axis] == 1 or value.shape[axis] == 1:
+            return value
+        axis %= value.rank
+        return self.arranged(value, (*[other for other in range(value.rank) if other != axis], axis))
+
+    def reshaped(self, value: Value, shape: Shape) -> Value:
+        if value.is_dense() or value.size == 0:
+            return value.view(shape, dense_strides(shape))
+        strides = reshaped_strides(value.shape, value.strides, shape)
+        return self.arranged(value).view(shape, dense_strides(shape)) if strides is None else value.view(shape, strides)
+
+    def weight_form(self, weights: Value, key: Any, build: Callable[[Steps], Value]) -> Value:
+        """A further form of some weights. For packed constants it is built once, and all plans share it."""
+        if weights.packed is None or self._weights is None:
+            return build(self)
+        if key not in weights.packed.forms:
+            weights.packed.forms[key] = build(self._weights)
+        return weights.packed.forms[key]
+
+
+class WeightSteps(Steps):
+    """Runs each step at once, into memory that lasts as long as the values do."""
+
+    SMALL_CHUNK, LARGE_CHUNK = 1 << 20, 64 << 20
+
+    def __init__(self, context: native.Context) -> None:
+        super().__init__()
+        self._context = context
+        self._free = np.empty(0, np.uint8)
+        self._chunk = self.SMALL_CHUNK  # a small model should not take a huge page
+
+    def new(self, like: Value, order: Order | None = None) -> Value:
+        value = super().new(like, order)
+        size = like.size * like.dtype.itemsize
+        if size > len(self._free):
+            self._free, self._chunk = native.allocate(max(size, self._chunk)), self.LARGE_CHUNK
+        value.buffer = Buffer(size, self._free[:size].view(like.dtype))
+        self._free = self._free[size + -size % 64 :]
+        return value
+
+    def call(self, kernel: str, /, **arguments: Any) -> None:
+        words: list[int] = []
+        operands = native.encode_step(kernel, arguments, words)
+        memory = [value.buffer.content for _, value in operands]
+        locations = np.array([(0, native.address_of(array)) for array in memory], np.int64)
+        program = native.Program(words, [0], [(word, i, i) for i, (word, _) in enumerate(operands)])
+        offsets = [value.offset * value.dtype.itemsize for _, value in operands]
+        if native.Plan(program, offsets, locations, memory).run(self._context, [], 0, 0) != native.DONE:
+            raise SampanError("The system refused the memory to prepare the weights.")
+
+
+def scalar(number: Any, dtype: DType) -> Value:
+    return Value.of(np.array(number, dtype))
+
+
+def loop_nest(target: Value, *sources: Value) -> tuple[list[int], list[list[int]]]:
+    """The sizes, and each value's strides, of loops that go through `target` in the order of its memory."""
+    values = (target, *sources)
+    shape: list[int] = []
+    strides: list[list[int]] = [[] for _ in values]
+    for axis in target.order:
+        size = target.shape[axis]
+        if identical(size, 1):
+            continue
+        pairs = list(zip(strides, values, strict=True))
+        if shape and all(identical(kept[-1], value.strides[axis] * size) for kept, value in pairs):
+            size = shape.pop() * size
+            for kept in strides:
+                kept.pop()
+        shape.append(size)
+        for kept, value in pairs:
+            kept.append(value.strides[axis])
+    return shape, strides
+
+
+def prevailing_order(values: Sequence[Value], rank: int) -> Order | None:
+    """The order of the largest value, so that a result lies as most of its data does."""
+    spread = [
+        value
+        for value in values
+        if value.rank == rank and all(peek(n) == 1 or peek(s) for n, s in zip(value.shape, value.strides, strict=True))
+    ]
+    if not spread:
+        return None
+    largest = max(spread, key=lambda value: (peek(value.size), value.known is None))
+    # An axis of size 1 says nothing about the order, so it stays where it is.
+    moving = [axis for axis in largest.order if peek(largest.shape[axis]) != 1]
+    if moving == sorted(moving) and largest.order[-1:] != (1,):
+        return None
+    return largest.order
+
+
+def _lie_alike(a: Value, b: Value) -> bool:
+    if a.rank != b.rank or not all(map(identical, a.shape, b.shape)):
+        return False
+    return all(identical(n, 1) or identical(x, y) for n, x, y in zip(a.shape, a.strides, b.strides, strict=True))
+
+
+def dtype_code(dtype: DType) -> int:
+    return native.enum(dtype.name)

@@ -1,0 +1,44 @@
+"""Rewrites of the graph, one a module. They use only what holds for every input shape."""
+
+from ..ops.base import OpGraph
+from ..ops.steps import WeightSteps
+from .activations import fuse_activations
+from .attention import fuse_attention
+from .chains import fuse_chains
+from .constants import fold_constants
+from .epilogues import fuse_epilogues
+from .layer_norm import fuse_layer_norm
+from .padding import fuse_padding
+from .prune import prune
+from .simplify import simplify
+from .weights import choose_linear, pack_weights
+
+OPTIMIZATIONS = (
+    fold_constants,
+    simplify,
+    fuse_activations,
+    fuse_layer_norm,
+    fuse_attention,
+    choose_linear,
+    fuse_padding,
+    fuse_epilogues,
+    fuse_chains,
+)
+
+
+def optimize(graph: OpGraph) -> None:
+    for op in graph.nodes:
+        for inner in op.subgraphs:
+            optimize(inner)
+    for rewrite in OPTIMIZATIONS:
+        rewrite(graph)
+        prune(graph)
+
+
+def prepare(graph: OpGraph, weights: WeightSteps) -> None:
+    """What even an unoptimised graph needs before it can run."""
+    for op in graph.nodes:
+        for inner in op.subgraphs:
+            prepare(inner, weights)
+    pack_weights(graph, weights)
+    prune(graph)

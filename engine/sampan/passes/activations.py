@@ -1,0 +1,61 @@
+"""Finds activations that exporters spell out in arithmetic."""
+
+import math
+from collections.abc import Callable
+
+from ..ops.base import Operator, OpGraph
+from ..ops.elementwise import Elementwise
+from .matcher import Match, Node, Scalar, divided, product, rewrite
+
+
+def _fused(match: Match, function: str, alpha: float = 0.0, beta: float = 0.0) -> Elementwise:
+    return Elementwise(function=function, alpha=alpha, beta=beta, least_rank=match.rank, inputs=(match.found["x"],))
+
+
+def _gelu(match: Match) -> Operator:
+    return _fused(match, "Gelu")
+
+
+def _gelu_tanh(match: Match) -> Operator:
+    return _fused(match, "GeluTanh")
+
+
+def _swish(match: Match) -> Operator:
+    return _fused(match, "Swish", match.found.get("alpha", 1.0))
+
+
+def _gated_hard_swish(match: Match) -> Operator:
+    return _fused(match, "HardSwish", match.found["gate"].alpha, match.found["gate"].beta)
+
+
+def _clipped(function: str) -> Callable[[Match], Operator | None]:
+    def build(match: Match) -> Operator | None:
+        clip = match.found["clip"]
+        return _fused(match, function, 1 / 6, 0.5) if (clip.alpha, clip.beta) == (0, 6) else None
+
+    return build
+
+
+_ERF_GATE = Node("Add", Node("Erf", divided("x", math.sqrt(2))), 1.0)
+_CUBIC = [
+    Node("Mul", Node("Cube", "x"), 0.044715),
+    Node("Mul", Node("Mul", Node("Mul", "x", 0.044715), "x"), "x"),
+    *product(Node("Mul", "x", "x"), "x", 0.044715),
+]
+_TANH_GATE = Node("Add", Node("Tanh", Node("Mul", Node("Add", "x", _CUBIC), math.sqrt(2 / math.pi))), 1.0)
+_RELU6 = Node("Clip", Node("Add", "x", 3.0), label="clip")
+
+_RULES = [
+    *[(pattern, _gelu) for pattern in product("x", _ERF_GATE, 0.5)],
+    *[(pattern, _gelu_tanh) for pattern in product("x", _TANH_GATE, 0.5)],
+    *[(pattern, _clipped("HardSwish")) for pattern in divided(Node("Mul", "x", _RELU6), 6)],
+    (Node("Mul", "x", divided(_RELU6, 6)), _clipped("HardSwish")),
+    *[(pattern, _clipped("HardSigmoid")) for pattern in divided(_RELU6, 6)],
+    (Node("Mul", "x", Node("HardSigmoid", "x", label="gate")), _gated_hard_swish),
+    (Node("Mul", "x", Node("Sigmoid", ["x", Node("Mul", "x", Scalar("alpha"))])), _swish),
+    (Node("Mul", "x", Node("Tanh", Node("Softplus", "x"))), lambda match: _fused(match, "Mish")),
+]
+
+
+def fuse_activations(graph: OpGraph) -> None:
+    rewrite(graph, _RULES)

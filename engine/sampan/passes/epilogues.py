@@ -1,0 +1,113 @@
+"""Fuses batch normalisation, bias, residual and activation into the product or convolution before them."""
+
+import numpy as np
+
+from ..graph.dtypes import FLOAT32, FLOAT64, Array
+from ..ops.base import Operator, OpGraph
+from ..ops.conv import Conv, ConvTranspose
+from ..ops.elementwise import ChannelAffine, Elementwise
+from ..ops.epilogue import Product
+from ..ops.functions import FUNCTIONS
+from ..ops.matmul import Linear
+from .matcher import Index
+
+
+def fuse_epilogues(graph: OpGraph) -> None:
+    index = Index(graph)
+    open_ends: dict[str, Product] = {}  # by output: products that one operator reads, and no other
+    nodes: dict[str, Operator] = {}
+    for op in graph.nodes:
+        for side, name in enumerate(op.inputs):
+            if name in open_ends and (fused := _Fusion(index, open_ends[name]).absorb(op, side)):
+                # It takes the place of its reader, where a residual has surely been computed.
+                del nodes[name]
+                op = fused.replaced(outputs=op.outputs)
+                break
+        if isinstance(op, Conv):
+            op = op.replaced(allow_winograd=True)
+        key = next(filter(None, op.outputs))
+        nodes[key] = op
+        if isinstance(op, Product) and index.readers[key] == 1 and graph.dtypes[key] == FLOAT32:
+            open_ends[key] = op
+    graph.nodes = list(nodes.values())
+
+
+class _Fusion:
+    def __init__(self, index: Index, product: Product) -> None:
+        self.index, self.product = index, product
+        self.weights = index.constant(product.inputs[1])
+
+    def absorb(self, op: Operator, side: int) -> Product | None:
+        """The product that also does the work of `op`, whose operand at `side` it gives."""
+        product = self.product
+        if isinstance(op, ChannelAffine) and side == 0 and not isinstance(product, Linear):
+            scale, shift = (self.index.constant(name) for name in op.inputs[1:])
+            if scale is None or shift is None or not scale.size == shift.size == self._channels():
+                return None
+            return self._affine(scale.ravel(), shift.ravel(), 0)
+        if not isinstance(op, Elementwise):
+            return None
+        if len(op.inputs) == 1:
+            function = FUNCTIONS[op.function]
+            if not function.kernel or function.gives_bool or self._is_finished():
+                return None
+            return product.replaced(activation=op, least_rank=max(product.least_rank, op.least_rank))
+        if len(op.inputs) != 2:
+            return None
+        constant = self.index.constant(op.inputs[1 - side])
+        if constant is not None and self._is_per_channel(constant) and (fused := self._arithmetic(op, side, constant)):
+            return fused
+        if op.function == "Add" and not self._is_finished() and not product.operand(3):
+            return product.replaced(inputs=(*product.inputs[:2], product.operand(2), op.inputs[1 - side]))
+        return None
+
+    def _is_finished(self) -> bool:
+        return self.product.activation is not None or (self.product.scale, self.product.shift) != (1, 0)
+
+    def _channels(self) -> int | None:
+        if self.weights is None or self.weights.ndim < 2:
+            return None
+        if isinstance(self.product, ConvTranspose):
+            return int(self.weights.shape[1] * self.product.groups)
+        return int(self.weights.shape[0 if isinstance(self.product, Conv) else 1])
+
+    def _is_per_channel(self, constant: Array) -> bool:
+        if constant.size == 1 or self.weights is None:
+            return constant.size == 1
+        trailing = 0 if isinstance(self.product, Linear) else self.weights.ndim - 2
+        shape = (self._channels(), *[1] * trailing)
+        return constant.size == self._channels() and constant.shape[-len(shape) :] == shape
+
+    def _arithmetic(self, op: Elementwise, side: int, constant: Array) -> Product | None:
+        values = constant.ravel().astype(FLOAT64)
+        one, zero = np.ones(1), np.zeros(1)
+        if op.function == "Add":
+            return self._affine(one, values, constant.ndim)
+        if op.function == "Sub":
+            return self._affine(*((one, -values) if side == 0 else (-one, values)), constant.ndim)
+        if op.function == "Mul":
+            return self._affine(values, zero, constant.ndim)
+        return (
+            self._affine(1 / values, zero, constant.ndim)
+            if op.function == "Div" and side == 0 and values.all()
+            else None
+        )
+
+    def _affine(self, scale: Array, shift: Array, rank: int) -> Product | None:
+        product = self.product.replaced(least_rank=max(self.product.least_rank, rank))
+        # Extreme factors could overflow or vanish in the weights, where they would not in the result.
+        if not (np.abs(scale) < 1e12).all() or not (np.abs(shift) < 1e30).all() or 0 < np.abs(scale).max() < 1e-12:
+            return None
+        bias, channels = self.index.constant(product.operand(2)), self._channels()
+        scales = bool((scale != 1).any())
+        bias_is_open = not product.operand(2) or (bias is not None and bias.size == channels)
+        if channels and bias_is_open and not self._is_finished() and not (scales and product.operand(3)):
+            merged = np.broadcast_to((0 if bias is None else bias.ravel()) * scale + shift, channels).astype(FLOAT32)
+            name = self.index.graph.add_constant(product.name + ".bias", merged)
+            if scales:
+                factors = scale if product.weight_scale is None else scale * product.weight_scale
+                product = product.replaced(weight_scale=np.broadcast_to(factors, channels).astype(FLOAT32))
+            return product.replaced(inputs=(*product.inputs[:2], name, *product.inputs[3:]))
+        if scale.size > 1 or shift.size > 1:
+            return None
+        return product.replaced(scale=product.scale * scale.item(), shift=product.shift * scale.item() + shift.item())

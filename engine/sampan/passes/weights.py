@@ -1,0 +1,64 @@
+"""Puts constants into the forms that kernels read, once, at load."""
+
+import mmap
+from typing import Any
+
+import numpy as np
+
+from .. import native
+from ..errors import OPERAND_FAULTS, ModelError, printable
+from ..graph.dtypes import FLOAT32, Array
+from ..graph.value import Packed, Value
+from ..ops.base import OpGraph
+from ..ops.epilogue import Product
+from ..ops.matmul import Linear, MatMul
+from ..ops.movement import Gather
+from ..ops.steps import WeightSteps
+from ..runtime.schedule import has_kernel
+
+
+def choose_linear(graph: OpGraph) -> None:
+    """A product with a constant matrix can pack it."""
+    for position, op in enumerate(graph.nodes):
+        weights = graph.constants.get(op.inputs[1]) if isinstance(op, MatMul) else None
+        if weights is not None and len(weights.shape) == 2 and weights.dtype == FLOAT32:
+            graph.nodes[position] = Linear(name=op.name, inputs=op.inputs, outputs=op.outputs)
+
+
+def pack_weights(graph: OpGraph, steps: WeightSteps) -> None:
+    shared: dict[Any, str] = {}
+    for position, op in enumerate(graph.nodes):
+        source = graph.constants.get(op.inputs[1]) if isinstance(op, Product) and has_kernel(op, graph) else None
+        if not isinstance(op, Product) or not isinstance(source, np.ndarray):
+            continue
+        key = op.inputs[1] if isinstance(op, Linear) and op.weight_scale is None else op
+        if key not in shared:
+            try:
+                packed = Packed(source.shape, source.dtype, op.pack(steps, Value.of(source)) or {})
+            except OPERAND_FAULTS as cause:
+                raise ModelError(printable(f"node '{op.name}' ({op.type}): {cause}.")) from cause
+            shared[key] = graph.add_constant(op.inputs[1], packed)
+            _evict(source)
+        graph.nodes[position] = op.replaced(inputs=(op.inputs[0], shared[key], *op.inputs[2:]))
+    _own_remaining_constants(graph)
+
+
+def _own_remaining_constants(graph: OpGraph) -> None:
+    """Kernels want them aligned and contiguous. An embedding table stays in the file, since few rows are ever read."""
+    tables = {op.inputs[0] for op in graph.nodes if isinstance(op, Gather) and op.inputs[1] not in graph.constants}
+    others = {name for op in graph.nodes for name in op.inputs[isinstance(op, Gather) and op.inputs[0] in tables :]}
+    for name in (others | tables) & graph.constants.keys():
+        constant = graph.constants[name]
+        if isinstance(constant, Packed) or (constant.flags.c_contiguous and name not in others and constant.ndim > 1):
+            continue
+        if not constant.flags.owndata or not constant.flags.c_contiguous:
+            graph.constants[name] = constant.copy()
+            _evict(constant)
+
+
+def _evict(array: Array) -> None:
+    owner: Any = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if isinstance(owner.base, memoryview) and isinstance(owner.base.obj, mmap.mmap):
+        native.evict(owner)

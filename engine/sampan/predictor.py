@@ -1,0 +1,151 @@
+"""The predictor: a loaded model that any number of threads can run."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .compiler import compile_model
+from .config import Config
+from .errors import ConfigError, InputError, SampanError, suggestion
+from .feeds import FeedChecker
+from .graph.dtypes import Array
+from .graph.graph import TensorInfo
+from .handles import InputHandle, OutputHandle, Slots
+from .loaders import Source
+from .ops.base import Operator
+from .runtime.arena import SHARED_HOT_REGION
+from .runtime.device import DeviceContext
+from .runtime.profile import StepTime
+from .runtime.session import Model, Session
+
+Feeds = Mapping[str, Any]
+Lods = Mapping[str, Sequence[Sequence[int]]]
+
+
+class Outputs(dict[str, Array]):
+    """Arrays by name, in the model's order. `lods` has an entry for each one that has a LoD."""
+
+    __slots__ = ("lods",)
+    lods: dict[str, list[list[int]]]
+
+
+class Predictor:
+    """Made by `load` or `create_predictor`. Threads share its weights; all else is each thread's own."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._checker = FeedChecker(model.graph.inputs, model.unused_inputs)
+        self._local = threading.local()
+        self._input_slots, self._output_slots = Slots(), Slots()
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(self._model.graph.inputs)
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(self._model.graph.outputs)
+
+    @property
+    def ops(self) -> list[Operator]:
+        """The op list. Its last shapes and LoDs are those of this thread's last run."""
+        return list(self._session().main.graph.nodes)
+
+    @property
+    def context(self) -> DeviceContext:
+        """This thread's device context."""
+        return self._session().device
+
+    def _session(self) -> Session:
+        if not hasattr(self._local, "session"):
+            self._local.session = Session(self._model)
+        session: Session = self._local.session
+        return session
+
+    def run(self, feeds: Feeds | None = None, lods: Lods | None = None, *, timeout: float | None = None) -> Outputs:
+        """Runs the model. Without `feeds` it reads the input handles, and also fills the output handles."""
+        if feeds is not None:
+            return self._run(feeds, lods, timeout, None)
+        outputs = self._run(self._input_slots.arrays, lods or self._input_slots.lods, timeout, None)
+        self._output_slots.arrays, self._output_slots.lods = outputs, outputs.lods
+        return outputs
+
+    def profile(self, feeds: Feeds, lods: Lods | None = None) -> list[StepTime]:
+        """Runs the model once, and returns the time of each step."""
+        steps: list[StepTime] = []
+        self._run(feeds, lods, None, steps)
+        return steps
+
+    def _run(self, feeds: Feeds, lods: Lods | None, timeout: float | None, profile: list[StepTime] | None) -> Outputs:
+        try:
+            session = self._local.session
+        except AttributeError:
+            session = self._session()
+        session.device.deadline = math.inf if timeout is None else _deadline(timeout)
+        outputs = Outputs()
+        try:
+            tensors = self._checker.arrays(feeds)
+            levels = self._checker.lods(lods, tensors) if lods else {}
+            session.main.run(tensors, levels, profile)
+        except MemoryError as error:
+            raise SampanError(f"The system refused the memory for this run. {error}") from None
+        for name in session.main.output_names:
+            outputs[name] = tensors[name]
+        outputs.lods = {name: list(map(list, levels[name])) for name in outputs if levels.get(name)} if levels else {}
+        return outputs
+
+    def get_input(self, which: int | str) -> InputHandle:
+        return InputHandle(_pick(self.get_input_names(), which, "input"), self._input_slots)
+
+    def get_output(self, which: int | str) -> OutputHandle:
+        return OutputHandle(_pick(self.get_output_names(), which, "output"), self._output_slots)
+
+    def get_input_names(self) -> list[str]:
+        return [info.name for info in self.inputs]
+
+    def get_output_names(self) -> list[str]:
+        return [info.name for info in self.outputs]
+
+    def clone(self) -> Predictor:
+        """Another predictor over the same weights."""
+        return Predictor(self._model)
+
+    def try_shrink_memory(self) -> bool:
+        """Frees this thread's arena, scratch memory and plans. The next run takes what it needs again."""
+        self._session().shrink()
+        if self._model.settings.l3_locked:
+            SHARED_HOT_REGION.release()
+        return True
+
+    def stats(self) -> dict[str, Any]:
+        """This thread's cache counts and memory, and the model's cache tuning."""
+        return self._session().stats()
+
+
+def _deadline(timeout: float) -> float:
+    if not isinstance(timeout, int | float) or not timeout >= 0:
+        raise ConfigError(f"timeout must be a number of seconds, not {timeout!r}.")
+    return time.monotonic() + timeout
+
+
+def _pick(names: list[str], which: int | str, kind: str) -> str:
+    if isinstance(which, str) and which not in names:
+        raise InputError(f"The model has no {kind} {which!r}. {suggestion(which, names)}")
+    if not isinstance(which, str) and which not in range(len(names)):
+        raise InputError(f"The model has {len(names)} {kind}s, numbered from 0, so there is no {kind} {which!r}.")
+    return which if isinstance(which, str) else names[int(which)]
+
+
+def create_predictor(config: Config) -> Predictor:
+    if not isinstance(config, Config):
+        raise ConfigError(f"create_predictor takes a Config, not {type(config).__name__}. For a path, use load.")
+    return Predictor(compile_model(config))
+
+
+def load(model: Source, **options: Any) -> Predictor:
+    """Loads a model from a path, from bytes or from hf://owner/repository/file. The options are those of `Config`."""
+    return create_predictor(Config(model, **options))

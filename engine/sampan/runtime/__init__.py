@@ -1,0 +1,1 @@
+"""Plans, memory and device contexts."""

@@ -1,0 +1,46 @@
+"""The memory that intermediate tensors live in."""
+
+import os
+import threading
+
+import numpy as np
+
+from .. import native
+from ..graph.dtypes import Array
+
+
+class Arena:
+    """One region that grows on demand. Nothing in it outlives a segment, so it can be dropped at any time."""
+
+    def __init__(self) -> None:
+        self.memory: Array = np.empty(0, np.uint8)
+        self.used = 0
+
+    def reserve(self, size: int) -> Array:
+        memory = self.memory
+        if size > self.used:
+            self.used = size
+        if size > len(memory):
+            # The headroom costs nothing until it is touched, and spares a slightly larger input all page faults.
+            del memory
+            self.memory = np.empty(0, np.uint8)
+            memory = self.memory = native.allocate(size + size // 2)
+        return memory
+
+    def release(self) -> None:
+        self.memory, self.used = np.empty(0, np.uint8), 0
+
+
+class SharedArena(Arena):
+    """The hot region in which all predictors with `l3_locked` take turns."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.renew_lock()
+        os.register_at_fork(after_in_child=self.renew_lock)
+
+    def renew_lock(self) -> None:
+        self.lock = threading.Lock()
+
+
+SHARED_HOT_REGION = SharedArena()

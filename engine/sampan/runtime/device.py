@@ -1,0 +1,66 @@
+"""What kernels need on a device."""
+
+from __future__ import annotations
+
+import math
+import time
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import native
+from ..errors import SampanError
+from ..ops.steps import WeightSteps
+from .arena import Arena
+from .place import Place
+
+PAUSE_SECONDS = 0.1  # a long run comes back to Python this often, for Ctrl-C and time-outs
+
+
+class Settings(NamedTuple):
+    """A configuration with its defaults filled in."""
+
+    place: Place
+    isa: str
+    threads: int
+    l3_size: int
+    l3_locked: bool
+    l3_autotune: bool
+    seed: int
+    memory_limit: int
+
+
+class DeviceContext:
+    """Threads, scratch memory, the arena and the seed. Each calling thread has its own."""
+
+    def __init__(self, settings: Settings, stream: int = 0) -> None:
+        self.settings = settings
+        self.kernels = native.Context(settings.isa, settings.threads)
+        self.weights = WeightSteps(self.kernels)
+        self.arena = Arena()
+        self.deadline = math.inf
+        self._stream = stream
+
+    def get_place(self) -> Place:
+        return self.settings.place
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """Contexts of one predictor draw different numbers from the same seed."""
+        return np.random.default_rng([self.settings.seed, self._stream])
+
+    def seconds_until_pause(self) -> float:
+        left = self.deadline - time.monotonic()
+        if left <= 0:
+            raise SampanError("The run was stopped at its timeout.")
+        return min(left, PAUSE_SECONDS)
+
+    def check_memory(self, size: int) -> None:
+        if size > self.settings.memory_limit:
+            limit = self.settings.memory_limit
+            raise SampanError(f"This run needs {size:,} bytes for its tensors, but memory_limit is {limit:,}.")
+
+    def shrink(self) -> None:
+        self.arena.release()
+        self.kernels.release_scratch()

@@ -1,0 +1,84 @@
+"""Turns emitted steps into the flat program that C runs."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import native
+from ..graph.dtypes import Array
+from ..graph.tracing import Trace, Traced
+from ..graph.value import Buffer, Value
+from ..ops.steps import Step
+
+
+class LinkedProgram:
+    """`callers` are the buffers that each run supplies. Those without content or a caller go into the arena."""
+
+    def __init__(self, trace: Trace, steps: Sequence[Step], callers: Sequence[Buffer | None]) -> None:
+        self._trace = trace
+        self._terms = {trace.slot_of(0): 0, trace.slot_of(1): 1}
+        self._numbers: dict[Buffer | None, int] = {None: 0}
+        for buffer in callers:
+            self._numbers[buffer] = len(self._numbers)
+        words: list[int] = []
+        starts: list[int] = []
+        patches: list[tuple[int, Buffer | None, int]] = []
+        uses: dict[Buffer, list[int]] = {}
+        for position, step in enumerate(steps):
+            starts.append(len(words))
+            for word, operand in native.encode_step(step.kernel, step.arguments, words):
+                buffer = operand.storage() if isinstance(operand, Value) else None
+                patches.append(
+                    (word, buffer, self._term(operand.offset * operand.dtype.itemsize if buffer else operand))
+                )
+                if buffer and buffer.content is None and buffer not in self._numbers:
+                    uses.setdefault(buffer, []).append(position)
+        lifetimes = self._share_and_number(steps, uses)
+        numbered = [(word, self._numbers.setdefault(b, len(self._numbers)), term) for word, b, term in patches]
+        self.program = native.Program(words, starts, numbered, lifetimes, len(callers))
+        self._pick_terms = operator.itemgetter(*self._terms)
+
+        self._locations = np.zeros((len(self._numbers), 2), np.int64)
+        self._locations[1 : 1 + len(callers), 0] = native.FIRST_CALLER_BASE + np.arange(len(callers))
+        self._constants: list[Array] = []
+        self._tables: list[tuple[int, int]] = []  # buffers whose content is traced, with its slot
+        for buffer, number in self._numbers.items():
+            content: Any = buffer and buffer.content
+            if isinstance(content, Traced):
+                self._tables.append((number, content.slot))
+            elif content is not None:
+                self._locations[number, 1] = native.address_of(content)
+                self._constants.append(content)
+        del self._numbers
+
+    def _term(self, size: Any) -> int:
+        slot = self._trace.slot_of(size if isinstance(size, Traced) else operator.index(size))
+        return self._terms.setdefault(slot, len(self._terms))
+
+    def _share_and_number(
+        self, steps: Sequence[Step], uses: dict[Buffer, list[int]]
+    ) -> list[tuple[int, int, int, int, int]]:
+        """Merges each in-place output with the input that dies in its step, and gives the arena's lifetimes."""
+        owners = {buffer: buffer for buffer in uses}
+        for position, step in enumerate(steps):
+            out, candidates = step.overwrites or (None, [])
+            dying = [
+                owners[buffer] for buffer in candidates if buffer in owners and uses[owners[buffer]][-1] == position
+            ]
+            if dying and out in owners:
+                owners[out] = dying[0]
+                uses[dying[0]] += uses.pop(out)
+        for buffer, owner in owners.items():
+            self._numbers[buffer] = self._numbers.setdefault(owner, len(self._numbers))
+        return [(self._numbers[b], used[0], used[-1], len(used), self._term(b.size)) for b, used in uses.items()]
+
+    def plan(self, values: list[Any]) -> native.Plan:
+        """The program for one replay's values. Its arena is not placed yet."""
+        locations, memory = self._locations.copy(), self._constants
+        if self._tables:
+            memory = memory + [values[slot] for _, slot in self._tables]
+            for number, slot in self._tables:
+                locations[number, 1] = native.address_of(values[slot])
+        return native.Plan(self.program, self._pick_terms(values), locations, memory)

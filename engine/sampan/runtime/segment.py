@@ -1,0 +1,171 @@
+"""Runs one segment for one thread: finds or makes its plan, binds the arrays, and calls C."""
+
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from .. import native
+from ..errors import SampanError
+from ..graph.dtypes import Array
+from ..graph.lod import Lod
+from ..graph.tracing import replayed
+from ..graph.value import Value
+from ..ops.base import OpGraph, Signature
+from .arena import SHARED_HOT_REGION
+from .device import PAUSE_SECONDS, DeviceContext
+from .planner import operand_error
+from .profile import StepTime
+from .schedule import Stage
+from .tuner import Choices
+from .variant import Plan, Variant
+
+MOST_PLANS = 128
+MOST_VARIANTS = 16
+
+
+class SegmentRunner:
+    def __init__(self, stage: Stage, graph: OpGraph, device: DeviceContext, choices: Choices) -> None:
+        self.stage, self.graph, self.device, self.choices = stage, graph, device, choices
+        self._deciding = [position for position, name in enumerate(stage.inputs) if name in stage.deciding]
+        self._variants: list[Variant] = []
+        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._key: list[Hashable] | None = None
+        self.last_plan: Plan | None = None
+        self._shown: Plan | None = None
+        self.plan_hits = self.plan_misses = self.traces = 0
+        self.shape_hits = self.shape_misses = 0  # of the operators that a plan stood in for
+
+    def run(self, tensors: dict[str, Array], lods: dict[str, Lod], profile: list[StepTime] | None) -> None:
+        stage, device = self.stage, self.device
+        arrays = [tensors[name] for name in stage.inputs]
+        key: list[Hashable] = [array.shape for array in arrays]
+        if lods:
+            key += [lods.get(name, ()) for name in stage.inputs]
+        for position in self._deciding:
+            key.append(arrays[position].tobytes())
+        plan = self.last_plan
+        if plan and key == self._key:
+            self.plan_hits += 1
+            self.shape_hits += len(plan.variant.applications)
+            recurs = True
+        else:
+            plan, recurs = self._find_plan(key, arrays, lods)
+
+        outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
+        placement = plan.placement
+        if (placement.tuning and recurs) or profile is not None or device.settings.l3_locked:
+            self._run_with_care(plan, arrays, outputs, recurs, profile)
+        else:
+            memory = device.arena.reserve(placement.bytes)
+            self._call(plan, [memory, memory[placement.hot :] if placement.cold else memory, *arrays, *outputs])
+        for name, output in zip(stage.outputs, outputs):  # noqa: B905, the keyword is slow
+            tensors[name] = output
+        if plan.has_lods:
+            lods.update(zip(stage.outputs, plan.lods, strict=True))
+
+    def _find_plan(self, key: list[Hashable], arrays: list[Array], lods: dict[str, Lod]) -> tuple[Plan, bool]:
+        previous, self.last_plan = self.last_plan, None
+        plan = self._plans.get(tuple(key))
+        recurs, traces = plan is not None, self.traces
+        if plan:
+            self.plan_hits += 1
+            self._plans.move_to_end(tuple(key))
+        else:
+            self.plan_misses += 1
+            plan = self._plans[tuple(key)] = self._make_plan(arrays, [lods.get(name, ()) for name in self.stage.inputs])
+            if len(self._plans) > MOST_PLANS:
+                self._plans.popitem(last=False)
+        if traces == self.traces:
+            count = len(plan.variant.applications)
+            changed = plan.variant.traced_ops if previous and previous.variant is plan.variant else count
+            self.shape_misses += changed
+            self.shape_hits += count - changed
+        self._key, self.last_plan = key, plan
+        return plan, recurs
+
+    def _make_plan(self, arrays: list[Array], lods: list[Lod]) -> Plan:
+        for variant in self._variants:
+            if (values := variant.replay(arrays, lods)) is not None:
+                return Plan(variant, values, self.device)
+        self.traces += 1
+        self._shown = None
+        variant = Variant(self.stage, self.graph, self.device, arrays, lods)
+        self._variants = [variant, *self._variants[: MOST_VARIANTS - 1]]
+        return Plan(variant, variant.trace.values, self.device)
+
+    def _run_with_care(
+        self, plan: Plan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
+    ) -> None:
+        """The run with tuning, profiling or the shared hot region."""
+        placement, key = plan.placement, (id(self.stage), *(self._key or ()))
+        if placement.tuning and recurs:
+            placement.prepare_repeat(key, self.choices)
+        seconds = None if profile is None else np.zeros(len(plan.variant.kernels))
+        plan.native.record_times(seconds)
+        try:
+            if self.device.settings.l3_locked:
+                cold = self.device.arena.reserve(placement.cold)
+                with SHARED_HOT_REGION.lock:
+                    elapsed = self._timed(plan, [SHARED_HOT_REGION.reserve(placement.hot), cold, *arrays, *outputs])
+            else:
+                memory = self.device.arena.reserve(placement.bytes)
+                elapsed = self._timed(plan, [memory, memory[placement.hot :], *arrays, *outputs])
+        finally:
+            plan.native.record_times(None)
+        if placement.tuning:
+            shapes = {name: list(array.shape) for name, array in zip(self.stage.inputs, arrays, strict=True)}
+            placement.record(key, self.choices, elapsed, shapes)
+        if profile is not None and seconds is not None:
+            profile += _step_times(plan, seconds.tolist())
+
+    def _timed(self, plan: Plan, bases: Sequence[Array]) -> float:
+        start = time.perf_counter()
+        self._call(plan, bases)
+        return time.perf_counter() - start
+
+    def _call(self, plan: Plan, bases: Sequence[Array]) -> None:
+        device = self.device
+        seconds = PAUSE_SECONDS if device.deadline == math.inf else device.seconds_until_pause()
+        status = plan.native.run(device.kernels, bases, 0, seconds)
+        while status == native.PAUSED:
+            status = plan.native.run(device.kernels, bases, plan.native.state.step, device.seconds_until_pause())
+        if status != native.DONE:
+            raise _failure(plan, status)
+
+    def show_last_run(self) -> None:
+        """Brings the operators' last shapes up to date with the plan that ran instead of them."""
+        if self.last_plan is None or self.last_plan is self._shown:
+            return
+        self._shown = self.last_plan
+        for op, key, signature, _, _ in self.last_plan.variant.applications:
+            if op.shape_cache:
+                op.shape_cache.key = key
+                op.shape_cache.signature = Signature(*[replayed(part, self.last_plan.values) for part in signature])
+
+    def forget_plans(self) -> None:
+        self._plans.clear()
+
+
+def _failure(plan: Plan, status: int) -> SampanError:
+    state = plan.native.state
+    if status != native.BAD_INDEX:
+        return SampanError("The system refused the scratch memory that this run needs.")
+    op, _, signature, _, _ = next(a for a in plan.variant.applications if state.step in a.steps)
+    operands = [Value(shape, np.dtype(np.void)) for shape in replayed(signature.input_shapes, plan.values)]
+    return operand_error(op, operands, f"index {state.bad_index} is out of range for an axis of size {state.bad_limit}")
+
+
+def _step_times(plan: Plan, seconds: list[float]) -> list[StepTime]:
+    """An operator's arithmetic is shared among its steps by their times, leaving out the copies."""
+    kernels = plan.variant.kernels
+    times = [StepTime("outputs", "Copy", kernel, spent, 0, ()) for kernel, spent in zip(kernels, seconds, strict=True)]
+    for op, _, signature, steps, flops in plan.variant.applications:
+        working = {step: seconds[step] for step in steps if kernels[step] not in ("copy", "pack")}
+        for step in steps:
+            share = working.get(step, 0) / (sum(working.values()) or 1)
+            shape, total = replayed((signature.output_shapes[0], flops), plan.values)
+            times[step] = StepTime(op.name, op.type, kernels[step], seconds[step], round(total * share), shape)
+    return times
