@@ -1,0 +1,5 @@
+# "wide" is the portable code at AVX-512's vector width and tile sizes, for hosts that lack the instructions.
+set(wide_flags -DPORTABLE_LANES=16 -Wno-psabi -O1)
+
+add_executable(replay replay.c)
+add_engine(replay ${kernel_sets})
