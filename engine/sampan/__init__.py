@@ -1,5 +1,7 @@
 """A light inference engine for CPUs. What this module exports is the public interface."""
 
+from typing import TYPE_CHECKING, Any
+
 from .config import Config
 from .errors import ConfigError, InputError, ModelError, SampanError
 from .graph.graph import TensorInfo
@@ -7,10 +9,14 @@ from .graph.lod import pack_sequences, unpack_sequences
 from .predictor import Outputs, Predictor, create_predictor, load
 from .runtime.place import Place
 
+if TYPE_CHECKING:
+    from .deploy import Deployment
+
 __version__ = "0.1.0"
 __all__ = [
     "Config",
     "ConfigError",
+    "Deployment",
     "InputError",
     "ModelError",
     "Outputs",
@@ -23,3 +29,11 @@ __all__ = [
     "pack_sequences",
     "unpack_sequences",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Deployment":  # its dependencies are slow to import
+        from .deploy import Deployment
+
+        return Deployment
+    raise AttributeError(f"module 'sampan' has no attribute {name!r}")

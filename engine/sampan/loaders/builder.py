@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import ModelError, OperandError, printable
 from ..graph.dtypes import INT64, DType, dtype_name
-from ..graph.graph import Graph
+from ..graph.graph import Graph, TensorInfo
 from ..ops.base import Operator, OpGraph
 from ..ops.elementwise import Cast, Elementwise
 from ..ops.views import Identity
@@ -20,6 +20,8 @@ class Unsupported(Exception):
 class UnsupportedOperators(ModelError):
     def __init__(self, label: str, counts: Mapping[str, int]) -> None:
         self.label, self.counts = label, dict(sorted(counts.items()))
+        self.inputs: list[TensorInfo] = []  # as far as they could be read
+        self.outputs: list[TensorInfo] = []
         listed = ", ".join(f"{kind} ({count}x)" if count > 1 else kind for kind, count in self.counts.items())
         super().__init__(printable(f"{label} has unsupported operators: {listed}."))
 

@@ -22,6 +22,6 @@ def _load(file: ModelFile) -> OpGraph:
         raise WireError("it has no graph" if 7 not in model else "it names no opset")
     reader = ModelReader(file, opsets)
     graph = GraphReader(reader).read(model.message(7))
-    reader.raise_if_unsupported()
+    reader.raise_if_unsupported(graph)
     graph.metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}
     return graph

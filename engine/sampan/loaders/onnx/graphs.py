@@ -31,9 +31,11 @@ class ModelReader:
         self.beside = cache(file.beside)
         self.unsupported: Counter[str] = Counter()
 
-    def raise_if_unsupported(self) -> None:
+    def raise_if_unsupported(self, graph: OpGraph) -> None:
         if self.unsupported:
-            raise UnsupportedOperators(self.label, self.unsupported)
+            error = UnsupportedOperators(self.label, self.unsupported)
+            error.inputs, error.outputs = graph.inputs, graph.outputs
+            raise error
 
 
 class _Lost(Exception):

@@ -1,0 +1,65 @@
+"""What the subcommands print and write."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import ConfigError, InputError, ModelError, SampanError, printable
+
+
+def report_error(error: SampanError) -> None:
+    kind = next(kind for kind in (ModelError, InputError, ConfigError, SampanError) if isinstance(error, kind))
+    print(printable(f"{kind.__name__}: {error}"), file=sys.stderr)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become strings."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_plain(value), default=str))
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A column whose name starts with '>' holds numbers."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(title=Text(printable(title), "bold"), title_justify="left", box=None, pad_edge=False)
+    table.min_width = len(title)
+    for column in columns:
+        table.add_column(column.lstrip(">"), justify="right" if column[0] == ">" else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*[Text(printable(str(cell))) for cell in row])
+    Console(width=None if sys.stdout.isatty() else 200).print(table, "")
+
+
+def write_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Replaces the file only once it is complete."""
+    special = path.exists() and not path.is_file()  # such as /dev/stdout
+    target = path if special else path.resolve()
+    partial = target if special else target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with open(partial, "wb") as file:
+            write(file)
+        if not special:
+            partial.replace(target)
+    except OSError as error:
+        raise ConfigError(f"Cannot write '{path}': {error.strerror}.") from None
+    finally:
+        if not special and partial.exists():
+            partial.unlink()
