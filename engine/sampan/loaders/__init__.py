@@ -1,14 +1,37 @@
 """Readers of model files. Each gives the same graph, and no format's names or versions go further."""
 
 import os
+from pathlib import Path
 from typing import TypeAlias
 
+from ..errors import ModelError
 from ..ops.base import OpGraph
 from .files import open_model
 from .onnx import load_onnx
+from .paddle_files import is_lite_model, is_paddle_program, locate
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Source: TypeAlias = File | tuple[File, File]  # the pair is a Paddle model and its combined parameters
 
 
 def load_graph(source: Source) -> OpGraph:
-    return load_onnx(open_model(source))
+    model, parameters = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    stem = ""
+    if isinstance(model, str | os.PathLike):
+        if not os.fspath(model).startswith("hf://"):
+            model, beside = locate(Path(model).expanduser())
+            parameters = beside if parameters is None else parameters
+        stem = Path(model).stem
+    file = open_model(model)
+    if is_paddle_program(file.data):
+        from .paddle import load_paddle
+
+        return load_paddle(file, stem, parameters)
+    if is_lite_model(file.data):
+        raise ModelError(
+            f"{file.label} is a .nb file, which holds kernels chosen by Paddle-Lite's opt tool. "
+            "Load the original model that it was made from: the __model__, .pdmodel or inference.json file."
+        )
+    if parameters is not None:
+        raise ModelError(f"{file.label} is not a Paddle model, so it takes no file of parameters.")
+    return load_onnx(file)

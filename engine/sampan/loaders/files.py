@@ -30,9 +30,9 @@ class ModelFile(NamedTuple):
     beside: Callable[[str], memoryview]  # opens another file that the model names
 
 
-def open_model(source: object) -> ModelFile:
+def open_model(source: object, buffer_label: str = "the model") -> ModelFile:
     if isinstance(source, bytes | bytearray | memoryview):
-        file = ModelFile("the model", memoryview(bytes(source)), _refuse_beside)
+        file = ModelFile(buffer_label, memoryview(bytes(source)), _refuse_beside)
     elif not isinstance(source, str | os.PathLike):
         raise ModelError(f"A model is a path, bytes or hf://repo/file, not {type(source).__name__}.")
     elif os.fspath(source).startswith("hf://"):

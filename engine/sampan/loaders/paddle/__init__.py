@@ -1,0 +1,25 @@
+"""The Paddle loader."""
+
+from ...errors import ModelError, printable
+from ...ops.base import OpGraph
+from ..files import ModelFile
+from ..protobuf import WireError
+from . import math, tensors  # noqa: F401, they fill the table of lowerings
+from .blocks import lower_program
+from .json_program import read_json_program
+from .parameters import find_parameters, read_parameters
+from .program import Damaged
+from .protobuf_program import read_protobuf_program
+
+
+def load_paddle(file: ModelFile, stem: str, parameters: object) -> OpGraph:
+    """`parameters` is a combined file, as a path or as bytes. Without it they are looked for beside the model."""
+    try:
+        program = (read_json_program if file.data[0] == ord("{") else read_protobuf_program)(file.data)
+    except (Damaged, WireError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as cause:
+        detail = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
+        raise ModelError(printable(f"{file.label} is a Paddle model that is cut short or damaged: {detail}.")) from None
+    if not program.main.results:
+        raise ModelError(f"{file.label} has no outputs. Export it for inference, with paddle.jit.save.")
+    arrays = find_parameters(file, stem, program) if parameters is None else read_parameters(parameters, program)
+    return lower_program(file.label, program, arrays)

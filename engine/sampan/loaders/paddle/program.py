@@ -1,0 +1,61 @@
+"""A Paddle program, in the one form that both of its file formats are read into."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...graph.dtypes import DType
+from ..builder import Unsupported
+
+MOST_NESTING = 32
+
+# Protobuf programs and parameter files number the types. JSON programs name them as NumPy does.
+_TYPE_NAMES = dict(enumerate("bool int16 int32 int64 float16 float32 float64".split())) | {20: "uint8", 21: "int8"}
+
+
+class Damaged(Exception):
+    """The file breaks the rules of its format."""
+
+
+def element_type(code: int | str) -> DType:
+    name = _TYPE_NAMES.get(code) if isinstance(code, int) else code
+    if name not in _TYPE_NAMES.values():
+        raise Unsupported(f"of element type {code}")
+    return np.dtype(name)
+
+
+class Variable(NamedTuple):
+    """What a program declares. Only the types of inputs can be trusted. A size of -1 is open."""
+
+    type: int | str
+    shape: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Operation:
+    """Slots hold lists of variables. A variable may be written more than once."""
+
+    type: str
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    blocks: list[Block] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Block:
+    """Only the blocks of JSON programs have arguments and results: the others read and write outer variables."""
+
+    operations: list[Operation] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Program:
+    main: Block = field(default_factory=Block)  # its arguments and results are the model's inputs and outputs
+    variables: dict[str, Variable] = field(default_factory=dict)
+    parameters: list[str] = field(default_factory=list)
