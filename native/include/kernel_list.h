@@ -16,6 +16,7 @@
     X(pack) \
     X(pool) \
     X(range) \
+    X(recurrent) \
     X(reduce) \
     X(resample) \
     X(softmax) \

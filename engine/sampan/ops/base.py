@@ -178,6 +178,10 @@ class Operator(Node):
         """emit(steps, outs, *inputs) adds the steps that compute `outs`, and returns the values that hold them."""
         raise NotImplementedError
 
+    @property
+    def packs(self) -> bool:
+        return self.__class__.pack is not Operator.pack
+
     def pack(self, steps: Steps, weights: Value) -> dict[Any, Value] | None:
         """The forms in which the kernels read the second operand, if it is packed."""
         return None
@@ -185,6 +189,10 @@ class Operator(Node):
     def flops(self, *arguments: Any, **_: Any) -> int:
         """flops(outs, *inputs) counts the multiplications and additions of the plain algorithm, for profiles."""
         return 0
+
+    def describe_bad_index(self, index: int, limit: int) -> str:
+        """What it means that one of its kernels has refused a number."""
+        return f"index {index} is out of range for an axis of size {limit}"
 
     def apply(self, steps: Steps, *inputs: Value | None) -> Value:
         """Emits this operator as a part of another one."""

@@ -98,24 +98,28 @@ class Product(Operator):
         return weights.packed.forms if weights.packed else self.pack(steps, weights) or {}
 
     def pack_panels(self, steps: Steps, weights: Value) -> Value:
-        """Packs a view of [groups, columns, depth...], with up to four depth axes."""
-        groups, columns, *depths = weights.shape
-        padding = 4 - len(depths)
-        panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), *depths, native.PANEL), FLOAT32))
-        if panels.size != 0:
-            steps.call(
-                "pack",
-                **{"in": weights},
-                scale=None if self.weight_scale is None else Value.of(self.weight_scale),
-                out=panels,
-                groups=groups,
-                group_stride=weights.strides[0],
-                columns=columns,
-                column_stride=weights.strides[1],
-                depths=[1] * padding + depths,
-                depth_strides=[0] * padding + list(weights.strides[2:]),
-            )
-        return panels
+        return pack_panels(steps, weights, self.weight_scale)
+
+
+def pack_panels(steps: Steps, weights: Value, scale: Array | None = None) -> Value:
+    """Packs a view of [groups, columns, depth...], with up to four depth axes."""
+    groups, columns, *depths = weights.shape
+    padding = 4 - len(depths)
+    panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), *depths, native.PANEL), FLOAT32))
+    if panels.size != 0:
+        steps.call(
+            "pack",
+            **{"in": weights},
+            scale=None if scale is None else Value.of(scale),
+            out=panels,
+            groups=groups,
+            group_stride=weights.strides[0],
+            columns=columns,
+            column_stride=weights.strides[1],
+            depths=[1] * padding + depths,
+            depth_strides=[0] * padding + list(weights.strides[2:]),
+        )
+    return panels
 
 
 def split_axis(value: Value, axis: int, sizes: Sequence[int]) -> Value:

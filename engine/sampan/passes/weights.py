@@ -10,7 +10,6 @@ from ..errors import OPERAND_FAULTS, ModelError, printable
 from ..graph.dtypes import FLOAT32, Array
 from ..graph.value import Packed, Value
 from ..ops.base import OpGraph
-from ..ops.epilogue import Product
 from ..ops.matmul import Linear, MatMul
 from ..ops.movement import Gather
 from ..ops.steps import WeightSteps
@@ -28,8 +27,8 @@ def choose_linear(graph: OpGraph) -> None:
 def pack_weights(graph: OpGraph, steps: WeightSteps) -> None:
     shared: dict[Any, str] = {}
     for position, op in enumerate(graph.nodes):
-        source = graph.constants.get(op.inputs[1]) if isinstance(op, Product) and has_kernel(op, graph) else None
-        if not isinstance(op, Product) or not isinstance(source, np.ndarray):
+        source = graph.constants.get(op.inputs[1]) if op.packs and has_kernel(op, graph) else None
+        if not isinstance(source, np.ndarray):
             continue
         key = op.inputs[1] if isinstance(op, Linear) and op.weight_scale is None else op
         if key not in shared:

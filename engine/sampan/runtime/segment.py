@@ -155,7 +155,7 @@ def _failure(plan: Plan, status: int) -> SampanError:
         return SampanError("The system refused the scratch memory that this run needs.")
     op, _, signature, _, _ = next(a for a in plan.variant.applications if state.step in a.steps)
     operands = [Value(shape, np.dtype(np.void)) for shape in replayed(signature.input_shapes, plan.values)]
-    return operand_error(op, operands, f"index {state.bad_index} is out of range for an axis of size {state.bad_limit}")
+    return operand_error(op, operands, op.describe_bad_index(state.bad_index, state.bad_limit))
 
 
 def _step_times(plan: Plan, seconds: list[float]) -> list[StepTime]:
