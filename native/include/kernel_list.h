@@ -7,11 +7,15 @@
     X(attention) \
     X(conv) \
     X(copy) \
+    X(count_nonzero) \
+    X(cumulate) \
     X(depthwise) \
     X(gather) \
+    X(gather_at) \
     X(linear) \
     X(map) \
     X(matmul) \
+    X(nonzero) \
     X(normalize) \
     X(pack) \
     X(pool) \
@@ -19,7 +23,10 @@
     X(recurrent) \
     X(reduce) \
     X(resample) \
+    X(scatter_at) \
     X(softmax) \
+    X(suppress) \
+    X(top_k) \
     X(winograd) \
     X(winograd_pack)
 

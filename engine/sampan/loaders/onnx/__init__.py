@@ -4,7 +4,15 @@ from ...errors import ModelError
 from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import Message, WireError
-from . import control, math, nn, quantized, recurrent, tensors  # noqa: F401, they fill the table of lowerings
+from . import (  # noqa: F401, they fill the table of lowerings
+    control,
+    indexing,
+    math,
+    nn,
+    quantized,
+    recurrent,
+    tensors,
+)
 from .graphs import GraphReader, ModelReader
 
 

@@ -1,0 +1,73 @@
+/* Non-maximum suppression. Each candidate is compared with a vector of kept boxes at a time. */
+#include "ranking.h"
+
+enum { LOW_0, LOW_1, HIGH_0, HIGH_1, AREA, FIELDS };
+
+typedef struct {
+    const sampan_suppress_args *args;
+    int64_t *lists; /* for each class of each image: a count, and room for `most` boxes */
+} suppress_job;
+
+static void measure(const float *given, bool centered, float box[FIELDS]) {
+    for (int axis = 0; axis < 2; axis++) {
+        const float a = given[axis], b = given[axis + 2];
+        box[LOW_0 + axis] = centered ? a - b / 2 : a < b ? a : b;
+        box[HIGH_0 + axis] = centered ? a + b / 2 : a < b ? b : a;
+    }
+    box[AREA] = (box[HIGH_0] - box[LOW_0]) * (box[HIGH_1] - box[LOW_1]);
+}
+
+/* `kept` holds each field of all boxes, `pitch` apart. */
+static bool is_covered(const float box[FIELDS], const float *kept, int64_t pitch, int64_t count, float most_overlap) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec other[FIELDS];
+        UNROLLED_FOR (int field = 0; field < FIELDS; field++)
+            other[field] = load_some(kept + field * pitch + i, count - i);
+        const vec a = vmin(other[HIGH_0], splat(box[HIGH_0])) - vmax(other[LOW_0], splat(box[LOW_0]));
+        const vec b = vmin(other[HIGH_1], splat(box[HIGH_1])) - vmax(other[LOW_1], splat(box[LOW_1]));
+        const ivec covers = (a > 0) & (b > 0) & (a * b / (box[AREA] + other[AREA] - a * b) > most_overlap);
+        if (sum_lanes(truth(covers & first_lanes(min64(count - i, LANES)))) > 0) return true;
+    }
+    return false;
+}
+
+RANGE(suppress_classes, suppress_job) {
+    const sampan_suppress_args *args = job->args;
+    const int64_t length = args->length, most = args->most;
+    ranked *candidates =
+        thread_scratch(context, thread, 2 * length * (int64_t)sizeof(ranked) + FIELDS * most * (int64_t)sizeof(float));
+    if (!candidates) return;
+    float *kept = (float *)(candidates + 2 * length);
+    for (int64_t index = begin; index < end; index++) {
+        const float *scores = args->scores + index * length, *boxes = args->boxes + index / args->classes * length * 4;
+        int64_t count = 0, held = 0, *list = job->lists + index * (most + 1);
+        for (int64_t i = 0; i < length; i++)
+            if (!args->least_score || scores[i] > *args->least_score)
+                candidates[count++] = (ranked){ordered_key(scores[i]), i};
+        const ranked *sorted = sort_ranked(candidates, candidates + length, count);
+        for (int64_t i = 0; i < count && held < most; i++) {
+            float box[FIELDS];
+            measure(boxes + sorted[i].index * 4, args->centered, box);
+            if (is_covered(box, kept, most, held, *args->most_overlap)) continue;
+            for (int field = 0; field < FIELDS; field++) kept[field * most + held] = box[field];
+            list[++held] = sorted[i].index;
+        }
+        list[0] = held;
+    }
+}
+
+KERNEL(suppress) {
+    const int64_t lists = args->batch * args->classes, pitch = args->most + 1;
+    *args->count = 0;
+    if (lists == 0 || args->most == 0) return;
+    suppress_job job = {args, shared_scratch(context, lists * pitch * (int64_t)sizeof(int64_t))};
+    if (!job.lists) return;
+    parallel_for(context, lists, 20 * (double)args->length, suppress_classes, &job);
+    if (context->status != SAMPAN_DONE) return;
+    for (int64_t index = 0; index < lists; index++)
+        for (int64_t i = 1; i <= job.lists[index * pitch]; i++) {
+            int64_t *triple = args->selected + 3 * (*args->count)++;
+            triple[0] = index / args->classes, triple[1] = index % args->classes,
+            triple[2] = job.lists[index * pitch + i];
+        }
+}
