@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .errors import InputError, printable, suggestion
-from .graph.dtypes import STRING, Array, dtype_name, plain_array
+from .graph.dtypes import STRING, Array, bit_width, content_of, dtype_name, is_container, kind_of, plain_array
 from .graph.graph import TensorInfo
 from .graph.lod import Lod, checked_lod
 from .graph.shapes import Shape, show
@@ -33,6 +33,9 @@ class FeedChecker:
             clean = type(array) is np.ndarray and array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
             if not clean or array.dtype is not dtype:
                 array = _converted(array, info)
+                if dtype.names:
+                    arrays[name] = array
+                    continue
             if array.shape != self._accepted[position]:
                 _check_shape(array.shape, info)
                 self._accepted[position] = array.shape
@@ -57,19 +60,34 @@ class FeedChecker:
             raise InputError(printable(f"No value is given for the input {', '.join(missing)}."))
 
 
-def _converted(given: Any, info: TensorInfo) -> Array:
+def _container(given: Any, info: TensorInfo, subject: str) -> Any:
+    content = info._replace(dtype=content_of(info.dtype))
+    if is_container(info.dtype, "optional"):
+        return None if given is None else _converted(given, content)
+    if is_container(info.dtype, "sequence") and isinstance(given, list | tuple):
+        return [_converted(item, content) for item in given]
+    if is_container(info.dtype, "map") and isinstance(given, Mapping):
+        return {key: _converted(item, content) for key, item in given.items()}
+    wanted = "dict" if is_container(info.dtype, "map") else "list"
+    raise InputError(f"{subject}, so it takes a {wanted}, not {type(given).__name__}.")
+
+
+def _converted(given: Any, info: TensorInfo) -> Any:
     subject = printable(f"input '{info.name}' must be {dtype_name(info.dtype)}")
+    if is_container(info.dtype):
+        return _container(given, info, subject)
     try:
         foreign = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
         array = np.from_dlpack(given) if foreign else np.asarray(given)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"{subject}, but cannot be read as an array: {error}") from None
-    source, target = array.dtype.kind, info.dtype.kind
+    source, target = kind_of(array.dtype), kind_of(info.dtype)
     untyped = isinstance(given, list | tuple | int)  # Python's integers are as good as its floats
     if target in "iu" and source in "iu":
-        limits = np.iinfo(info.dtype)
+        count = 1 << bit_width(info.dtype)
+        lowest = -count // 2 if target == "i" else 0
         for value in (int(array.min()), int(array.max())) if array.size else ():
-            if not limits.min <= value <= limits.max:
+            if not lowest <= value < lowest + count:
                 raise InputError(f"{subject}, but holds {value}, which is out of that type's range.")
     elif info.dtype == STRING and source in "US":
         array = array.astype(str)

@@ -21,10 +21,58 @@ COMPUTABLE = frozenset(map(np.dtype, "f2 f4 f8 ? i1 u1 i2 u2 i4 u4 i8".split()))
 MOVABLE = COMPUTABLE | {np.dtype(np.uint64)}
 
 
+def narrow_type(name: str) -> DType:
+    """A type of ml_dtypes, which is too slow to import before a model needs it."""
+    import ml_dtypes
+
+    dtype: DType = np.dtype(getattr(ml_dtypes, name))
+    return dtype
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for the kind, which it does not know for most narrow types."""
+    if dtype.kind != "V" or dtype.type is np.void:
+        return dtype.kind
+    return "f" if "float" in dtype.name else dtype.name[0]
+
+
+def bit_width(dtype: DType) -> int:
+    """As files store an element. In memory each takes at least a byte."""
+    if dtype.kind != "V":
+        return 8 * dtype.itemsize
+    return int(dtype.name.split("_")[0].lstrip("bfloatuin"))
+
+
+def container_of(container: str, content: DType) -> DType:
+    """The type of a "sequence", an "optional" or a "map": a structure whose one field has that name."""
+    return np.dtype([(container, content)])
+
+
+def is_container(dtype: DType, container: str = "") -> bool:
+    return dtype.names is not None and container in ("", *dtype.names)
+
+
+def content_of(container: DType) -> DType:
+    return container[0]
+
+
 def dtype_name(dtype: DType) -> str:
+    if dtype.names:
+        return f"{dtype.names[0]}({dtype_name(content_of(dtype))})"
     return "string" if dtype == STRING else dtype.name
 
 
 def plain_array(elements: Any, dtype: DType) -> Array:
     """Contiguous and aligned, as kernels need it. Copies only if it must."""
     return np.require(elements, dtype, ["C", "A", "E"])
+
+
+def plain_value(value: Any, dtype: DType, copy: bool = False) -> Any:
+    """Like `plain_array`, but also for containers."""
+    if dtype.names is None:
+        return np.array(value, dtype, order="C") if copy else plain_array(value, dtype)
+    if value is None or is_container(dtype, "map"):
+        return value
+    if is_container(dtype, "optional"):
+        return plain_value(value, content_of(dtype), copy)
+    return [plain_value(item, content_of(dtype), copy) for item in value] if copy else value

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError, OperandError, printable
-from ..graph.dtypes import INT64, DType, dtype_name
+from ..graph.dtypes import INT64, MOVABLE, DType, dtype_name, is_container
 from ..graph.graph import Graph, TensorInfo
 from ..ops.base import Operator, OpGraph
+from ..ops.containers import Forward
+from ..ops.conversion import Convert
 from ..ops.elementwise import Cast, Elementwise
 from ..ops.views import Identity
 
@@ -56,6 +58,9 @@ class GraphBuilder:
             given.pop()
         op.name, op.inputs, op.outputs = self.node_name, tuple(given), ("",) * count
         dtypes = [self.dtype(name) if name else None for name in given]
+        for dtype in () if op.takes_containers else dtypes:
+            if dtype is not None and dtype.names:
+                raise OperandError(f"it takes tensors, not a {dtype_name(dtype)}")
         results = op.output_dtypes(*dtypes)
         if len(results) < count:
             raise OperandError(f"it has {len(results)} outputs, not {count}")
@@ -77,7 +82,12 @@ class GraphBuilder:
         return self.add(op, *names)
 
     def cast(self, name: str, dtype: DType) -> str:
-        return name if self.dtype(name) == dtype else self.add(Cast(to=dtype), name)
+        if self.dtype(name) == dtype:
+            return name
+        return self.add(Cast(to=dtype) if {self.dtype(name), dtype} <= MOVABLE else Convert(to=dtype), name)
+
+    def copy(self, name: str) -> str:
+        return self.add(Forward(dtype=self.dtype(name)) if is_container(self.dtype(name)) else Identity(), name)
 
     def name_result(self, result: str, name: str, first_new_node: int) -> None:
         """Makes a tensor known as `name`: by renaming it if it is new and unread, else through a copy."""
@@ -88,7 +98,7 @@ class GraphBuilder:
             or any(result in op.inputs for op in recent)
             or not result.startswith(self.node_name + ".out")
         ):
-            producer = Identity()
-            result = self.add(producer, result)
+            result = self.copy(result)
+            producer = self.graph.nodes[-1]
         producer.outputs = tuple(name if output == result else output for output in producer.outputs)
         self.graph.dtypes[name] = self.graph.dtypes.pop(result)

@@ -27,13 +27,13 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
 class Message:
     """One message's fields by number. A field's values are integers, or views of its bytes."""
 
-    __slots__ = ("fields",)
+    __slots__ = ("data", "fields")
 
     def __init__(self, data: Any) -> None:
         if type(data) is not memoryview:
             raise WireError("a number stands where a message belongs")
         fields: dict[int, list[Any]] = {}
-        self.fields = fields
+        self.data, self.fields = data, fields
         position, end = 0, len(data)
         try:
             while position < end:

@@ -67,6 +67,7 @@ class Operator(Node):
     shape_inputs: ClassVar[tuple[int, ...]] = ()  # the operands whose values decide the shapes
     data_dependent: ClassVar[bool] = False  # the shapes are known only once `compute` has run
     deterministic: ClassVar[bool] = True
+    takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
     reads_elements: ClassVar[bool] = True
     moves_elements: ClassVar[bool] = False  # `compute` only rearranges, so it can take traced elements
 

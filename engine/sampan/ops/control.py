@@ -1,11 +1,16 @@
 """Control flow."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from ..errors import OperandError
-from ..graph.dtypes import Array, DType
+from ..graph.dtypes import BOOL, INT64, Array, DType, container_of, dtype_name, is_container, plain_array
+from ..graph.graph import TensorInfo
 from .base import Host, Operator, OpGraph
+from .containers import element_of, present
 
 
 class If(Operator):
@@ -16,6 +21,7 @@ class If(Operator):
 
     shape_inputs = (0,)
     data_dependent = True
+    takes_containers = True
     branches: tuple[OpGraph, ...]  # then, else
 
     @property
@@ -27,15 +33,134 @@ class If(Operator):
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
         then, otherwise = ([output.dtype for output in branch.outputs] for branch in self.branches)
-        if then != otherwise:
+        if list(map(present, then)) != list(map(present, otherwise)):
             raise OperandError("the branches must give the same number and types of outputs")
-        return then
+        return [a if is_container(a, "optional") else b for a, b in zip(then, otherwise, strict=True)]
 
     def chosen(self, condition: Sequence[Any]) -> OpGraph:
-        if len(condition) != 1:
-            raise OperandError(f"the condition must have one element, not {len(condition)}")
-        return self.branches[0 if condition[0] else 1]
+        return self.branches[0 if _truth(condition) else 1]
 
     def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
         branch, given = self.chosen(arrays[0].ravel().tolist()), dict(zip(self.inputs, arrays, strict=True))
         return host.run_graph(branch, [given[info.name] for info in branch.inputs])
+
+
+class Repeat(Operator):
+    """Runs one graph again and again. The outer tensors that it uses are the last inputs of both."""
+
+    data_dependent = True
+    takes_containers = True
+    body: OpGraph
+
+    @property
+    def subgraphs(self) -> tuple[OpGraph, ...]:
+        return (self.body,)
+
+    def with_subgraphs(self, graphs: Sequence[OpGraph]) -> Self:
+        return self.replaced(body=graphs[0])
+
+
+def _check_carried(given: Sequence[DType], returned: Sequence[TensorInfo]) -> None:
+    if list(map(present, given)) != [present(info.dtype) for info in returned]:
+        raise OperandError("the body must give the carried values back in the same number and types")
+
+
+def _stacked(items: Sequence[Array], declared: TensorInfo, axis: int = 0) -> Array:
+    if not items:
+        shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
+        return np.moveaxis(np.empty((0, *shape), declared.dtype), 0, axis if declared.shape else 0)
+    if any(item.shape != items[0].shape for item in items):
+        raise OperandError(f"the body's output '{declared.name}' changes its shape from one round to the next")
+    return np.stack(items, axis)
+
+
+class Loop(Repeat):
+    """Takes a limit on the rounds and a condition, both optional, then the `carried` values.
+
+    The body takes the round's number, the condition and the carried values. It gives the next condition, the next
+    values, and then any tensors that are to be stacked over all rounds.
+    """
+
+    carried: int
+
+    def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        condition, *results = self.body.outputs
+        if condition.dtype != BOOL:
+            raise OperandError(f"the body's first output must be bool, not {dtype_name(condition.dtype)}")
+        _check_carried(dtypes[2 : 2 + self.carried], results[: self.carried])
+        return [info.dtype for info in results]
+
+    def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Array]:
+        limit, condition = (*arrays, None, None)[:2]
+        values, captured = arrays[2 : 2 + self.carried], arrays[2 + self.carried :]
+        going = np.array(True) if condition is None else condition
+        rounds: list[list[Array]] = []
+        for number in itertools.count() if limit is None else range(limit.item()):
+            if not _truth(going.ravel()):
+                break
+            verdict, *results = host.run_graph(self.body, [np.array(number, INT64), going, *values, *captured])
+            going, values = verdict, results[: self.carried]
+            if len(results) > self.carried:
+                rounds.append(results[self.carried :])
+        stacked = enumerate(self.body.outputs[1 + self.carried :])
+        return [*values, *[_stacked([results[i] for results in rounds], info) for i, info in stacked]]
+
+
+class Scan(Repeat):
+    """Takes the `carried` values, then the tensors that the body gets slice by slice. Axes come with a direction."""
+
+    carried: int
+    input_axes: tuple[tuple[int, bool], ...]  # each with whether it is read backwards
+    output_axes: tuple[tuple[int, bool], ...]
+
+    def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        _check_carried(dtypes[: self.carried], self.body.outputs[: self.carried])
+        return [info.dtype for info in self.body.outputs]
+
+    def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
+        values, captured = arrays[: self.carried], arrays[self.carried + len(self.input_axes) :]
+        scanned = [
+            np.moveaxis(array, axis, 0)[:: -1 if backwards else 1]
+            for array, (axis, backwards) in zip(arrays[self.carried :], self.input_axes, strict=False)
+        ]
+        if len(lengths := set(map(len, scanned))) != 1:
+            raise OperandError(f"the scanned axes must have one length, not {sorted(lengths)}")
+        rounds = []
+        for number in range(lengths.pop()):
+            slices = [plain_array(array[number, ...], array.dtype) for array in scanned]
+            results = host.run_graph(self.body, [*values, *slices, *captured])
+            values = results[: self.carried]
+            rounds.append(results[self.carried :])
+        stacked = [
+            _stacked([results[i] for results in rounds[:: -1 if backwards else 1]], info, axis)
+            for i, (info, (axis, backwards)) in enumerate(
+                zip(self.body.outputs[self.carried :], self.output_axes, strict=True)
+            )
+        ]
+        return [*values, *stacked]
+
+
+class SequenceMap(Repeat):
+    """Applies the body to each element of the sequences among its operands. Tensors reach it whole."""
+
+    def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        element_of(dtypes[0])
+        return [container_of("sequence", info.dtype) for info in self.body.outputs]
+
+    def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Any]:
+        mapped = [
+            isinstance(a, list) and not is_container(i.dtype) for a, i in zip(arrays, self.body.inputs, strict=True)
+        ]
+        if len(lengths := {len(sequence) for sequence in itertools.compress(arrays, mapped)}) != 1:
+            raise OperandError(f"the sequences must have one length, not {sorted(lengths)}")
+        rounds = [
+            host.run_graph(self.body, [array[i] if each else array for array, each in zip(arrays, mapped, strict=True)])
+            for i in range(lengths.pop())
+        ]
+        return [[results[i] for results in rounds] for i in range(len(self.body.outputs))]
+
+
+def _truth(condition: Sequence[Any] | Array) -> bool:
+    if len(condition) != 1:
+        raise OperandError(f"the condition must have one element, not {len(condition)}")
+    return bool(condition[0])

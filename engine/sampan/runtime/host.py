@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import OPERAND_FAULTS, OperandError
-from ..graph.dtypes import Array, plain_array
+from ..graph.dtypes import Array, plain_value
 from ..graph.lod import Lod
 from ..graph.value import Value
 from ..ops.base import Host, OpGraph, Signature
@@ -34,7 +34,7 @@ class HostRunner:
             self.device.check_memory(sum(out.size * out.dtype.itemsize for out in expected))
             with np.errstate(all="ignore"):
                 results = zip(op.outputs, op.evaluate(self.host, arrays), strict=False)
-                outputs = {name: plain_array(result, self.graph.dtypes[name]) for name, result in results if name}
+                outputs = {name: plain_value(result, self.graph.dtypes[name]) for name, result in results if name}
             for name, out in zip(op.outputs, expected, strict=False):
                 if name and outputs[name].shape != out.shape:
                     raise OperandError(f"it gave the shape {list(outputs[name].shape)}, not {list(out.shape)}")
@@ -45,7 +45,9 @@ class HostRunner:
         tensors.update(outputs)
         if op.data_dependent and op.shape_cache:
             op.shape_cache.misses += 1
-            op.shape_cache.signature = Signature.of(inputs, [Value.of(output) for output in outputs.values()])
+            op.shape_cache.signature = Signature.of(
+                inputs, [Value.of(o) for o in outputs.values() if isinstance(o, np.ndarray)]
+            )
         if profile is not None:
-            shape = next(iter(outputs.values())).shape
+            shape = getattr(next(iter(outputs.values())), "shape", ())
             profile.append(StepTime(op.name, op.type, "numpy", time.perf_counter() - start, 0, shape))

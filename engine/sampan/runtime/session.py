@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dtypes import Array
+from ..graph.dtypes import Array, plain_value
 from ..graph.lod import Lod
 from ..ops.base import Operator, OpGraph, ShapeCache
 from .device import DeviceContext, Settings
@@ -54,14 +54,18 @@ class GraphRunner:
         fresh = {name for stage in stages if stage.native for name in stage.outputs}
         self.borrowed_outputs = [name for name in self.output_names if name not in fresh]
 
-    def run(self, tensors: dict[str, Array], lods: dict[str, Lod], profile: list[StepTime] | None) -> None:
-        """Takes the inputs in `tensors`, and leaves the outputs there."""
+    def run(
+        self, tensors: dict[str, Array], lods: dict[str, Lod], profile: list[StepTime] | None, copy: bool = True
+    ) -> None:
+        """Takes the inputs in `tensors`, and leaves the outputs there. Only with `copy` may the caller change them."""
         for runner in self.runners:
             runner.run(tensors, lods, profile)
             for name in runner.stage.dead:
                 del tensors[name]
         for name in self.borrowed_outputs:
-            tensors[name] = np.array(self.constant_outputs.get(name, tensors.get(name)), order="C")
+            tensors[name] = plain_value(
+                self.constant_outputs.get(name, tensors.get(name)), self.graph.dtypes[name], copy
+            )
 
 
 class Session:
@@ -99,7 +103,8 @@ class Session:
     def run_graph(self, graph: OpGraph, inputs: Sequence[Array]) -> list[Array]:
         runner = self._runner(graph)
         tensors = {info.name: array for info, array in zip(graph.inputs, inputs, strict=True)}
-        runner.run(tensors, {}, None)
+        self.device.seconds_until_pause()  # even a body without operators must honour the timeout
+        runner.run(tensors, {}, None, copy=False)
         return [tensors[name] for name in runner.output_names]
 
     def _segments(self) -> Iterator[SegmentRunner]:

@@ -4,15 +4,8 @@ from ...errors import ModelError
 from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import Message, WireError
-from . import (  # noqa: F401, they fill the table of lowerings
-    control,
-    indexing,
-    math,
-    nn,
-    quantized,
-    recurrent,
-    tensors,
-)
+from . import containers, control, indexing, math, nn, quantized, recurrent, tensors  # noqa: F401, they fill the table of lowerings
+from .functions import local_functions, read_opsets
 from .graphs import GraphReader, ModelReader
 
 
@@ -25,10 +18,10 @@ def load_onnx(file: ModelFile) -> OpGraph:
 
 def _load(file: ModelFile) -> OpGraph:
     model = Message(file.data)
-    opsets = {"" if entry.text(1) == "ai.onnx" else entry.text(1): entry.integer(2) for entry in model.messages(8)}
+    opsets = read_opsets(model, 8)
     if 7 not in model or not opsets:
         raise WireError("it has no graph" if 7 not in model else "it names no opset")
-    reader = ModelReader(file, opsets)
+    reader = ModelReader(file, opsets, local_functions(model))
     graph = GraphReader(reader).read(model.message(7))
     reader.raise_if_unsupported(graph)
     graph.metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}

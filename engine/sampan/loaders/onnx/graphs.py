@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
-from ...errors import OPERAND_FAULTS, ModelError, printable
-from ...graph.dtypes import Array
+from ...errors import OPERAND_FAULTS, ModelError, OperandError, printable
+from ...graph.dtypes import Array, DType
 from ...graph.graph import TensorInfo
 from ...ops.base import OpGraph
 from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
 from ..files import ModelFile
 from ..protobuf import Message
-from .data import read_attribute, read_info, read_shape, read_sparse_tensor, read_tensor
-from .node import LOWERINGS, OnnxNode
+from .data import MOST_NESTING, read_attribute, read_shape, read_sparse_tensor, read_tensor, read_type
+from .functions import domain_of, is_function, read_opsets, standard_function
+from .node import LOWERINGS, OnnxNode, UnknownChoice
 from .tensors import constant_of
 
 OLDEST_OPSET = 7
 LEGACY_ATTRIBUTES = {"broadcast", "consumed_inputs", "is_test", "paddings", "height_scale", "output_sequence"}
-MOST_NESTING = 32
+MOST_NODES = 1 << 20  # a few nested functions could otherwise expand without end
 
 
 class ModelReader:
     """What all graphs of one model share."""
 
-    def __init__(self, file: ModelFile, opsets: dict[str, int]) -> None:
-        self.label, self.opsets = file.label, opsets
+    def __init__(self, file: ModelFile, opsets: dict[str, int], functions: dict[tuple[str, str, str], Message]) -> None:
+        self.label, self.opsets, self.functions = file.label, opsets, functions
+        self.node_count = 0
         self.beside = cache(file.beside)
         self.unsupported: Counter[str] = Counter()
 
@@ -43,21 +45,31 @@ class _Lost(Exception):
 
 
 class GraphReader:
-    def __init__(self, model: ModelReader, parent: GraphReader | None = None) -> None:
+    """One scope of names: a graph, or a call of a function, which is `inlined` into its caller's graph."""
+
+    def __init__(self, model: ModelReader, parent: GraphReader | None = None, inlined: bool = False) -> None:
         self.model, self.parent = model, parent
-        self.builder: GraphBuilder = GraphBuilder(parent.builder.graph.dtypes if parent else None)
+        self.builder: GraphBuilder = (
+            parent.builder if parent and inlined else GraphBuilder(parent.builder.graph.dtypes if parent else None)
+        )
         self.depth: int = parent.depth + 1 if parent else 0
+        self.opsets: dict[str, int] = parent.opsets if parent else model.opsets
+        self.arguments: dict[str, Message] = parent.arguments if parent else {}  # the attributes of the call
+        self.prefix: str = parent.prefix if parent else ""  # of the nodes' names
         self.names: dict[str, str | None] = {"": ""}  # the file's names to ours; None for lost tensors
         self.captured: list[str] = []
-
-    def read(self, message: Message) -> OpGraph:
         if self.depth > MOST_NESTING:
-            raise ModelError(f"{self.model.label} nests graphs more than {MOST_NESTING} deep.")
+            raise ModelError(f"{self.model.label} nests graphs or functions more than {MOST_NESTING} deep.")
+
+    def read(self, message: Message, dtypes: Sequence[DType] = ()) -> OpGraph:
+        """A subgraph's inputs need no declared types: they have the `dtypes` of what they are given."""
         graph = self.builder.graph
         self._read_initializers(message)
-        for info in message.messages(11):
-            if info.text(1) not in self.names:
-                self._read_input(info)
+        inputs = [info for info in message.messages(11) if info.text(1) not in self.names]
+        if self.parent and len(inputs) != len(dtypes):
+            raise OperandError(f"its graph must have {len(dtypes)} inputs, not {len(inputs)}")
+        for position, info in enumerate(inputs):
+            self._read_input(info, dtypes[position] if self.parent else None)
         for node in self._in_running_order(message.messages(1)):
             self._read_node(node)
         for info in message.messages(12):
@@ -70,7 +82,7 @@ class GraphReader:
         return graph
 
     def _define(self, name: str) -> str:
-        """The main graph keeps its names; those of subgraphs are made unique."""
+        """The main graph keeps its names; those of subgraphs and functions are made unique."""
         if name in self.names:
             raise ModelError(printable(f"{self.model.label} defines the tensor '{name}' twice."))
         own = self.names[name] = self.builder.graph.unused_name(f"{name}@{self.depth}" if self.parent else name)
@@ -90,9 +102,10 @@ class GraphReader:
             except OPERAND_FAULTS as cause:
                 raise ModelError(printable(f"The tensor '{name}' is damaged: {cause}.")) from cause
 
-    def _read_input(self, message: Message) -> None:
+    def _read_input(self, message: Message, dtype: DType | None) -> None:
         try:
-            info = read_info(message)
+            shape = read_shape(message.message(2).message(1))
+            info = TensorInfo(message.text(1), read_type(message.message(2)) if dtype is None else dtype, shape)
         except Unsupported as reason:
             self._lose(f"an input {reason}", [message.text(1)])
             return
@@ -110,7 +123,7 @@ class GraphReader:
             outer = self.names[name] = self.parent._resolve(name, reader)
             if outer in self.parent.builder.graph.constants:
                 self.builder.graph.constants[outer] = self.parent.builder.graph.constants[outer]
-            else:
+            elif self.builder is not self.parent.builder and outer and outer not in self.captured:
                 self.captured.append(outer)
         if name not in self.names:
             raise ModelError(printable(f"In {self.model.label}, {reader} is '{name}', which nothing defines."))
@@ -118,36 +131,93 @@ class GraphReader:
             raise _Lost
         return own
 
-    def _read_subgraph(self, message: Message) -> tuple[OpGraph, list[str]]:
-        reader, faults = GraphReader(self.model, self), self.model.unsupported.total()
-        graph = reader.read(message)
+    def _read_subgraph(self, message: Message, dtypes: Sequence[DType]) -> tuple[OpGraph, list[str]]:
+        name, faults = self.builder.node_name, self.model.unsupported.total()
+        reader = GraphReader(self.model, self)
+        graph = reader.read(message, dtypes)
         if self.model.unsupported.total() > faults or len(graph.outputs) < len(message.chunks(12)):
             raise _Lost
+        self.builder.node_name = name
         return graph, reader.captured
 
-    def _read_node(self, message: Message) -> None:
-        kind, outputs, builder = message.text(4), message.texts(2), self.builder
-        domain = "" if message.text(7) == "ai.onnx" else message.text(7)
-        title, opset = f"{domain}.{kind}".lstrip("."), self.model.opsets.get(domain, 1)
-        name = builder.node_name = message.text(3) or next(filter(None, outputs), kind)
-        lowering, first_new = LOWERINGS.get((domain, kind)), len(builder.graph.nodes)
+    def _call(self, function: Message, inputs: list[str], attributes: dict[str, Message]) -> list[str]:
+        name, reader = self.builder.node_name, GraphReader(self.model, self, inlined=True)
+        reader.prefix, reader.opsets = name + "/", self.opsets | read_opsets(function, 9)
+        reader.arguments = {default.text(1): default for default in function.messages(11)} | attributes
+        formal = function.texts(4)
+        if any(inputs[len(formal) :]):
+            raise OperandError(f"it takes at most {len(formal)} inputs")
+        reader.names.update(dict.fromkeys(formal, "") | dict(zip(filter(None, formal), inputs, strict=False)))
+        for node in reader._in_running_order(function.messages(7)):
+            reader._read_node(node)
+        self.builder.node_name = name
+        if None in reader.names.values():
+            raise _Lost
+        return [reader.names.get(output) or "" for output in function.texts(5)]
+
+    def _attributes(self, node: Message) -> dict[str, Message]:
+        """Within a function, an attribute may stand for one of the call's, which may be left out."""
+        given = {a.text(1): self.arguments.get(a.text(21)) if a.text(21) else a for a in node.messages(5)}
+        return {name: attribute for name, attribute in given.items() if attribute}
+
+    def _lower(self, message: Message, domain: str, node: OnnxNode) -> Sequence[str]:
+        """By the first that serves: the model's own function, our lowering, the standard's function."""
+        local = self.model.functions.get((domain, node.type, message.text(8)))
+        lowering = LOWERINGS.get((domain, node.type))
+        if local and (domain or not lowering):
+            return self._call(local, node.inputs, self._attributes(message))
         try:
-            attributes = {a.text(1): read_attribute(a, self.model.beside) for a in message.messages(5)}
+            if lowering is None:
+                raise Unsupported
+            results = lowering(self.builder, node)
+            results = [results] if isinstance(results, str) else results
+            if any(node.outputs[len(results) :]):
+                raise Unsupported(f"with {len(node.outputs)} outputs")
+            return results
+        except Unsupported as reason:
+            attributes, dtypes = self._attributes(message), [self.builder.dtype(n) if n else None for n in node.inputs]
+            if isinstance(reason, UnknownChoice) or not (
+                body := standard_function(message, attributes, node.opset, dtypes)
+            ):
+                raise
+        return self._call(body, node.inputs, attributes)
+
+    def _operands(self, node: Message, domain: str, name: str) -> list[str]:
+        try:
+            return [self._resolve(operand, f"an input of node '{name}'") for operand in node.texts(1)]
+        except _Lost:
+            # An unknown operator belongs in the account even where it follows another one.
+            kind, opset = node.text(4), self.opsets.get(domain, 1)
+            if (
+                (domain, kind) in LOWERINGS
+                or (domain, kind, node.text(8)) in self.model.functions
+                or is_function(domain, kind, opset)
+            ):
+                raise
+            raise Unsupported from None
+
+    def _read_node(self, message: Message) -> None:
+        kind, domain, outputs, builder = message.text(4), domain_of(message, 7), message.texts(2), self.builder
+        title, opset = f"{domain}.{kind}".lstrip("."), self.opsets.get(domain, 1)
+        name = builder.node_name = self.prefix + (message.text(3) or next(filter(None, outputs), kind))
+        first_new = len(builder.graph.nodes)
+        self.model.node_count += 1
+        if self.model.node_count > MOST_NODES:
+            raise ModelError(f"{self.model.label} has more than {MOST_NODES:,} nodes once its functions are inlined.")
+        try:
+            attributes = {key: read_attribute(a, self.model.beside) for key, a in self._attributes(message).items()}
             if not domain and opset < OLDEST_OPSET and not LEGACY_ATTRIBUTES.isdisjoint(attributes):
                 raise Unsupported(f"in its form of opset {opset} (convert the model to opset {OLDEST_OPSET} or later)")
             if title == "Constant":
                 self._define_constant(outputs[0], constant_of(attributes))
                 return
-            if lowering is None:
-                raise Unsupported
-            inputs = [self._resolve(operand, f"an input of node '{name}'") for operand in message.texts(1)]
-            results = lowering(builder, OnnxNode(kind, opset, inputs, outputs, attributes, self._read_subgraph))
-            results = [results] if isinstance(results, str) else results
-            if any(outputs[len(results) :]):
-                raise Unsupported(f"with {len(outputs)} outputs")
-            for output, result in zip(outputs, results, strict=False):
+            inputs = self._operands(message, domain, name)
+            results = self._lower(
+                message, domain, OnnxNode(kind, opset, inputs, outputs, attributes, self._read_subgraph)
+            )
+            for position, output in enumerate(outputs):
                 if output:
-                    builder.name_result(result, self._define(output), first_new)
+                    builder.name_result(results[position], self._define(output), first_new)
         except Unsupported as reason:
             self._lose(f"{title} {reason}".strip(), outputs)
         except _Lost:

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from ...errors import OperandError
+from ...graph.dtypes import DType
 from ...ops.base import OpGraph
 from ..builder import GraphBuilder, Unsupported
 from ..protobuf import Message
 
 T = TypeVar("T")
+
+
+class UnknownChoice(Unsupported):
+    """A function body must not stand in here, since it would take the value for the default."""
 
 
 @dataclass(slots=True)
@@ -19,7 +24,8 @@ class OnnxNode:
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any]
-    read_graph: Callable[[Message], tuple[OpGraph, list[str]]]  # also gives the outer tensors that it uses
+    # Takes the types of a subgraph's inputs, and also gives the outer tensors that it uses.
+    read_graph: Callable[[Message, Sequence[DType]], tuple[OpGraph, list[str]]]
 
     def input(self, index: int) -> str:
         """An optional input's name, or an empty one."""
@@ -50,7 +56,7 @@ class OnnxNode:
         """The first of the allowed values is the default."""
         value = self.get(name, allowed[0]) or allowed[0]
         if value not in allowed:
-            raise Unsupported(f"with {name} {value!r}")
+            raise UnknownChoice(f"with {name} {value!r}")
         return value
 
     def operand(self, g: GraphBuilder, index: int, name: str) -> str:

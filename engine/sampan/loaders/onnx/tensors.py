@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT32, INT64, STRING, Array
+from ...graph.dtypes import FLOAT32, INT64, MOVABLE, STRING, Array
+from ...ops.conversion import BitCast, Convert
 from ...ops.elementwise import Cast
 from ...ops.movement import Concat, Gather, Pad, Tile
 from ...ops.random import Random
 from ...ops.sizes import Range, ShapeOf, Size
-from ...ops.views import Expand, Flatten, Identity, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
-from ..builder import GraphBuilder, Unsupported
+from ...ops.views import Expand, Flatten, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
+from ..builder import GraphBuilder
 from .data import element_type
 from .node import OnnxNode, lowers
 
-_PLAIN = {"Expand": Expand, "Identity": Identity, "Range": Range, "Size": Size, "Tile": Tile}
+_PLAIN = {"Expand": Expand, "Range": Range, "Size": Size, "Tile": Tile}
 
 
 def constant_of(attributes: dict[str, Any]) -> Array:
@@ -47,9 +48,25 @@ def _shape(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("Cast", "CastLike")
 def _cast(g: GraphBuilder, node: OnnxNode) -> str:
     to = element_type(node.required("to")) if node.type == "Cast" else g.dtype(node.inputs[1])
-    if (to == STRING) != (g.dtype(node.inputs[0]) == STRING):
-        raise Unsupported("to or from strings")
-    return g.add(Cast(to=to), node.inputs[0])
+    if {to, g.dtype(node.inputs[0])} <= MOVABLE:
+        return g.add(Cast(to=to), node.inputs[0])
+    op = Convert(
+        to=to,
+        saturate=node.flag("saturate", True),
+        saturate_infinity=node.opset >= 24 or not to.name.endswith("uz"),
+        rounding=node.choice("round_mode", "up", "down", "nearest"),
+    )
+    return g.add(op, node.inputs[0])
+
+
+@lowers("BitCast")
+def _bit_cast(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(BitCast(to=element_type(node.required("to"))), *node.inputs)
+
+
+@lowers("Identity")
+def _identity(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.copy(*node.inputs)
 
 
 @lowers("Reshape")
