@@ -12,7 +12,7 @@ from ..graph.dtypes import FLOAT32, INT64, Array
 
 
 class Sampling(NamedTuple):
-    mode: str = "nearest"  # or linear, cubic
+    mode: str = "nearest"  # or linear, cubic, or area, which averages the positions that an output touches
     coordinates: str = "half_pixel"
     rounding: str = "round_prefer_floor"  # of nearest; "by_scale" rounds down to enlarge and up to shrink
     cubic_coefficient: float = -0.75
@@ -48,6 +48,8 @@ def source_positions(coordinates: str, size: int, out: int, scale: float, crop: 
     x, factor = np.arange(out, dtype=np.float32), np.float32(scale)
     if coordinates == "asymmetric":
         return x / factor
+    if coordinates in ("ratio", "corner_ratio"):  # asymmetric and align_corners, but rounded as a product
+        return x * np.float32(1 / scale if coordinates == "ratio" else (size - 1) / max(out - 1, 1))
     if coordinates == "tf_half_pixel_for_nn":
         return (x + 0.5) / factor
     if coordinates == "align_corners":
@@ -67,6 +69,8 @@ def source_positions(coordinates: str, size: int, out: int, scale: float, crop: 
 def sampling_taps(how: Sampling, size: int, out: int, scale: float | None, crop: tuple[float, float]) -> Taps:
     if size == 0:
         raise OperandError("an empty axis cannot be resized")
+    if how.mode == "area":
+        return _area_taps(size, out)
     scale = out / size if scale is None else scale
     positions = source_positions(how.coordinates, size, out, scale, crop)
     inside = (positions >= 0) & (positions <= size - 1)
@@ -83,6 +87,14 @@ def sampling_taps(how: Sampling, size: int, out: int, scale: float | None, crop:
         weights = weights * ((indices >= 0) & (indices < size))
     total = weights.sum(axis=1, keepdims=True)
     return Taps(indices.clip(0, size - 1), (weights / np.where(total == 0, 1, total)).astype(FLOAT32), inside)
+
+
+def _area_taps(size: int, out: int) -> Taps:
+    """A window that is shorter than the longest repeats its last position, with no weight."""
+    edges = np.arange(out + 1, dtype=INT64)[:, None] * size
+    starts, ends = edges[:-1] // out, -(-edges[1:] // out)
+    indices = starts + np.arange((ends - starts).max())
+    return Taps(np.minimum(indices, ends - 1), ((indices < ends) / (ends - starts)).astype(FLOAT32), np.ones(out, bool))
 
 
 def _cubic(d: Array, a: float) -> Array:

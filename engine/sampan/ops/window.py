@@ -73,6 +73,22 @@ class Window(Attributed):
         return axis._replace(out=out if size != 0 else maximum(out, 0))
 
 
+class LooseWindow(Window):
+    """Lets windows hang over the end: the count of steps is rounded towards zero, and `ceil_mode` drops none.
+
+    What counts as padding at the end of an axis is as much as there is at its start.
+    """
+
+    def _slide(self, axis: Axis, size: int) -> Axis:
+        if self.same or size == 0:
+            axis = super()._slide(axis, size)
+            return axis._replace(pad_after=axis.pad)
+        room = size + (axis.pad + axis.pad_after - axis.span + (axis.stride - 1) * self.ceil_mode)
+        if room <= -axis.stride:
+            raise OperandError(f"a window that spans {axis.span} does not fit into an axis of size {size}")
+        return axis._replace(out=room // axis.stride + 1 if room >= 0 else 1, pad_after=axis.pad)
+
+
 def window_arguments(data: Value, out: Value, axes: Sequence[Axis]) -> dict[str, Any]:
     """A sampan_window, for values whose channels are contiguous."""
     described = [

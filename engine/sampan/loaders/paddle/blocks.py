@@ -13,7 +13,7 @@ from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
 from .node import LOWERINGS, PaddleNode
 from .program import Operation, Program, Variable, element_type
 
-_MAIN_OUTPUTS = ("Out", "Output", "Y")
+_MAIN_OUTPUTS = ("Out", "Output", "Y", "Result", "OutputBox")
 
 
 class _Lost(Exception):

@@ -7,12 +7,13 @@ import numpy as np
 
 from ...graph.dtypes import BOOL, FLOAT16, FLOAT32
 from ...ops.axes import MergeAxes, SwapLastAxes
+from ...ops.einsum import Einsum
 from ...ops.elementwise import relu
 from ...ops.matmul import MatMul
-from ...ops.movement import Concat
 from ...ops.sizes import ShapeOf
-from ...ops.views import Flatten, Reshape, Slice, Unsqueeze
+from ...ops.views import Flatten, Slice
 from ..builder import GraphBuilder, Unsupported
+from .compose import reshaped, scaled, unsqueezed
 from .node import PaddleNode, lowers
 
 _BINARY = {
@@ -22,6 +23,7 @@ _BINARY = {
     "Div": ("elementwise_div", "divide"),
     "Max": ("elementwise_max", "maximum"),
     "Min": ("elementwise_min", "minimum"),
+    "Mod": ("elementwise_mod", "remainder"),
     "Pow": ("elementwise_pow",),
     "Equal": ("equal",),
     "Less": ("less_than",),
@@ -32,16 +34,12 @@ _BINARY = {
 _FUNCTION_OF = {name: function for function, names in _BINARY.items() for name in names}
 
 
-def with_trailing_axes(g: GraphBuilder, x: str, count: int) -> str:
-    return g.add(Unsqueeze(), x, g.constant(range(-count, 0))) if count > 0 else x
-
-
 def _operands(g: GraphBuilder, node: PaddleNode) -> tuple[str, str]:
     """X and Y in one type. The one of lower rank starts at `axis` of the other, or ends with it if that is -1."""
     x, y, axis = node["X"], node["Y"], node.get("axis", -1)
     if axis >= 0:
         excess = node.rank("X") - node.rank("Y")
-        x, y = with_trailing_axes(g, x, -excess - axis), with_trailing_axes(g, y, excess - axis)
+        x, y = unsqueezed(g, x, *range(axis + excess, 0)), unsqueezed(g, y, *range(axis - excess, 0))
     floats = [dtype for dtype in (g.dtype(x), g.dtype(y)) if dtype.kind == "f"]
     dtype = np.result_type(*floats or (g.dtype(x), g.dtype(y)))
     return g.cast(x, dtype), g.cast(y, dtype)
@@ -50,6 +48,13 @@ def _operands(g: GraphBuilder, node: PaddleNode) -> tuple[str, str]:
 @lowers(*[f"{name}(X Y)" for name in _FUNCTION_OF])
 def _binary(g: GraphBuilder, node: PaddleNode) -> str:
     return g.apply(_FUNCTION_OF[node.type], *_operands(g, node))
+
+
+@lowers("elementwise_floordiv", "floor_divide(X Y)")
+def _floor_divide(g: GraphBuilder, node: PaddleNode) -> str:
+    x, y = _operands(g, node)
+    quotient = g.apply("Div", g.apply("Sub", x, g.apply("Mod", x, y)), y)
+    return g.apply("Round", quotient) if g.dtype(x).kind == "f" else quotient
 
 
 @lowers("not_equal(X Y)")
@@ -63,6 +68,16 @@ def _logical(g: GraphBuilder, node: PaddleNode) -> str:
     return g.apply(node.type.removeprefix("logical_").title(), *operands)
 
 
+@lowers("bitwise_and(X Y)", "bitwise_or(X Y)", "bitwise_xor(X Y)", "bitwise_not(X)")
+def _bitwise(g: GraphBuilder, node: PaddleNode) -> str:
+    x, function = node["X"], node.type.removeprefix("bitwise_").title()
+    if g.dtype(x) == BOOL:
+        return g.apply(function, x, *node.inputs("Y"))
+    if function == "Not":
+        return g.apply("BitwiseXor", x, g.constant(~np.zeros((), g.dtype(x)), g.dtype(x)))
+    return g.apply("Bitwise" + function, x, node["Y"])
+
+
 @lowers("where(Condition X Y)")
 def _where(g: GraphBuilder, node: PaddleNode) -> str:
     return g.apply("Where", node["Condition"], *_operands(g, node))
@@ -73,18 +88,13 @@ def _add_all(g: GraphBuilder, node: PaddleNode) -> str:
     return reduce(partial(g.apply, "Add"), node.inputs("X"))
 
 
-def scaled(g: GraphBuilder, x: str, factor: float, shift: float = 0.0) -> str:
-    x = x if factor == 1 else g.apply("Mul", x, factor)
-    return x if shift == 0 else g.apply("Add", x, shift)
-
-
-def number(g: GraphBuilder, node: PaddleNode, name: str, slot: str, default: float) -> str | float:
+def _number(g: GraphBuilder, node: PaddleNode, name: str, slot: str, default: float) -> str | float:
     """An attribute that may also come as a tensor of one element."""
     tensor = node.input(slot) or node.input(name)
     if not tensor:
         return node.get(name, default)
     if g.known(tensor) is None:
-        return g.add(Reshape(), tensor, g.constant([]))
+        return reshaped(g, tensor)
     value: float = g.known(tensor).item()
     return value
 
@@ -92,7 +102,7 @@ def number(g: GraphBuilder, node: PaddleNode, name: str, slot: str, default: flo
 @lowers("scale(X scale)")
 def _scale(g: GraphBuilder, node: PaddleNode) -> str:
     """Integers stay integers: the factor and the bias are cut to their type."""
-    x, factor, bias = node["X"], number(g, node, "scale", "ScaleTensor", 1.0), node.get("bias", 0.0)
+    x, factor, bias = node["X"], _number(g, node, "scale", "ScaleTensor", 1.0), node.get("bias", 0.0)
     before, after = (0.0, bias) if node.flag("bias_after_scale", True) else (bias, 0.0)
     x = scaled(g, x, 1, before)
     if isinstance(factor, str):
@@ -107,14 +117,14 @@ def _increment(g: GraphBuilder, node: PaddleNode) -> str:
 
 @lowers("pow(X y=factor)")
 def _power(g: GraphBuilder, node: PaddleNode) -> str:
-    x, exponent = node["X"], number(g, node, "factor", "FactorTensor", 1.0)
+    x, exponent = node["X"], _number(g, node, "factor", "FactorTensor", 1.0)
     return g.apply("Pow", x, g.cast(exponent, g.dtype(x)) if isinstance(exponent, str) else exponent)
 
 
 @lowers("clip(X min max)")
 def _clip(g: GraphBuilder, node: PaddleNode) -> str:
     x, dtype = node["X"], g.dtype(node["X"])
-    low, high = number(g, node, "min", "Min", -math.inf), number(g, node, "max", "Max", math.inf)
+    low, high = _number(g, node, "min", "Min", -math.inf), _number(g, node, "max", "Max", math.inf)
     if dtype in (FLOAT32, FLOAT16) and not isinstance(low, str) and not isinstance(high, str):
         return g.apply("Clip", x, alpha=low, beta=high)
     for function, bound in (("Max", low), ("Min", high)):
@@ -146,8 +156,7 @@ def _flattening_product(g: GraphBuilder, node: PaddleNode) -> str:
     if node.rank("Y") == 2:
         return _rows_times(g, node, "X", node.get("x_num_col_dims", 1), y)
     result = _rows_times(g, node, "X", node.get("x_num_col_dims", 1), g.add(Flatten(axis=depth_axes), y))
-    sizes = g.add(Concat(), g.add(ShapeOf(end=-1), result), g.add(ShapeOf(start=depth_axes), y))
-    return g.add(Reshape(), result, sizes)
+    return reshaped(g, result, g.add(ShapeOf(end=-1), result), g.add(ShapeOf(start=depth_axes), y))
 
 
 @lowers("fc(Input W Bias)")
@@ -174,3 +183,13 @@ def _linear(g: GraphBuilder, node: PaddleNode) -> str:
 def _add_product(g: GraphBuilder, node: PaddleNode) -> str:
     product = scaled(g, g.add(MatMul(), node["X"], node["Y"]), node.get("Alpha", 1.0))
     return g.apply("Add", product, scaled(g, node["Input"], node.get("Beta", 1.0)))
+
+
+@lowers("einsum(Operands)")
+def _einsum(g: GraphBuilder, node: PaddleNode) -> str:
+    return g.add(Einsum(equation=node.get("equation", "")), *node.inputs("Operands"))
+
+
+@lowers("dot(X Y)")
+def _dot(g: GraphBuilder, node: PaddleNode) -> str:
+    return g.add(Einsum(equation="...i,...i->..."), node["X"], node["Y"])

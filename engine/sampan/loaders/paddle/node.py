@@ -113,7 +113,7 @@ class PaddleNode:
         return parts[0] if len(parts) == 1 else g.add(Concat(axis=0), *parts)
 
 
-# A lowering adds operators. It returns the tensors of the main output (Out, Output or Y), or those of each slot.
+# A lowering adds operators. It returns the tensors of the main output, such as Out or Y, or those of each slot.
 Tensors: TypeAlias = str | Sequence[str]
 Lowering: TypeAlias = Callable[[GraphBuilder, PaddleNode], Tensors | Mapping[str, Tensors]]
 

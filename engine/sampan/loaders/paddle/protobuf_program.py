@@ -12,7 +12,9 @@ _TRAINING_NOTES = {"op_role", "op_role_var", "op_callstack", "op_namescope", "op
 
 # Paddle 3 gave these names to other operators.
 _RENAMED = {"sum": "add_n", "mean": "mean_all", "flatten": "flatten2"} | {
-    name: f"{name}_v1" for name in ("expand", "expand_as", "one_hot")
+    name: f"{name}_v1"
+    for name in """expand expand_as one_hot round isnan isinf isfinite
+        nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp""".split()
 }
 
 

@@ -1,0 +1,175 @@
+"""Lowerings of layers: convolution, pooling, normalisation and interpolation."""
+
+import numpy as np
+
+from ...graph.dtypes import FLOAT32, INT64
+from ...ops.conv import Conv, ConvTranspose
+from ...ops.elementwise import ChannelAffine
+from ...ops.normalization import Normalize
+from ...ops.pooling import Pool
+from ...ops.reduction import Reduce
+from ...ops.resize import Resize
+from ...ops.sampling import Sampling
+from ...ops.sizes import ShapeOf
+from ...ops.views import Expand, Slice
+from ...ops.window import LooseWindow, Window
+from ..builder import GraphBuilder, Unsupported
+from .compose import from_channels_first, reshaped, scaled, shaped_like, to_channels_first, unsqueezed
+from .node import PaddleNode, lowers
+
+
+def window_of(node: PaddleNode, kind: type[Window] = Window) -> Window:
+    strides, pads = node.ints("strides"), node.ints("paddings")
+    padding = node.choice("padding_algorithm", "EXPLICIT", "SAME", "VALID")
+    pads = pads * 2 if len(pads) == len(strides) else pads[::2] + pads[1::2]
+    return kind(
+        strides=strides,
+        dilations=() if padding == "SAME" else node.ints("dilations"),
+        pads=pads if padding == "EXPLICIT" else (),
+        same="upper" if padding == "SAME" else "",
+        ceil_mode=node.flag("ceil_mode"),
+    )
+
+
+@lowers("conv2d(Input Filter)", "conv3d(Input Filter)", "depthwise_conv2d(Input Filter)")
+def _conv(g: GraphBuilder, node: PaddleNode) -> str:
+    op = Conv(window=window_of(node), groups=node.get("groups", 1))
+    result = g.add(op, to_channels_first(g, node, "Input"), node["Filter"], node.input("Bias"))
+    return from_channels_first(g, node, "Input", result)
+
+
+@lowers("conv2d_transpose(Input Filter output_size)", "depthwise_conv2d_transpose(Input Filter output_size)")
+@lowers("conv3d_transpose(Input Filter)")
+def _conv_transpose(g: GraphBuilder, node: PaddleNode) -> str:
+    op = ConvTranspose(window=window_of(node), groups=node.get("groups", 1), output_padding=node.ints("output_padding"))
+    sizes = node.sizes("output_size")
+    sized = g.known(sizes) is None or g.known(sizes).size > 0
+    if sized:  # the sizes choose among the results that differ only in their output padding
+        op = op.replaced(output_padding=tuple(stride - 1 for stride in op.window.strides))
+    result = g.add(op, to_channels_first(g, node, "Input"), node["Filter"], node.input("Bias"))
+    if sized:
+        axes = range(2, node.rank("Input"))
+        result = g.add(Slice(), result, g.constant([0] * len(axes)), sizes, g.constant(axes))
+    return from_channels_first(g, node, "Input", result)
+
+
+def _first_windows(g: GraphBuilder, x: str, sizes: tuple[int, ...], strides: tuple[int, ...]) -> str:
+    """What Paddle computes when these operators ask for an adaptive maximum, and so what a model was trained with.
+
+    It takes the sizes both as the window and as the number of steps. Its AdaptiveMaxPool layers use another operator.
+    """
+    zeros, room = (
+        (0,) * len(sizes),
+        tuple((size - 1) * (stride + 1) for size, stride in zip(sizes, strides, strict=True)),
+    )
+    pooled = g.add(Pool(kernel=sizes, window=Window(strides=strides, pads=zeros + room)), x)
+    first = g.add(Slice(), pooled, g.constant(zeros), g.constant(sizes), g.constant(range(2, 2 + len(sizes))))
+    return g.apply("Max", first, float(np.finfo(FLOAT32).min))
+
+
+@lowers("pool2d(X ksize)", "pool3d(X kernel_size=ksize)")
+def _pool(g: GraphBuilder, node: PaddleNode) -> str:
+    x, maximum = to_channels_first(g, node, "X"), node.choice("pooling_type", "max", "avg") == "max"
+    sizes, adaptive = node.sizes("ksize"), node.flag("adaptive")
+    to_one = adaptive and not maximum and g.known(sizes) is not None and (g.known(sizes) == 1).all()
+    if node.flag("global_pooling") or to_one:
+        result = g.add(Reduce(function="Max" if maximum else "Mean", first_axis=2), x)
+    elif adaptive and maximum:
+        result = _first_windows(g, x, node.ints("ksize"), node.ints("strides"))
+    elif adaptive:
+        result = g.add(Resize(sampling=Sampling("area"), axes=tuple(range(2, node.rank("X")))), x, "", "", sizes)
+    else:
+        pooling = "max" if maximum else "average" if node.flag("exclusive", True) else "average_padded"
+        result = g.add(Pool(kernel=node.ints("ksize"), window=window_of(node, LooseWindow), pooling=pooling), x)
+    return from_channels_first(g, node, "X", result)
+
+
+@lowers("batch_norm(X Mean Variance Scale Bias)", "sync_batch_norm(X Mean Variance Scale Bias)")
+def _batch_norm(g: GraphBuilder, node: PaddleNode) -> str:
+    if node.flag("trainable_statistics") and not node.flag("use_global_stats"):
+        raise Unsupported("with the statistics of each batch")
+    deviation = g.apply("Sqrt", g.apply("Add", node["Variance"], node.get("epsilon", 1e-5)))
+    scale = g.apply("Div", node.input("Scale") or 1, deviation)
+    shift = g.apply("Sub", node.input("Bias") or 0, g.apply("Mul", node["Mean"], scale))
+    return from_channels_first(g, node, "X", g.add(ChannelAffine(), to_channels_first(g, node, "X"), scale, shift))
+
+
+def _affine(g: GraphBuilder, node: PaddleNode, x: str) -> str:
+    """Applies the node's scale and bias of each channel, either of which may be missing."""
+    scale, bias = node.input("Scale"), node.input("Bias")
+    if scale or bias:
+        x = g.add(ChannelAffine(), x, scale or scaled(g, bias, 0, 1), bias or scaled(g, scale, 0))
+    return from_channels_first(g, node, "X", x)
+
+
+@lowers("affine_channel(X Scale Bias)")
+def _affine_channel(g: GraphBuilder, node: PaddleNode) -> str:
+    return _affine(g, node, to_channels_first(g, node, "X"))
+
+
+@lowers("group_norm(X Scale Bias)", "instance_norm(X Scale Bias)")
+def _group_norm(g: GraphBuilder, node: PaddleNode) -> str:
+    x, op = to_channels_first(g, node, "X"), Normalize(first_axis=2, epsilon=node.get("epsilon", 1e-5))
+    if node.type == "instance_norm":
+        return _affine(g, node, g.add(op, x))
+    return _affine(g, node, shaped_like(g, g.add(op, reshaped(g, x, 0, node.get("groups", 1), -1)), x))
+
+
+@lowers("layer_norm(X Scale Bias)")
+def _layer_norm(g: GraphBuilder, node: PaddleNode) -> str:
+    x, first = node["X"], node.get("begin_norm_axis", 1)
+    factors = [node.input("Scale"), node.input("Bias")]
+    if first != node.rank("X") - 1:  # they are stored flat
+        factors = [factor and reshaped(g, factor, g.add(ShapeOf(start=first), x)) for factor in factors]
+    return g.add(Normalize(first_axis=first, epsilon=node.get("epsilon", 1e-5)), x, *factors)
+
+
+@lowers("rms_norm(X Scale)")
+def _rms_norm(g: GraphBuilder, node: PaddleNode) -> str:
+    if not (shape := node.ints("normalized_shape")):
+        raise Unsupported("in its fused form")
+    op = Normalize(first_axis=-len(shape), epsilon=node.get("epsilon", 1e-5), centered=False)
+    return g.add(op, node["X"], node.input("Scale"))
+
+
+@lowers("lrn(X)")
+def _local_response_norm(g: GraphBuilder, node: PaddleNode) -> str:
+    x, size = to_channels_first(g, node, "X"), node.get("n", 5)
+    window = Window(pads=((size - 1) // 2, 0, 0, size // 2, 0, 0))
+    across = Pool(kernel=(size, 1, 1), window=window, pooling="average_padded")
+    mean = shaped_like(g, g.add(across, unsqueezed(g, g.apply("Square", x), 1)), x)
+    divisor = g.apply(
+        "Pow", scaled(g, mean, size * node.get("alpha", 1e-4), node.get("k", 2.0)), node.get("beta", 0.75)
+    )
+    return from_channels_first(g, node, "X", g.apply("Div", x, divisor))
+
+
+_METHODS = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+
+
+def _sampling(node: PaddleNode) -> Sampling:
+    mode, corners = _METHODS[node.type.partition("_")[0]], node.flag("align_corners", True)
+    if mode == "nearest":
+        return Sampling(mode, *(("corner_ratio", "round_prefer_ceil") if corners else ("ratio", "floor")))
+    if corners or (mode == "linear" and node.get("align_mode", 1) == 1):
+        return Sampling(mode, "align_corners" if corners else "asymmetric")
+    # Before Paddle 3, an axis that shrinks to one position takes its first.
+    return Sampling(mode, "half_pixel" if node.type.endswith("interp") else "pytorch_half_pixel")
+
+
+@lowers(*[f"{method}_interp{form}" for method in _METHODS for form in ("_v1", "_v2", "(X OutSize SizeTensor Scale)")])
+def _interpolate(g: GraphBuilder, node: PaddleNode) -> str:
+    x, count = to_channels_first(g, node, "X"), node.rank("X") - 2
+    factors, scales, sizes = node.floats("scale"), "", ""
+    if node.input("SizeTensor") or node.input("OutSize"):
+        sizes = node.sizes("OutSize", "SizeTensor")
+    elif node.input("Scale") or (factors and min(factors) > 0):
+        given = g.cast(node["Scale"], FLOAT32) if node.input("Scale") else g.constant(factors[:count], FLOAT32)
+        scales = g.add(Expand(), given, g.constant([count]))
+    else:
+        sizes = g.constant([node.get(name, 0) for name in ("out_d", "out_h", "out_w")[-count:]])
+    if scales and node.type.endswith("_v1"):  # there the scale only sets the size, and the sizes set the ratio
+        before = g.cast(g.add(ShapeOf(start=2), x), FLOAT32)
+        scales, sizes = "", g.cast(g.apply("Mul", before, scales), INT64)
+    op = Resize(sampling=_sampling(node), axes=tuple(range(2, 2 + count)))
+    return from_channels_first(g, node, "X", g.add(op, x, "", scales, sizes))
