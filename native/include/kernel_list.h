@@ -10,8 +10,12 @@
     X(count_nonzero) \
     X(cumulate) \
     X(depthwise) \
+    X(dynamic_quantize) \
     X(gather) \
     X(gather_at) \
+    X(integer_depthwise) \
+    X(integer_pack) \
+    X(integer_product) \
     X(linear) \
     X(map) \
     X(matmul) \

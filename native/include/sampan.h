@@ -131,6 +131,9 @@ enum sampan_function {
     SAMPAN_IS_NAN,
     SAMPAN_SQUARE,
     SAMPAN_CUBE,
+    SAMPAN_DEQUANTIZE, /* alpha is the scale, and beta the zero point */
+    SAMPAN_QUANTIZE_INT8,
+    SAMPAN_QUANTIZE_UINT8,
     /* Two operands. */
     SAMPAN_ADD,
     SAMPAN_SUB,
@@ -371,6 +374,42 @@ typedef struct {
     float *out;
     int64_t tile, in_channels, out_channels;
 } sampan_winograd_pack_args;
+
+/* Bytes of [groups, depth..., columns] to the panels of kernels/integer.h. */
+typedef struct {
+    const uint8_t *in;
+    void *out;
+    int64_t dtype, groups, group_stride, columns, column_stride;
+    int64_t depths[4], depth_strides[4];
+} sampan_integer_pack_args;
+
+/* A convolution of int8 or uint8 tensors. A matrix product is one with a single tap, and a group for each matrix.
+ * An int32 result is the sum of (in - in_zero) * (weight - weight_zero), plus the offset. For any other, that is
+ * multiplied by both scales and passes the epilogue; an 8-bit result is then quantised. */
+typedef struct {
+    sampan_window window; /* its tensors have the dtypes below, and its output pixels are evenly spaced */
+    const void *panels;
+    int64_t groups, in_channels, out_channels, in_group_stride, out_group_stride;
+    int64_t in_dtype, weight_dtype, out_dtype;
+    const uint8_t *in_zero;     /* one, or one for each row of each group */
+    const uint8_t *weight_zero; /* one, one for each column of each group, or null for the middle of the range */
+    int64_t in_zero_stride, weight_zero_stride;
+    const int32_t *offsets;               /* null, or one for each column */
+    const float *in_scale, *weight_scale; /* null, or one and one for each column */
+    sampan_epilogue epilogue;
+    double out_scale, out_zero;
+} sampan_integer_product_args;
+
+/* One group, with `out_channels` channels. */
+typedef sampan_integer_product_args sampan_integer_depthwise_args;
+
+/* Quantises with the scale and zero point that just cover the values and 0. `count` may be 0. */
+typedef struct {
+    const float *in;
+    uint8_t *out, *zero;
+    float *scale;
+    int64_t count;
+} sampan_dynamic_quantize_args;
 
 enum sampan_pooling { SAMPAN_POOL_MAX, SAMPAN_POOL_AVERAGE, SAMPAN_POOL_AVERAGE_PADDED };
 

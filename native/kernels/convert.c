@@ -1,6 +1,7 @@
 #include "convert.h"
 
 #include "half.h"
+#include "quantize.h"
 
 /* Towards zero. C leaves the result undefined out of range; this gives what x86 does. */
 INLINE int64_t truncated(double x) { return x > -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN; }
@@ -48,12 +49,40 @@ INLINE int64_t truncated(double x) { return x > -0x1p63 && x < 0x1p63 ? (int64_t
         } \
     }
 
+/* Quantised tensors pass this way all the time. */
+static bool has_byte_rows(const tensor_block *b, int64_t domain) {
+    return domain == SAMPAN_FLOAT32 && b->column_stride == 1 && (b->dtype == SAMPAN_INT8 || b->dtype == SAMPAN_UINT8);
+}
+
+static void read_byte_rows(const tensor_block b, float *dense) {
+    const uint32_t sign = b.dtype == SAMPAN_INT8 ? 0x80 : 0;
+    for (int64_t row = 0; row < b.rows; row++, dense += b.columns) {
+        const uint8_t *in = (const uint8_t *)b.data + b.offset + row * b.row_stride;
+        for (int64_t i = 0, left = b.columns; left > 0; i += LANES, left -= LANES)
+            store_some(dense + i, as_floats((load_some_bytes(in + i, left) ^ sign) - sign), left);
+    }
+}
+
+static void write_byte_rows(const tensor_block b, const float *dense) {
+    for (int64_t row = 0; row < b.rows; row++, dense += b.columns) {
+        uint8_t *out = (uint8_t *)b.data + b.offset + row * b.row_stride;
+        for (int64_t i = 0, left = b.columns; left > 0; i += LANES, left -= LANES)
+            store_some_bytes(out + i, low_bytes(load_some(dense + i, left)), left);
+    }
+}
+
 void read_block(const tensor_block *from, int64_t domain, void *restrict dense) {
     const tensor_block b = *from;
-    CONVERT_ROWS(READ)
+    if (has_byte_rows(&b, domain))
+        read_byte_rows(b, dense);
+    else
+        CONVERT_ROWS(READ)
 }
 
 void write_block(const tensor_block *to, int64_t domain, const void *restrict dense) {
     const tensor_block b = *to;
-    CONVERT_ROWS(WRITE)
+    if (has_byte_rows(&b, domain))
+        write_byte_rows(b, dense);
+    else
+        CONVERT_ROWS(WRITE)
 }

@@ -1,5 +1,7 @@
 #include "functions.h"
 
+#include "quantize.h"
+
 INLINE vec each_lane(float (*function)(float), vec x) {
     for (int lane = 0; lane < LANES; lane++) x[lane] = function(x[lane]);
     return x;
@@ -42,6 +44,9 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
     case SAMPAN_IS_NAN: return truth(x != x);
     case SAMPAN_SQUARE: return x * x;
     case SAMPAN_CUBE: return x * x * x;
+    case SAMPAN_DEQUANTIZE: return (x - beta) * alpha;
+    case SAMPAN_QUANTIZE_INT8: return quantized(x, alpha, beta, -128);
+    case SAMPAN_QUANTIZE_UINT8: return quantized(x, alpha, beta, 0);
     case SAMPAN_ADD: return x + y;
     case SAMPAN_SUB: return x - y;
     case SAMPAN_MUL: return x * y;
@@ -95,6 +100,6 @@ void apply_function(const sampan_instruction *instruction, const float_rows *in,
     case function: apply(function, alpha, beta, in, out, out_stride, rows, columns); break;
 #define FOUR(first) ONE(first) ONE(first + 1) ONE(first + 2) ONE(first + 3)
 #define SIXTEEN(first) FOUR(first) FOUR(first + 4) FOUR(first + 8) FOUR(first + 12)
-    _Static_assert(SAMPAN_WHERE < 48, "a function has no case");
-    switch (instruction->function) { SIXTEEN(0) SIXTEEN(16) SIXTEEN(32) }
+    _Static_assert(SAMPAN_WHERE < 52, "a function has no case");
+    switch (instruction->function) { SIXTEEN(0) SIXTEEN(16) SIXTEEN(32) FOUR(48) }
 }

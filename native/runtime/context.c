@@ -51,6 +51,7 @@ EXPORT sampan_context *sampan_create_context(const char *isa, int64_t threads) {
         context->kernels = kernel_sets[set].kernels;
         context->threads = threads;
         context->l2_bytes = l2_bytes();
+        context->has_byte_dot = system_has_byte_dot();
         return context;
     }
     return NULL;

@@ -23,6 +23,7 @@ struct sampan_context {
     const kernel_function *kernels;
     int64_t threads;
     int64_t l2_bytes;
+    bool has_byte_dot; /* an instruction beyond the kernel set: VNNI, or Arm's dot product */
     bool holds_pool;
     atomic_int status;
     int64_t bad_index, bad_limit;

@@ -15,5 +15,6 @@ void system_wake(atomic_uint *word);
 void system_after_fork(void (*in_child)(void));
 /* Whether the CPU and the system support the kernel set of this name. */
 bool system_supports(const char *isa);
+bool system_has_byte_dot(void);
 
 #endif

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -57,6 +58,14 @@ bool system_supports(const char *isa) {
 #endif
     (void)isa;
     return true;
+}
+
+bool system_has_byte_dot(void) {
+#if defined(__x86_64__)
+    return __builtin_cpu_supports("avx512vnni");
+#else
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#endif
 }
 
 static int64_t page_bytes(void) { return sysconf(_SC_PAGESIZE); }

@@ -74,16 +74,21 @@ class Product(Operator):
         shape = self.product_shape(data, weights)
         order = self.product_order(len(shape))
         out = steps.new(Value(shape, FLOAT32), order)
-        epilogue: dict[str, Any] = {"bias": bias and steps.arranged(bias), "scale": 1.0}
         if residual and residual.shape != shape:
-            self.emit_product(steps, data, weights, out, epilogue)
+            self.emit_product(steps, data, weights, out, {"bias": bias and steps.arranged(bias), "scale": 1.0})
             return [emit_map(steps, outs[0], [out, residual], self._finishing_program())]
-        epilogue |= {"residual": residual and steps.arranged(residual, order), "scale": self.scale, "shift": self.shift}
+        self.emit_product(steps, data, weights, out, self.epilogue_arguments(steps, bias, residual, order))
+        return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
+
+    def epilogue_arguments(
+        self, steps: Steps, bias: Value | None, residual: Value | None, order: Order | None
+    ) -> dict[str, Any]:
+        epilogue: dict[str, Any] = {"bias": bias and steps.arranged(bias), "scale": self.scale, "shift": self.shift}
+        epilogue["residual"] = residual and steps.arranged(residual, order)
         if self.activation:
             function = native.enum(FUNCTIONS[self.activation.function].kernel)
             epilogue |= {"function": function, "alpha": self.activation.alpha, "beta": self.activation.beta}
-        self.emit_product(steps, data, weights, out, epilogue)
-        return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
+        return epilogue
 
     def _finishing_program(self) -> list[Instruction]:
         program = [Instruction("add", (0, 1))]
@@ -104,22 +109,24 @@ class Product(Operator):
 def pack_panels(steps: Steps, weights: Value, scale: Array | None = None) -> Value:
     """Packs a view of [groups, columns, depth...], with up to four depth axes."""
     groups, columns, *depths = weights.shape
-    padding = 4 - len(depths)
     panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), *depths, native.PANEL), FLOAT32))
     if panels.size != 0:
-        steps.call(
-            "pack",
-            **{"in": weights},
-            scale=None if scale is None else Value.of(scale),
-            out=panels,
-            groups=groups,
-            group_stride=weights.strides[0],
-            columns=columns,
-            column_stride=weights.strides[1],
-            depths=[1] * padding + depths,
-            depth_strides=[0] * padding + list(weights.strides[2:]),
-        )
+        steps.call("pack", scale=None if scale is None else Value.of(scale), out=panels, **packing_arguments(weights))
     return panels
+
+
+def packing_arguments(weights: Value) -> dict[str, Any]:
+    groups, columns, *depths = weights.shape
+    padding = 4 - len(depths)
+    return {
+        "in": weights,
+        "groups": groups,
+        "group_stride": weights.strides[0],
+        "columns": columns,
+        "column_stride": weights.strides[1],
+        "depths": [1] * padding + depths,
+        "depth_strides": [0] * padding + list(weights.strides[2:]),
+    }
 
 
 def split_axis(value: Value, axis: int, sizes: Sequence[int]) -> Value:

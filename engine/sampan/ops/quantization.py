@@ -11,7 +11,8 @@ from ..graph.tracing import minimum
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast, Elementwise, Instruction, emit_map
-from .steps import Steps, scalar
+from .steps import Steps, prevailing_order, scalar
+from .views import View
 
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
@@ -132,3 +133,55 @@ class Dequantize(Scaled):
         real -= self.spread_array(zero, data.shape, FLOAT32)
         real *= self.spread_array(scale, data.shape, FLOAT32)
         return [real.astype(self.to, copy=False)]
+
+
+class DynamicQuantize(Operator):
+    """Gives uint8 values, with the scale and the zero point that just cover the input and 0."""
+
+    def output_dtypes(self, data: DType) -> list[DType]:
+        if data != FLOAT32:
+            raise OperandError(f"the input must be float32, not {data}")
+        return [UINT8, FLOAT32, UINT8]
+
+    def output_shapes(self, data: Value) -> list[Shape]:
+        return [data.shape, (), ()]
+
+    def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
+        order = prevailing_order([data], data.rank)
+        out, scale, zero = steps.new(outs[0], order), steps.new(outs[1]), steps.new(outs[2])
+        arguments = {"in": steps.arranged(data, order), "out": out, "scale": scale, "zero": zero}
+        steps.call("dynamic_quantize", count=data.size, **arguments)
+        return [out, scale, zero]
+
+
+class ScalarQuantize(Elementwise):
+    """float32 to bytes, with `alpha` as the scale and `beta` as the zero point, so that it can join a chain."""
+
+    to: DType
+
+    def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        return [self.to]
+
+
+class ScalarDequantize(Elementwise):
+    """The way back."""
+
+    function: str = "Dequantize"
+
+    def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        return [FLOAT32]
+
+    def has_kernel(self, *dtypes: DType) -> bool:
+        return True
+
+    def emit(self, steps: Steps, outs: list[Value], *inputs: Value) -> list[Value]:
+        return [emit_map(steps, outs[0], inputs, [self.instruction([0])], FLOAT32)]
+
+
+class AlongAxis(View):
+    """Shapes the scales of a matrix to broadcast: one is a scalar, and a vector gets `trailing` axes of size 1."""
+
+    trailing: int = 0
+
+    def output_shapes(self, scales: Value) -> list[Shape]:
+        return [() if scales.size == 1 else scales.shape + (1,) * (self.trailing * (scales.rank == 1))]

@@ -10,10 +10,12 @@ from .epilogues import fuse_epilogues
 from .layer_norm import fuse_layer_norm
 from .padding import fuse_padding
 from .prune import prune
+from .quantized import choose_integer_products, fuse_integer_scales, fuse_quantizers
 from .simplify import simplify
 from .weights import choose_linear, pack_weights
 
 OPTIMIZATIONS = (
+    choose_integer_products,
     fold_constants,
     simplify,
     fuse_activations,
@@ -21,7 +23,9 @@ OPTIMIZATIONS = (
     fuse_attention,
     choose_linear,
     fuse_padding,
+    fuse_integer_scales,
     fuse_epilogues,
+    fuse_quantizers,
     fuse_chains,
 )
 

@@ -24,7 +24,8 @@ def fuse_chains(graph: OpGraph) -> None:
 
 def _joins_chains(op: Elementwise, graph: OpGraph) -> bool:
     dtypes = [graph.dtypes[name] for name in op.inputs]
-    return FLOAT32 in dtypes and set(dtypes) <= {FLOAT32, BOOL} and op.has_kernel(*dtypes)
+    real = FLOAT32 in dtypes and set(dtypes) <= {FLOAT32, BOOL}
+    return (real or op.function == "Dequantize") and op.has_kernel(*dtypes)
 
 
 def _grow(last: Elementwise, index: Index) -> list[Elementwise]:

@@ -11,10 +11,11 @@ from ..ops.base import Operator, OpGraph
 SMALL_BYTES, MOST_GROWTH = 1 << 16, 8
 
 
-def fold_constants(graph: OpGraph) -> None:
+def fold_constants(graph: OpGraph, spared: type[Operator] | tuple[()] = ()) -> None:
     kept = []
     for op in graph.nodes:
-        results = _folded(op, graph) if all(name in graph.constants for name in op.inputs if name) else None
+        constant = not isinstance(op, spared) and all(name in graph.constants for name in op.inputs if name)
+        results = _folded(op, graph) if constant else None
         if results is None:
             kept.append(op)
         else:

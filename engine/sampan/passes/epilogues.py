@@ -8,7 +8,6 @@ from ..ops.conv import Conv, ConvTranspose
 from ..ops.elementwise import ChannelAffine, Elementwise
 from ..ops.epilogue import Product
 from ..ops.functions import FUNCTIONS
-from ..ops.matmul import Linear
 from .matcher import Index
 
 
@@ -40,7 +39,7 @@ class _Fusion:
     def absorb(self, op: Operator, side: int) -> Product | None:
         """The product that also does the work of `op`, whose operand at `side` it gives."""
         product = self.product
-        if isinstance(op, ChannelAffine) and side == 0 and not isinstance(product, Linear):
+        if isinstance(op, ChannelAffine) and side == 0 and product.channel_axis() == 1:
             scale, shift = (self.index.constant(name) for name in op.inputs[1:])
             if scale is None or shift is None or not scale.size == shift.size == self._channels():
                 return None
@@ -58,7 +57,9 @@ class _Fusion:
         if constant is not None and self._is_per_channel(constant) and (fused := self._arithmetic(op, side, constant)):
             return fused
         if op.function == "Add" and not self._is_finished() and not product.operand(3):
-            return product.replaced(inputs=(*product.inputs[:2], product.operand(2), op.inputs[1 - side]))
+            return product.replaced(
+                inputs=(*product.inputs[:2], product.operand(2), op.inputs[1 - side], *product.inputs[4:])
+            )
         return None
 
     def _is_finished(self) -> bool:
@@ -69,12 +70,12 @@ class _Fusion:
             return None
         if isinstance(self.product, ConvTranspose):
             return int(self.weights.shape[1] * self.product.groups)
-        return int(self.weights.shape[0 if isinstance(self.product, Conv) else 1])
+        return int(self.weights.shape[0 if self.product.channel_axis() == 1 else 1])
 
     def _is_per_channel(self, constant: Array) -> bool:
         if constant.size == 1 or self.weights is None:
             return constant.size == 1
-        trailing = 0 if isinstance(self.product, Linear) else self.weights.ndim - 2
+        trailing = 0 if self.product.channel_axis() == -1 else self.weights.ndim - 2
         shape = (self._channels(), *[1] * trailing)
         return constant.size == self._channels() and constant.shape[-len(shape) :] == shape
 

@@ -4,7 +4,7 @@ from ...errors import ModelError
 from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import Message, WireError
-from . import containers, control, indexing, math, nn, quantized, recurrent, tensors  # noqa: F401, they fill the table of lowerings
+from . import containers, control, indexing, math, nn, quantized, quantized_contrib, recurrent, tensors  # noqa: F401, they fill the table of lowerings
 from .functions import local_functions, read_opsets
 from .graphs import GraphReader, ModelReader
 

@@ -2,9 +2,13 @@
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT16, FLOAT32, DType
-from ...ops.quantization import UINT8, Dequantize, Quantize
+from ...ops.integer import IntegerConv, IntegerMatMul
+from ...ops.matmul import MatMul
+from ...ops.quantization import BYTES, UINT8, AlongAxis, Dequantize, DynamicQuantize, Quantize
+from ...ops.views import AlignAxes, Reshape
 from ..builder import GraphBuilder
 from .data import element_type
+from .nn import window_of
 from .node import OnnxNode, lowers
 
 
@@ -36,3 +40,71 @@ def _quantize(g: GraphBuilder, node: OnnxNode) -> str:
 def _dequantize(g: GraphBuilder, node: OnnxNode) -> str:
     to = _type_attribute(node, "output_dtype", _real_type(g.dtype(node.inputs[1])))
     return g.add(Dequantize(to=to).replaced(**_granularity(node)), *node.inputs)
+
+
+@lowers("DynamicQuantizeLinear")
+def _dynamic_quantize(g: GraphBuilder, node: OnnxNode) -> list[str]:
+    return g.add_many(DynamicQuantize(), node.inputs, 3)
+
+
+def integer_matmul(g: GraphBuilder, a: str, b: str, a_zero: str, b_zero: str, offsets: str = "") -> str:
+    return g.add(IntegerMatMul(), a, b, "", "", a_zero, b_zero, offsets)
+
+
+def _integer_conv(g: GraphBuilder, node: OnnxNode, x: str, w: str, x_zero: str, w_zero: str, offsets: str = "") -> str:
+    op = IntegerConv(window=window_of(node), groups=node.get("group", 1))
+    return g.add(op, x, w, "", "", x_zero, w_zero, offsets)
+
+
+def scaled(g: GraphBuilder, sums: str, factor: str) -> str:
+    return g.apply("Mul", g.cast(sums, FLOAT32), factor)
+
+
+def requantized(g: GraphBuilder, sums: str, factor: str, scale: str, zero: str) -> str:
+    """The output's scale divides the factor, which saves a rounding for every element."""
+    real = scaled(g, sums, g.apply("Div", factor, single(g, scale)))
+    return g.add(Quantize(to=g.dtype(zero)), real, g.constant(1, FLOAT32), single(g, zero, g.dtype(zero)))
+
+
+def single(g: GraphBuilder, name: str, dtype: DType = FLOAT32) -> str:
+    """Drops the axis that some tools give to a scalar."""
+    return g.add(Reshape(), g.cast(name, dtype), g.constant([]))
+
+
+def matmul_factor(g: GraphBuilder, a_scale: str, b_scale: str) -> str:
+    """A vector of scales goes along the rows of `a`, and along the columns of `b`."""
+    rows, columns = (g.cast(name, FLOAT32) for name in (a_scale, b_scale))
+    return g.apply("Mul", g.add(AlongAxis(trailing=1), rows), g.add(AlongAxis(trailing=0), columns))
+
+
+@lowers("MatMulInteger")
+def _matmul_integer(g: GraphBuilder, node: OnnxNode) -> str:
+    return integer_matmul(g, node.inputs[0], node.inputs[1], node.input(2), node.input(3))
+
+
+@lowers("ConvInteger")
+def _conv_integer(g: GraphBuilder, node: OnnxNode) -> str:
+    return _integer_conv(g, node, node.inputs[0], node.inputs[1], node.input(2), node.input(3))
+
+
+@lowers("QLinearMatMul")
+def _quantized_matmul(g: GraphBuilder, node: OnnxNode) -> str:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = node.inputs
+    if g.dtype(a) in BYTES and g.dtype(b) in BYTES:
+        sums = integer_matmul(g, a, b, a_zero, b_zero)
+    else:  # 8-bit floats
+        operands = [(a, a_zero, 1), (b, b_zero, 0)]
+        shifted = [
+            g.apply("Sub", g.cast(x, FLOAT32), g.add(AlongAxis(trailing=trailing), g.cast(x_zero, FLOAT32)))
+            for x, x_zero, trailing in operands
+        ]
+        sums = g.add(MatMul(), *shifted)
+    return requantized(g, sums, matmul_factor(g, a_scale, b_scale), scale, zero)
+
+
+@lowers("QLinearConv")
+def _quantized_conv(g: GraphBuilder, node: OnnxNode) -> str:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs[:8]
+    sums = _integer_conv(g, node, x, w, x_zero, w_zero, node.input(8))
+    factor = g.add(AlignAxes(axis=1), g.apply("Mul", single(g, x_scale), w_scale), w)  # w has the output's rank
+    return requantized(g, sums, factor, scale, zero)
