@@ -29,7 +29,9 @@ def main() -> None:
         timers = [timeit.Timer(call, globals=names) for call in ("ours.run(feeds)", "theirs.run(None, feeds)")]
         rounds = [[1e6 * timer.timeit(CALLS) / CALLS for timer in timers] for _ in range(ROUNDS)]
         ours, theirs = map(median, zip(*rounds, strict=True))
-        print(f"{kind}: sampan {ours:.2f} us, ONNX Runtime {theirs:.2f} us, ratio {median(a / b for a, b in rounds):.2f}")
+        print(
+            f"{kind}: sampan {ours:.2f} us, ONNX Runtime {theirs:.2f} us, ratio {median(a / b for a, b in rounds):.2f}"
+        )
 
 
 if __name__ == "__main__":

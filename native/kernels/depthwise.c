@@ -1,64 +1,78 @@
 /* Depthwise convolution in one or two dimensions. Loads are its limit, so a run of neighbouring outputs shares
- * each input vector and holds a row of weights in registers. */
+ * each input vector and holds a row of weights in registers, and a band of such runs shares its rows in the
+ * first-level cache. */
 #include "epilogue.h"
 #include "window.h"
 
-enum { RUN = 8, MOST_WIDTH = 7, SEGMENT = 32 * RUN };
+enum { RUN = 8, MOST_BAND = 4, MOST_WIDTH = 7, SEGMENT = 32 * RUN };
 
 typedef struct {
     const sampan_depthwise_args *args;
     finisher finish;
-    int64_t segments; /* of a line */
+    int64_t band_rows, bands, segments; /* of an image, and of a band */
 } depthwise_job;
 
-/* `count` output pixels of one line, from `x` on. */
+/* One output row of a band: where its taps that are inside begin, and how many rows they cover. */
 typedef struct {
-    const float *in; /* the first input row that is inside */
-    int64_t out_offset, x, count;
-    span high;
+    const float *in;
+    int64_t out_offset, weight_offset, tap_rows;
+} band_row;
+
+/* `count` output pixels of each row of a band, from `x` on. */
+typedef struct {
+    band_row rows[MOST_BAND];
+    int64_t row_count, x, count;
 } run;
 
-/* A `width` of 0 stands for any kernel, stride and dilation. At an `edge`, any tap or lane may be missing. */
+/* A `width` of 0 stands for any kernel, stride and dilation. At an `edge`, any tap or pixel may be missing. */
 INLINE void convolve_vector(const int width, const int stride, const bool edge, const depthwise_job *job, const run *r,
                             int64_t channel, int64_t lanes) {
     const sampan_depthwise_args *args = job->args;
     const sampan_axis *across = &args->window.width, *down = &args->window.height;
-    const int64_t pixel = across->in_stride, start = window_start(across, r->x);
-    const float *weights =
-        args->panels + (channel / PANEL * down->kernel + r->high.begin) * across->kernel * PANEL + channel % PANEL;
-    vec sums[RUN], bias = args->epilogue.bias ? load_some(args->epilogue.bias + channel, lanes) : splat(0);
-    UNROLLED_FOR (int i = 0; i < RUN; i++) sums[i] = bias;
+    const int64_t pixel = across->in_stride, start = window_start(across, r->x), step = across->out_stride;
+    const int64_t row_step = down->dilation * down->in_stride, size = across->in;
+    const float *panel = args->panels + (channel & -PANEL) * down->kernel * across->kernel + (channel & (PANEL - 1));
+    const vec bias = args->epilogue.bias ? load_some(args->epilogue.bias + channel, lanes) : splat(0);
 
-#define INPUT(x) (!edge || (uint64_t)(x) < (uint64_t)across->in ? load_some(row + (x) * pixel, lanes) : splat(0))
-    for (int64_t y = 0; y < r->high.end - r->high.begin; y++, weights += across->kernel * PANEL) {
-        const float *row = r->in + y * down->dilation * down->in_stride + channel;
-        if (width) {
-            vec taps[MOST_WIDTH];
-            UNROLLED_FOR (int tap = 0; tap < width; tap++) taps[tap] = load(weights + tap * PANEL);
-            UNROLLED_FOR (int x = 0; x < (RUN - 1) * stride + width; x++) {
-                vec value = INPUT(start + x);
-                KEEP_IN_REGISTER(value);
-                UNROLLED_FOR (int i = 0; i < RUN; i++)
-                    if (x >= i * stride && x - i * stride < width)
-                        sums[i] = fmadd(value, taps[x - i * stride], sums[i]);
+#define INPUT(x, at) (!edge || (uint64_t)(x) < (uint64_t)size ? load_some(at, lanes) : splat(0))
+    for (const band_row *line = r->rows; line < r->rows + r->row_count; line++) {
+        const float *weights = panel + line->weight_offset, *row = line->in + channel;
+        vec sums[RUN];
+        UNROLLED_FOR (int i = 0; i < RUN; i++) sums[i] = bias;
+        for (int64_t y = line->tap_rows; y > 0; y--, weights += across->kernel * PANEL, row += row_step) {
+            if (width) {
+                vec taps[MOST_WIDTH];
+                UNROLLED_FOR (int tap = 0; tap < width; tap++) taps[tap] = load(weights + tap * PANEL);
+                uintptr_t at = (uintptr_t)row + (uintptr_t)(start * pixel) * sizeof(float);
+                UNROLLED_FOR (int x = 0; x < (RUN - 1) * stride + width; x++) {
+                    vec value = INPUT(start + x, (const float *)at);
+                    KEEP_IN_REGISTER(value);
+                    at += (uintptr_t)pixel * sizeof(float);
+                    __asm__("" : "+r"(at)); /* or the compiler keeps a pointer for each pixel, and spills them */
+                    UNROLLED_FOR (int i = 0; i < RUN; i++)
+                        if (x >= i * stride && x - i * stride < width)
+                            sums[i] = fmadd(value, taps[x - i * stride], sums[i]);
+                }
+                continue;
             }
-        } else {
-            for (int64_t tap = 0; tap < across->kernel; tap++)
-                UNROLLED_FOR (int i = 0; i < RUN; i++)
-                    sums[i] = fmadd(INPUT(start + tap * across->dilation + i * across->stride),
-                                    load(weights + tap * PANEL), sums[i]);
+            for (int64_t tap = 0; tap < across->kernel; tap++) {
+                UNROLLED_FOR (int i = 0; i < RUN; i++) {
+                    const int64_t x = start + tap * across->dilation + i * across->stride;
+                    sums[i] = fmadd(INPUT(x, row + x * pixel), load(weights + tap * PANEL), sums[i]);
+                }
+            }
         }
-    }
 
-    const int64_t corner = r->out_offset + channel, step = across->out_stride;
-    if (args->epilogue.residual) {
+        const int64_t corner = line->out_offset + r->x * step + channel;
+        if (args->epilogue.residual) {
+            UNROLLED_FOR (int i = 0; i < RUN; i++)
+                if (!edge || i < r->count) sums[i] += load_some(args->epilogue.residual + corner + i * step, lanes);
+        }
+        finish_in_registers(&job->finish, sums, RUN);
+        float *out = args->window.out + corner;
         UNROLLED_FOR (int i = 0; i < RUN; i++)
-            if (!edge || i < r->count) sums[i] += load_some(args->epilogue.residual + corner + i * step, lanes);
+            if (!edge || i < r->count) store_some(out + i * step, sums[i], lanes);
     }
-    finish_in_registers(&job->finish, sums, RUN);
-    float *out = args->window.out + corner;
-    UNROLLED_FOR (int i = 0; i < RUN; i++)
-        if (!edge || i < r->count) store_some(out + i * step, sums[i], lanes);
 }
 
 INLINE void convolve_run(const int width, const int stride, const depthwise_job *job, const run *r) {
@@ -91,25 +105,38 @@ static run_function choose_run(const sampan_axis *across) {
 RANGE(convolve_segments, depthwise_job) {
     const sampan_window *window = &job->args->window;
     const run_function convolve = choose_run(&window->width);
+    const int64_t step = window->width.out_stride;
     for (int64_t index = begin; index < end; index++) {
-        const line at = find_line(window, index / job->segments);
-        const int64_t first = index % job->segments * SEGMENT, last = min64(first + SEGMENT, window->width.out);
-        run r = {.high = taps_inside(&window->height, at.y)};
-        r.in = r.high.begin < r.high.end ? line_input(window, at, 0, r.high.begin) : window->in;
+        const int64_t band = index / job->segments, first = index % job->segments * SEGMENT;
+        const int64_t last = min64(first + SEGMENT, window->width.out);
+        line at = {band / job->bands, 0, band % job->bands * job->band_rows};
+        run r;
+        r.row_count = min64(job->band_rows, window->height.out - at.y);
+        for (int64_t i = 0; i < r.row_count; i++, at.y++) {
+            const span high = taps_inside(&window->height, at.y);
+            r.rows[i] = (band_row){high.begin < high.end ? line_input(window, at, 0, high.begin) : window->in,
+                                   line_out_offset(window, at), high.begin * window->width.kernel * PANEL,
+                                   high.end - high.begin};
+        }
         for (r.x = first; r.x < last; r.x += RUN) {
             r.count = min64(RUN, last - r.x);
-            r.out_offset = line_out_offset(window, at) + r.x * window->width.out_stride;
             convolve(job, &r);
-            finish_stored(&job->finish, window->out + r.out_offset, window->width.out_stride, r.count,
-                          job->args->channels);
+            for (int64_t i = 0; i < r.row_count; i++)
+                finish_stored(&job->finish, window->out + r.rows[i].out_offset + r.x * step, step, r.count,
+                              job->args->channels);
         }
     }
 }
 
 KERNEL(depthwise) {
     const sampan_window *window = &args->window;
-    depthwise_job job = {args, make_finisher(&args->epilogue), ceil_div(window->width.out, SEGMENT)};
-    double vectors = (double)(min64(SEGMENT, window->width.out) * ceil_div(args->channels, LANES));
+    depthwise_job job = {args, make_finisher(&args->epilogue), .segments = ceil_div(window->width.out, SEGMENT)};
+    const int64_t share = ceil_div(window->height.out * window->batch, context->threads);
+    job.band_rows =
+        even_block(window->height.out, clamp64(min64(share, window->height.kernel / 2 + 1), 1, MOST_BAND), 1);
+    job.bands = ceil_div(window->height.out, job.band_rows);
+    double vectors = (double)(job.band_rows * min64(SEGMENT, window->width.out) * ceil_div(args->channels, LANES));
     double taps = (double)(window->height.kernel * window->width.kernel);
-    parallel_for(context, line_count(window) * job.segments, vectors * (3 + 0.6 * taps), convolve_segments, &job);
+    parallel_for(context, window->batch * job.bands * job.segments, vectors * (3 + 0.6 * taps), convolve_segments,
+                 &job);
 }

@@ -7,7 +7,7 @@
 
 typedef struct {
     bool clips, hard_swishes, rescales, deferred;
-    float alpha, beta, scale, shift;
+    float alpha, beta, scale, shift, gate_low, gate_high;
     const sampan_epilogue *source;
 } finisher;
 
@@ -22,7 +22,11 @@ INLINE finisher make_finisher(const sampan_epilogue *epilogue) {
         .source = epilogue,
     };
     finish.deferred = epilogue->function != SAMPAN_IDENTITY && !finish.clips && !finish.hard_swishes;
-    finish.rescales = !finish.deferred && (finish.scale != 1 || finish.shift != 0);
+    finish.rescales = !finish.deferred && !finish.hard_swishes && (finish.scale != 1 || finish.shift != 0);
+    if (finish.hard_swishes) { /* the scale goes into the gate */
+        finish.alpha *= finish.scale, finish.beta *= finish.scale;
+        finish.gate_low = finish.scale < 0 ? finish.scale : 0, finish.gate_high = finish.scale < 0 ? 0 : finish.scale;
+    }
     return finish;
 }
 
@@ -30,8 +34,10 @@ INLINE void finish_in_registers(const finisher *finish, vec *sums, const int cou
     if (finish->clips) {
         UNROLLED_FOR (int i = 0; i < count; i++) sums[i] = vclamp(sums[i], finish->alpha, finish->beta);
     } else if (finish->hard_swishes) {
-        UNROLLED_FOR (int i = 0; i < count; i++)
-            sums[i] *= vclamp(fmadd(sums[i], splat(finish->alpha), splat(finish->beta)), 0, 1);
+        UNROLLED_FOR (int i = 0; i < count; i++) {
+            vec gate = fmadd(sums[i], splat(finish->alpha), splat(finish->beta));
+            sums[i] = fmadd(sums[i], vclamp(gate, finish->gate_low, finish->gate_high), splat(finish->shift));
+        }
     }
     if (finish->rescales) {
         UNROLLED_FOR (int i = 0; i < count; i++) sums[i] = fmadd(sums[i], splat(finish->scale), splat(finish->shift));

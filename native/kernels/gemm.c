@@ -2,7 +2,7 @@
 
 /* One or two rows need a wider tile to keep enough sums in flight. */
 #define WIDE_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 && TILE_VECTORS < 4 ? 4 : TILE_VECTORS)
-enum { MOST_VECTORS = 8, L1_PANEL_BYTES = 16 << 10, MOST_BLOCK_ROWS = 264 };
+enum { MOST_VECTORS = 8, MOST_BLOCK_ROWS = 264 };
 
 /* A strip is a few rows across `tiles` tiles. */
 typedef struct {
@@ -117,13 +117,15 @@ INLINE void run_strips(strip *s, int64_t rows, int64_t column, int64_t end) {
     strips[rows - 1][vectors - 1][s->last_lanes < LANES](s);
 }
 
-/* One slice of the depth. A group of panels stays in cache while all rows pass it, and fetches the next group. */
-static void multiply_slice(const gemm_block *block, strip *s, int64_t first_tap, const float *following) {
+/* One slice of the depth. A strip's rows stay in the first-level cache, and a group of panels in the second while all
+ * strips pass it. Meanwhile they fetch the next group. */
+static void multiply_slice(const sampan_context *context, const gemm_block *block, strip *s, int64_t first_tap,
+                           const float *following) {
     const bool first = first_tap == 0 && s->skip == 0;
     const bool last = first_tap + s->taps == block->taps && s->skip + s->depth == block->depth;
     const int64_t depth = max64(1, s->taps * s->depth), strip_count = ceil_div(block->rows, TILE_ROWS);
     const int64_t short_rows = block->rows / strip_count, long_strips = block->rows % strip_count;
-    const int64_t fitting = L1_PANEL_BYTES / (depth * (int64_t)sizeof(float));
+    const int64_t fitting = context->l2_bytes / 4 / (depth * (int64_t)sizeof(float));
     const int64_t group = strip_count == 1 ? block->columns : even_block(block->columns, fitting, COLUMN_UNIT);
     const int64_t group_panels = ceil_div(group, PANEL), group_tiles = ceil_div(group, TILE_COLUMNS);
 
@@ -134,6 +136,7 @@ static void multiply_slice(const gemm_block *block, strip *s, int64_t first_tap,
     s->prefetch_step = (uintptr_t)min64(CACHE_LINE, ceil_div(piece_bytes, depth * group_tiles));
     s->start_stride = first ? 0 : block->out_stride;
     s->finish = last ? block->finish : NULL;
+    const bool narrow = block->columns <= PANEL;
 
     for (int64_t column = 0; column < block->columns; column += group) {
         const int64_t end = min64(column + group, block->columns);
@@ -154,17 +157,17 @@ static void multiply_slice(const gemm_block *block, strip *s, int64_t first_tap,
             s->residual = last ? advance(block->residual, row * block->out_stride) : NULL;
             s->prefetch = next + (uintptr_t)(run * s->panel_stride * (int64_t)sizeof(float) + piece * piece_bytes);
             run_strips(s, rows, column, end);
-            if (s->finish) finish_stored(s->finish, s->out + column, block->out_stride, rows, end - column);
+            if (s->finish && !narrow) finish_stored(s->finish, s->out + column, block->out_stride, rows, end - column);
             row += rows;
             if (++run == runs) run = 0, piece++;
         }
     }
+    if (s->finish && narrow) finish_stored(s->finish, block->out, block->out_stride, block->rows, block->columns);
 }
 
-/* The depth at which a block's rows take up half of the second-level cache. */
+/* The depth at which one tile's panels take up half of the second-level cache. One strip reads them only once. */
 static int64_t slice_depth(const sampan_context *context, int64_t rows) {
-    if (rows <= TILE_ROWS) return INT32_MAX;
-    return clamp64(context->l2_bytes / 2 / (rows * (int64_t)sizeof(float)), 256, 1024);
+    return rows <= TILE_ROWS ? INT32_MAX : context->l2_bytes / 2 / (COLUMN_UNIT * (int64_t)sizeof(float));
 }
 
 void gemm(const sampan_context *context, const gemm_block *block) {
@@ -181,7 +184,7 @@ void gemm(const sampan_context *context, const gemm_block *block) {
             s.depth = min64(depth, block->depth - s.skip);
             int64_t position = tap * block->depth + s.skip, next = position + s.taps * s.depth;
             s.panels = block->panels + position * PANEL;
-            multiply_slice(block, &s, tap, next < whole ? block->panels + next * PANEL : following);
+            multiply_slice(context, block, &s, tap, next < whole ? block->panels + next * PANEL : following);
             s.skip += depth;
         } while (s.skip < block->depth);
     }

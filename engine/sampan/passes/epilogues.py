@@ -4,7 +4,8 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32, FLOAT64, Array
 from ..ops.base import Operator, OpGraph
-from ..ops.conv import Conv, ConvTranspose
+from ..ops.conv import Conv
+from ..ops.conv_transpose import ConvTranspose
 from ..ops.elementwise import ChannelAffine, Elementwise
 from ..ops.epilogue import Product
 from ..ops.functions import FUNCTIONS

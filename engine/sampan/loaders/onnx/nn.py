@@ -1,7 +1,8 @@
 """Lowerings of layers: convolution, pooling, normalisation and resizing."""
 
 from ...graph.dtypes import BOOL, FLOAT32, FLOAT64
-from ...ops.conv import Conv, ConvTranspose
+from ...ops.conv import Conv
+from ...ops.conv_transpose import ConvTranspose
 from ...ops.elementwise import ChannelAffine
 from ...ops.normalization import Normalize, Softmax
 from ...ops.pooling import Pool
