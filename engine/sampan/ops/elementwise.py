@@ -228,6 +228,14 @@ class Chain(Operator):
 
         return [produce(len(shapes) - 1, outs[0])]
 
+    def compute(self, *arrays: Array) -> list[Array]:
+        registers = [array.astype(FLOAT32) for array in arrays]
+        for kernel, operands, alpha, beta in self.program:
+            function = next(name for name, entry in FUNCTIONS.items() if entry.kernel == kernel)
+            [result] = Elementwise(function=function, alpha=alpha, beta=beta).compute(*[registers[r] for r in operands])
+            registers.append(result.astype(FLOAT32))
+        return [registers[-1].reshape(with_rank(registers[-1].shape, self.least_rank))]
+
     def _part(self, last: int, joins: Callable[[int], bool]) -> tuple[list[int], list[int]]:
         """The registers that are computed together with `last`, and those that they read."""
         members, sources = {last}, set[int]()

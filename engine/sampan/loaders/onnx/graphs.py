@@ -73,6 +73,8 @@ class GraphReader:
         for node in self._in_running_order(message.messages(1)):
             self._read_node(node)
         for info in message.messages(12):
+            if not info.text(1):
+                raise ModelError(f"{self.model.label} has an output without a name.")
             try:
                 name = self._resolve(info.text(1), "an output")
             except _Lost:
