@@ -10,6 +10,7 @@ from .loaders import load_graph
 from .ops.base import OpGraph
 from .ops.steps import WeightSteps
 from .passes.prune import prune
+from .passes.widen import widen_halves
 from .runtime.session import Model
 
 
@@ -19,6 +20,7 @@ def compile_model(config: Config) -> Model:
     settings, graph = config.settings(), load_graph(config.model)
     unused = _choose_outputs(graph, config.outputs) if config.outputs else []
     prune(graph)
+    widen_halves(graph)
     if config.optimize:
         passes.optimize(graph)
     passes.prepare(graph, WeightSteps(native.Context(settings.isa, settings.threads)))

@@ -4,6 +4,7 @@
 
 #define FOR_EACH_KERNEL(X) \
     X(arg_extreme) \
+    X(arg_extreme_integers) \
     X(attention) \
     X(conv) \
     X(copy) \
@@ -26,6 +27,7 @@
     X(range) \
     X(recurrent) \
     X(reduce) \
+    X(reduce_integers) \
     X(resample) \
     X(scatter_at) \
     X(softmax) \

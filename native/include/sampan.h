@@ -134,6 +134,14 @@ enum sampan_function {
     SAMPAN_DEQUANTIZE, /* alpha is the scale, and beta the zero point */
     SAMPAN_QUANTIZE_INT8,
     SAMPAN_QUANTIZE_UINT8,
+    SAMPAN_LOG1P,
+    SAMPAN_EXPM1,
+    SAMPAN_TAN,
+    SAMPAN_ASIN,
+    SAMPAN_ACOS,
+    SAMPAN_ATAN,
+    SAMPAN_ROUND_TO_FLOAT16,
+    SAMPAN_ROUND_TO_BFLOAT16,
     /* Two operands. */
     SAMPAN_ADD,
     SAMPAN_SUB,
@@ -151,6 +159,14 @@ enum sampan_function {
     SAMPAN_AND,
     SAMPAN_OR,
     SAMPAN_XOR,
+    SAMPAN_MOD,  /* with the sign of the divisor */
+    SAMPAN_FMOD, /* with the sign of the dividend */
+    /* Two integers. */
+    SAMPAN_BIT_AND,
+    SAMPAN_BIT_OR,
+    SAMPAN_BIT_XOR,
+    SAMPAN_SHIFT_LEFT,
+    SAMPAN_SHIFT_RIGHT,
     /* Three operands. */
     SAMPAN_WHERE
 };
@@ -445,6 +461,19 @@ typedef struct {
     int64_t *out;
     int64_t rows, length, smallest, last;
 } sampan_arg_extreme_args;
+
+/* Folds the middle axis of [outer, length, inner], starting from `neutral`. */
+typedef struct {
+    const int64_t *in;
+    int64_t *out;
+    int64_t outer, length, inner, function, neutral;
+} sampan_reduce_integers_args;
+
+typedef struct {
+    const int64_t *in;
+    int64_t *out;
+    int64_t rows, length, smallest, last;
+} sampan_arg_extreme_integers_args;
 
 typedef struct {
     const float *in;

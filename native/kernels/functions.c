@@ -7,9 +7,26 @@ INLINE vec each_lane(float (*function)(float), vec x) {
     return x;
 }
 
-INLINE vec vpow(vec x, vec y) {
-    for (int lane = 0; lane < LANES; lane++) x[lane] = powf(x[lane], y[lane]);
+INLINE vec each_pair(float (*function)(float, float), vec x, vec y) {
+    for (int lane = 0; lane < LANES; lane++) x[lane] = function(x[lane], y[lane]);
     return x;
+}
+
+static float floored_modf(float x, float y) { return (float)floored_mod(x, y); }
+
+typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
+
+/* Rounds away the lowest bits of the significand, ties to even. */
+INLINE vec drop_bits(vec x, const int count) {
+    const vec_bits bits = (vec_bits)x;
+    return choose(x != x, x, (vec)((bits + ((1u << (count - 1)) - 1) + (bits >> count & 1)) >> count << count));
+}
+
+INLINE vec round_to_float16(vec x) {
+    const vec size = vabs(x), subnormal = (size + 0.5f) - 0.5f; /* a multiple of 2^-24 */
+    const vec rounded =
+        choose(size >= 65520.0f, splat(INFINITY), choose(size < 0x1p-14f, subnormal, drop_bits(size, 13)));
+    return (vec)((vec_bits)rounded | ((vec_bits)x & 0x80000000u));
 }
 
 INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float beta) {
@@ -40,6 +57,14 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
     case SAMPAN_ROUND: return vround(x);
     case SAMPAN_SIN: return each_lane(sinf, x);
     case SAMPAN_COS: return each_lane(cosf, x);
+    case SAMPAN_LOG1P: return each_lane(log1pf, x);
+    case SAMPAN_EXPM1: return each_lane(expm1f, x);
+    case SAMPAN_TAN: return each_lane(tanf, x);
+    case SAMPAN_ASIN: return each_lane(asinf, x);
+    case SAMPAN_ACOS: return each_lane(acosf, x);
+    case SAMPAN_ATAN: return each_lane(atanf, x);
+    case SAMPAN_ROUND_TO_FLOAT16: return round_to_float16(x);
+    case SAMPAN_ROUND_TO_BFLOAT16: return drop_bits(x, 16);
     case SAMPAN_NOT: return truth(x == 0);
     case SAMPAN_IS_NAN: return truth(x != x);
     case SAMPAN_SQUARE: return x * x;
@@ -51,7 +76,9 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
     case SAMPAN_SUB: return x - y;
     case SAMPAN_MUL: return x * y;
     case SAMPAN_DIV: return x / y;
-    case SAMPAN_POW: return vpow(x, y);
+    case SAMPAN_POW: return each_pair(powf, x, y);
+    case SAMPAN_MOD: return each_pair(floored_modf, x, y);
+    case SAMPAN_FMOD: return each_pair(fmodf, x, y);
     case SAMPAN_MIN: return strict_min(x, y);
     case SAMPAN_MAX: return strict_max(x, y);
     case SAMPAN_PRELU: return choose(x < 0, x * y, x);
@@ -100,6 +127,6 @@ void apply_function(const sampan_instruction *instruction, const float_rows *in,
     case function: apply(function, alpha, beta, in, out, out_stride, rows, columns); break;
 #define FOUR(first) ONE(first) ONE(first + 1) ONE(first + 2) ONE(first + 3)
 #define SIXTEEN(first) FOUR(first) FOUR(first + 4) FOUR(first + 8) FOUR(first + 12)
-    _Static_assert(SAMPAN_WHERE < 52, "a function has no case");
-    switch (instruction->function) { SIXTEEN(0) SIXTEEN(16) SIXTEEN(32) FOUR(48) }
+    _Static_assert(SAMPAN_WHERE < 68, "a function has no case");
+    switch (instruction->function) { SIXTEEN(0) SIXTEEN(16) SIXTEEN(32) SIXTEEN(48) FOUR(64) }
 }

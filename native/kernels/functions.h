@@ -11,6 +11,11 @@ typedef struct {
     bool repeats;
 } float_rows;
 
+INLINE double floored_mod(double x, double y) {
+    const double rest = fmod(x, y);
+    return rest == 0 ? copysign(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
 #define apply_function FOR_ISA(apply_function)
 /* `in` holds the instruction's operands in order. `out` may be one of them. */
 void apply_function(const sampan_instruction *instruction, const float_rows *in, float *out, int64_t out_stride,

@@ -74,6 +74,13 @@ static void map_floats(const map_job *job, const nest_block *block, char *scratc
     EACH(SAMPAN_XOR, (x[i] != 0) != (y[i] != 0)) \
     EACH(SAMPAN_WHERE, x[i] != 0 ? y[i] : z[i])
 
+INLINE int64_t truncated_rest(int64_t x, int64_t y) { return y == 0 || y == -1 ? 0 : x % y; }
+
+INLINE int64_t floored_rest(int64_t x, int64_t y) {
+    const int64_t rest = truncated_rest(x, y);
+    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
 /* Overflow wraps, and a division by zero gives zero. */
 static void apply_to_integers(int64_t function, const int64_t *x, const int64_t *y, const int64_t *z, int64_t *out,
                               int64_t count) {
@@ -86,6 +93,14 @@ static void apply_to_integers(int64_t function, const int64_t *x, const int64_t 
         EACH(SAMPAN_SUB, WRAPPING(x[i], -, y[i]))
         EACH(SAMPAN_MUL, WRAPPING(x[i], *, y[i]))
         EACH(SAMPAN_DIV, y[i] == 0 ? 0 : y[i] == -1 ? WRAPPING(0, -, x[i]) : x[i] / y[i])
+        EACH(SAMPAN_MOD, floored_rest(x[i], y[i]))
+        EACH(SAMPAN_FMOD, truncated_rest(x[i], y[i]))
+        EACH(SAMPAN_SIGN, (x[i] > 0) - (x[i] < 0))
+        EACH(SAMPAN_BIT_AND, x[i] & y[i])
+        EACH(SAMPAN_BIT_OR, x[i] | y[i])
+        EACH(SAMPAN_BIT_XOR, x[i] ^ y[i])
+        EACH(SAMPAN_SHIFT_LEFT, (uint64_t)y[i] < 64 ? WRAPPING(x[i], <<, y[i]) : 0)
+        EACH(SAMPAN_SHIFT_RIGHT, x[i] >> ((uint64_t)y[i] < 64 ? y[i] : 63))
         EACH(SAMPAN_MIN, min64(x[i], y[i]))
         EACH(SAMPAN_MAX, max64(x[i], y[i]))
     }
@@ -101,6 +116,9 @@ static void apply_to_doubles(int64_t function, const double *x, const double *y,
         EACH(SAMPAN_SUB, x[i] - y[i])
         EACH(SAMPAN_MUL, x[i] * y[i])
         EACH(SAMPAN_DIV, x[i] / y[i])
+        EACH(SAMPAN_MOD, floored_mod(x[i], y[i]))
+        EACH(SAMPAN_FMOD, fmod(x[i], y[i]))
+        EACH(SAMPAN_SIGN, x[i] > 0 ? 1 : x[i] < 0 ? -1 : x[i])
         EACH(SAMPAN_MIN, x[i] < y[i] || x[i] != x[i] ? x[i] : y[i])
         EACH(SAMPAN_MAX, x[i] > y[i] || x[i] != x[i] ? x[i] : y[i])
     }

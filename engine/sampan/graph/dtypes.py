@@ -36,6 +36,15 @@ def kind_of(dtype: DType) -> str:
     return "f" if "float" in dtype.name else dtype.name[0]
 
 
+def is_half(dtype: DType) -> bool:
+    return dtype == FLOAT16 or (dtype.kind == "V" and dtype.name == "bfloat16")
+
+
+def widened(dtype: DType) -> DType:
+    """The type in which a tensor of this type is computed."""
+    return FLOAT32 if is_half(dtype) else dtype
+
+
 def bit_width(dtype: DType) -> int:
     """As files store an element. In memory each takes at least a byte."""
     if dtype.kind != "V":

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError, OperandError, printable
-from ..graph.dtypes import INT64, MOVABLE, DType, dtype_name, is_container
+from ..graph.dtypes import INT64, DType, dtype_name, is_container, widened
 from ..graph.graph import Graph, TensorInfo
 from ..ops.base import Operator, OpGraph
 from ..ops.containers import Forward
-from ..ops.conversion import Convert
-from ..ops.elementwise import Cast, Elementwise
+from ..ops.conversion import conversion
+from ..ops.elementwise import Elementwise
 from ..ops.views import Identity
 
 
@@ -64,7 +64,8 @@ class GraphBuilder:
         results = op.output_dtypes(*dtypes)
         if len(results) < count:
             raise OperandError(f"it has {len(results)} outputs, not {count}")
-        if not op.has_kernel(*dtypes) and not op.computes and op.__class__.evaluate is Operator.evaluate:
+        running = [None if dtype is None else widened(dtype) for dtype in dtypes] if op.widens else dtypes
+        if not op.has_kernel(*running) and not op.computes and op.__class__.evaluate is Operator.evaluate:
             raise Unsupported(f"on {dtype_name(self.dtype(given[0]))}")
         names = []
         for dtype in results[:count]:
@@ -77,14 +78,18 @@ class GraphBuilder:
     def apply(self, function: str, *operands: str | float, alpha: float = 0.0, beta: float = 0.0) -> str:
         """An elementwise function. A number becomes a constant of the type of the last tensor among the operands."""
         dtype = self.dtype([operand for operand in operands if isinstance(operand, str)][-1])
-        names = [operand if isinstance(operand, str) else self.constant(operand, dtype) for operand in operands]
+        names = [operand if isinstance(operand, str) else self._number(operand, dtype) for operand in operands]
         op = Elementwise(function=function, alpha=alpha, beta=beta) if alpha or beta else Elementwise(function=function)
         return self.add(op, *names)
 
+    def _number(self, number: float, dtype: DType) -> str:
+        """It counts as `dtype`, but is held in the type of the computation: float16 would lose a small epsilon."""
+        name = self.constant(number, widened(dtype))
+        self.graph.dtypes[name] = dtype
+        return name
+
     def cast(self, name: str, dtype: DType) -> str:
-        if self.dtype(name) == dtype:
-            return name
-        return self.add(Cast(to=dtype) if {self.dtype(name), dtype} <= MOVABLE else Convert(to=dtype), name)
+        return name if self.dtype(name) == dtype else self.add(conversion(self.dtype(name), dtype), name)
 
     def copy(self, name: str) -> str:
         return self.add(Forward(dtype=self.dtype(name)) if is_container(self.dtype(name)) else Identity(), name)

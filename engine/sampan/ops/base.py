@@ -68,6 +68,7 @@ class Operator(Node):
     data_dependent: ClassVar[bool] = False  # the shapes are known only once `compute` has run
     deterministic: ClassVar[bool] = True
     takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
+    widens: ClassVar[bool] = True  # it may be given float32 for float16 and bfloat16
     reads_elements: ClassVar[bool] = True
     moves_elements: ClassVar[bool] = False  # `compute` only rearranges, so it can take traced elements
 

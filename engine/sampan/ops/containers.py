@@ -16,6 +16,7 @@ Tensors: TypeAlias = list[Array]
 class ContainerOperator(Operator):
     data_dependent = True
     takes_containers = True
+    widens = False
 
 
 def element_of(sequence: DType) -> DType:

@@ -22,6 +22,7 @@ class If(Operator):
     shape_inputs = (0,)
     data_dependent = True
     takes_containers = True
+    widens = False
     branches: tuple[OpGraph, ...]  # then, else
 
     @property
@@ -50,6 +51,7 @@ class Repeat(Operator):
 
     data_dependent = True
     takes_containers = True
+    widens = False
     body: OpGraph
 
     @property

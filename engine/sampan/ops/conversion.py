@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, bit_width, kind_of
+from ..graph.dtypes import FLOAT32, FLOAT64, INT64, MOVABLE, STRING, Array, DType, bit_width, kind_of
 from .base import Operator
+from .elementwise import Cast
 
 
 class Convert(Operator):
@@ -36,7 +37,7 @@ class Convert(Operator):
         if self.to.name.startswith("float8") and self.saturate:
             numbers = self._saturated(numbers.astype(FLOAT64))
         elif kind_of(self.to) in "iu" and self.to.kind == "V":
-            numbers = numbers.astype(INT64)
+            numbers = _narrow_integers(numbers, self.to)
         return [numbers.astype(self.to)]
 
     def _saturated(self, numbers: Array) -> Array:
@@ -55,11 +56,22 @@ class Convert(Operator):
         return np.where(valid, exponent + 126 + carry, 255).astype(np.uint8)
 
 
+def conversion(source: DType, to: DType) -> Operator:
+    return Cast(to=to) if {source, to} <= MOVABLE else Convert(to=to)
+
+
 def in_numpy_type(data: Array) -> Array:
     """The same numbers in a type that NumPy can compute with."""
     if data.dtype.type.__module__ == "numpy":
         return data
     return data.astype(FLOAT32 if kind_of(data.dtype) == "f" else np.int8)
+
+
+def _narrow_integers(numbers: Array, to: DType) -> Array:
+    """Integers wrap. Floats that are out of range have no defined result, and give 0 as in ml_dtypes."""
+    whole, count = numbers.astype(INT64), 1 << bit_width(to)
+    lowest = -count // 2 if kind_of(to) == "i" else 0
+    return np.where((lowest <= whole) & (whole < lowest + count), whole, 0) if numbers.dtype.kind == "f" else whole
 
 
 def _parsed(texts: Array, to: DType) -> Array:
@@ -84,6 +96,7 @@ def _written(number: Any) -> str:
 class BitCast(Operator):
     """Reads each element's bits as another type of the same width."""
 
+    widens = False
     to: DType
 
     def output_dtypes(self, dtype: DType) -> list[DType]:

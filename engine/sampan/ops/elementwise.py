@@ -74,6 +74,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Div": _truncated_quotient,
+    "Mod": lambda a, b: a % b if b != 0 else 0,
     "Neg": operator.neg,
     "Min": minimum,
     "Max": maximum,
@@ -105,6 +106,8 @@ class Elementwise(Operator):
         operands = dtypes[1:] if self.function == "Where" else dtypes[:1] if self.function == "Pow" else dtypes
         if len(set(operands)) > 1:
             raise OperandError(f"the operands must have one type, not {' and '.join(map(str, operands))}")
+        if FUNCTIONS[self.function].integers_only and operands[0].kind not in "iub":
+            raise OperandError(f"the operands must be integers, not {operands[0]}")
         return [BOOL if FUNCTIONS[self.function].gives_bool else operands[0]]
 
     def output_shapes(self, *inputs: Value) -> list[Shape]:

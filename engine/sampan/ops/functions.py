@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..graph.dtypes import Array
+from ..graph.dtypes import FLOAT16, Array, narrow_type
 
 
 class Function(NamedTuple):
@@ -17,6 +17,7 @@ class Function(NamedTuple):
     wide: bool = False  # C also has it for integers and float64
     gives_bool: bool = False
     has_parameters: bool = False
+    integers_only: bool = False
 
 
 def _with_parameters(numpy: Callable[[Array, float, float], Any], kernel: str = "") -> Function:
@@ -25,6 +26,10 @@ def _with_parameters(numpy: Callable[[Array, float, float], Any], kernel: str = 
 
 def _comparison(numpy: Callable[..., Any], kernel: str) -> Function:
     return Function(numpy, kernel, wide=True, gives_bool=True)
+
+
+def _on_bits(numpy: Callable[..., Any], kernel: str) -> Function:
+    return Function(numpy, kernel, wide=True, integers_only=True)
 
 
 def _erf(x: Array) -> Any:
@@ -47,15 +52,18 @@ def _power(base: Array, exponent: Array) -> Any:
 
 FUNCTIONS = {
     "Abs": Function(np.abs, "abs", wide=True),
-    "Acos": Function(np.arccos),
+    "Acos": Function(np.arccos, "acos"),
     "Acosh": Function(np.arccosh),
     "Add": Function(np.add, "add", wide=True),
     "Affine": _with_parameters(lambda x, a, b: x * a + b, "affine"),
     "And": _comparison(np.logical_and, "and"),
-    "Asin": Function(np.arcsin),
+    "Asin": Function(np.arcsin, "asin"),
     "Asinh": Function(np.arcsinh),
-    "Atan": Function(np.arctan),
+    "Atan": Function(np.arctan, "atan"),
     "Atanh": Function(np.arctanh),
+    "BitwiseAnd": _on_bits(np.bitwise_and, "bit_and"),
+    "BitwiseOr": _on_bits(np.bitwise_or, "bit_or"),
+    "BitwiseXor": _on_bits(np.bitwise_xor, "bit_xor"),
     "Ceil": Function(np.ceil, "ceil"),
     "Clip": _with_parameters(lambda x, a, b: np.minimum(np.maximum(x, a), b), "clip"),
     "Cos": Function(np.cos, "cos"),
@@ -67,7 +75,9 @@ FUNCTIONS = {
     "Equal": _comparison(np.equal, "equal"),
     "Erf": Function(_erf, "erf"),
     "Exp": Function(np.exp, "exp"),
+    "Expm1": Function(np.expm1, "expm1"),
     "Floor": Function(np.floor, "floor"),
+    "FMod": Function(np.fmod, "fmod", wide=True),
     "Gelu": Function(lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2, "gelu"),
     "GeluTanh": Function(lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)), "gelu_tanh"),
     "Greater": _comparison(np.greater, "greater"),
@@ -79,9 +89,11 @@ FUNCTIONS = {
     "Less": _comparison(np.less, "less"),
     "LessOrEqual": _comparison(np.less_equal, "less_or_equal"),
     "Log": Function(np.log, "log"),
+    "Log1p": Function(np.log1p, "log1p"),
     "Max": Function(np.maximum, "max", wide=True),
     "Min": Function(np.minimum, "min", wide=True),
     "Mish": Function(lambda x: x * np.tanh(np.logaddexp(x, 0)), "mish"),
+    "Mod": Function(np.mod, "mod", wide=True),
     "Mul": Function(np.multiply, "mul", wide=True),
     "Neg": Function(np.negative, "neg", wide=True),
     "Not": _comparison(np.logical_not, "not"),
@@ -93,8 +105,12 @@ FUNCTIONS = {
     "Reciprocal": Function(np.reciprocal, "reciprocal"),
     "Relu": _with_parameters(lambda x, a, b: np.maximum(x, 0), "clip"),
     "Round": Function(np.rint, "round"),
+    "RoundToBfloat16": Function(lambda x: x.astype(narrow_type("bfloat16")), "round_to_bfloat16"),
+    "RoundToFloat16": Function(lambda x: x.astype(FLOAT16), "round_to_float16"),
+    "ShiftLeft": _on_bits(np.left_shift, "shift_left"),
+    "ShiftRight": _on_bits(np.right_shift, "shift_right"),
     "Sigmoid": Function(_sigmoid, "sigmoid"),
-    "Sign": Function(np.sign, "sign"),
+    "Sign": Function(np.sign, "sign", wide=True),
     "Sin": Function(np.sin, "sin"),
     "Sinh": Function(np.sinh),
     "Softplus": Function(lambda x: np.logaddexp(x, 0), "softplus"),
@@ -102,14 +118,15 @@ FUNCTIONS = {
     "Square": Function(np.square, "square"),
     "Sub": Function(np.subtract, "sub", wide=True),
     "Swish": _with_parameters(lambda x, a, b: x * _sigmoid(x * a), "swish"),
-    "Tan": Function(np.tan),
+    "Tan": Function(np.tan, "tan"),
     "Tanh": Function(np.tanh, "tanh"),
     "Where": Function(np.where, "where", wide=True),
     "Xor": _comparison(np.logical_xor, "xor"),
 }
 
 TWO_OPERANDS = frozenset(
-    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow PRelu Sub Xor".split()
+    """Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal FMod Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or
+    Pow PRelu ShiftLeft ShiftRight Sub Xor""".split()
 )
 
 

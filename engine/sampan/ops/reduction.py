@@ -8,15 +8,17 @@ import numpy as np
 
 from .. import native
 from ..errors import OperandError
-from ..graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
+from ..graph.dtypes import BOOL, COMPUTABLE, FLOAT32, FLOAT64, INT64, Array, DType
 from ..graph.shapes import Shape, normalize_axes, normalize_axis, replace
 from ..graph.tracing import identical
 from ..graph.value import Value
 from .base import Operator
+from .elementwise import Cast, Elementwise
 from .normalization import rows_along
 from .steps import Steps
 
 _KERNELS = {"Sum": "add", "Mean": "add", "Prod": "mul", "Min": "min", "Max": "max"}
+_INTEGERS = {dtype for dtype in COMPUTABLE if dtype.kind in "iub"}
 
 
 class Reduce(Operator):
@@ -34,7 +36,7 @@ class Reduce(Operator):
     def axes(self, rank: int, given: Value | None) -> tuple[int, ...]:
         if given and given.size:
             return normalize_axes([normalize_axis(axis, rank) for axis in dict.fromkeys(given.ints)], rank)
-        return () if self.first_axis is None else tuple(range(self.first_axis, rank))
+        return () if self.first_axis is None else tuple(range(rank)[self.first_axis :])
 
     def output_shapes(self, data: Value, given: Value | None = None) -> list[Shape]:
         axes = self.axes(data.rank, given)
@@ -44,28 +46,37 @@ class Reduce(Operator):
         return 0 not in self.axes(data.rank, given)
 
     def has_kernel(self, dtype: DType, *_: DType | None) -> bool:
-        return bool(dtype == FLOAT32)
+        return dtype == FLOAT32 or dtype in _INTEGERS
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, given: Value | None = None) -> list[Value]:
         axes, order = self.axes(data.rank, given), data.order
-        data = steps.arranged(data, order)
+        count, exact = math.prod(data.shape[axis] for axis in axes), data.dtype != FLOAT32
+        data = steps.arranged(Cast(to=INT64).apply(steps, data) if exact else data, order)
         # Each run of reduced axes that lie next to each other in memory takes one step.
         spanning = [axis for axis in order if not identical(data.shape[axis], 1)]
         for run in [list(run) for reduced, run in groupby(spanning, axes.__contains__) if reduced]:
             length = math.prod(data.shape[axis] for axis in run)
-            out = steps.new(Value(tuple(1 if a in run else n for a, n in enumerate(data.shape)), FLOAT32), order)
+            out = steps.new(Value(tuple(1 if a in run else n for a, n in enumerate(data.shape)), data.dtype), order)
             steps.call(
-                "reduce",
+                "reduce_integers" if exact else "reduce",
                 **{"in": data},
                 out=out,
                 outer=math.prod(data.shape[axis] for axis in order[: order.index(run[0])]),
                 length=length,
                 inner=math.prod(data.shape[axis] for axis in order[order.index(run[-1]) + 1 :]),
                 function=native.enum(_KERNELS[self.function]),
-                divisor=length if self.function == "Mean" else 1,
+                **{"neutral": self._neutral(outs[0].dtype)}
+                if exact
+                else {"divisor": length if self.function == "Mean" else 1},
             )
             data = out
-        return [steps.reshaped(data, outs[0].shape)]
+        if exact and self.function == "Mean":
+            data = Elementwise(function="Div").apply(steps, data, Value.of_elements(np.array(count, object), INT64))
+        return [steps.reshaped(Cast(to=outs[0].dtype).apply(steps, data), outs[0].shape)]
+
+    def _neutral(self, dtype: DType) -> int:
+        low, high = _limits(dtype)
+        return int({"Min": high, "Max": low, "Prod": 1}.get(self.function, 0))
 
     def compute(self, data: Array, given: Array | None = None) -> list[Array]:
         axes = self.axes(data.ndim, None if given is None else Value.of(given))
@@ -114,14 +125,14 @@ class ArgExtreme(Operator):
         return self.axis % data.rank != 0
 
     def has_kernel(self, dtype: DType) -> bool:
-        return bool(dtype == FLOAT32)
+        return dtype == FLOAT32 or dtype in _INTEGERS
 
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
-        axis = self.axis % data.rank
-        data, order, rows, length = rows_along(steps, data, (axis,))
+        axis, exact = self.axis % data.rank, data.dtype != FLOAT32
+        data, order, rows, length = rows_along(steps, Cast(to=INT64).apply(steps, data) if exact else data, (axis,))
         out = steps.new(Value(replace(data.shape, axis, 1), INT64), order)
         options = {"in": data, "smallest": self.smallest, "last": self.last}
-        steps.call("arg_extreme", out=out, rows=rows, length=length, **options)
+        steps.call("arg_extreme_integers" if exact else "arg_extreme", out=out, rows=rows, length=length, **options)
         return [steps.reshaped(out, outs[0].shape)]
 
     def compute(self, data: Array) -> list[Array]:

@@ -37,7 +37,7 @@ def pack_weights(graph: OpGraph, steps: WeightSteps) -> None:
             except OPERAND_FAULTS as cause:
                 raise ModelError(printable(f"node '{op.name}' ({op.type}): {cause}.")) from cause
             shared[key] = graph.add_constant(op.inputs[1], packed)
-            _evict(source)
+            evict(source)
         graph.nodes[position] = op.replaced(inputs=(op.inputs[0], shared[key], *op.inputs[2:]))
     _own_remaining_constants(graph)
 
@@ -52,10 +52,11 @@ def _own_remaining_constants(graph: OpGraph) -> None:
             continue
         if not constant.flags.owndata or not constant.flags.c_contiguous:
             graph.constants[name] = constant.copy()
-            _evict(constant)
+            evict(constant)
 
 
-def _evict(array: Array) -> None:
+def evict(array: Array) -> None:
+    """Gives back the pages of a mapped file that held this array."""
     owner: Any = array
     while isinstance(owner.base, np.ndarray):
         owner = owner.base

@@ -3,16 +3,18 @@
 import math
 from functools import partial, reduce
 
-from ...graph.dtypes import FLOAT16, FLOAT32
+import numpy as np
+
+from ...graph.dtypes import FLOAT32, FLOAT64, kind_of, widened
 from ...ops.matmul import MatMul
 from ...ops.reduction import ArgExtreme, Reduce
-from ...ops.views import Transpose
+from ...ops.views import SwapLastAxes, Transpose
 from ..builder import GraphBuilder
 from .node import OnnxNode, lowers
 
 _AS_IN_THE_TABLE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Greater
     GreaterOrEqual IsNaN Less LessOrEqual Log Mish Mul Neg Not Or PRelu Reciprocal Round Sigmoid Sign Sin Sinh Softplus
-    Sqrt Sub Tan Tanh Where Xor""".split()
+    Sqrt Sub Tan Tanh Where Xor BitwiseAnd BitwiseOr BitwiseXor Expm1 Log1p""".split()
 
 
 @lowers(*_AS_IN_THE_TABLE)
@@ -23,7 +25,7 @@ def _function(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("Relu")
 def _relu(g: GraphBuilder, node: OnnxNode) -> str:
     [x] = node.inputs
-    return g.apply("Relu", x, beta=math.inf) if g.dtype(x).kind == "f" else g.apply("Max", x, 0)
+    return g.apply("Relu", x, beta=math.inf) if kind_of(g.dtype(x)) == "f" else g.apply("Max", x, 0)
 
 
 @lowers("LeakyRelu", "Swish")
@@ -70,10 +72,37 @@ def _thresholded_relu(g: GraphBuilder, node: OnnxNode) -> str:
     return g.apply("Where", g.apply("Greater", x, node.get("alpha", 1.0)), x, 0)
 
 
+@lowers("Mod")
+def _mod(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.apply("FMod" if node.flag("fmod") else "Mod", *node.inputs)
+
+
+@lowers("BitShift")
+def _bit_shift(g: GraphBuilder, node: OnnxNode) -> str:
+    node.required("direction")
+    return g.apply("Shift" + node.choice("direction", "LEFT", "RIGHT").title(), *node.inputs)
+
+
+@lowers("BitwiseNot")
+def _bitwise_not(g: GraphBuilder, node: OnnxNode) -> str:
+    [x] = node.inputs
+    return g.apply("BitwiseXor", x, g.constant(~np.zeros((), g.dtype(x)), g.dtype(x)))
+
+
+@lowers("IsInf")
+def _is_inf(g: GraphBuilder, node: OnnxNode) -> str:
+    [x] = node.inputs
+    x = g.cast(x, FLOAT32) if g.dtype(x).itemsize == 1 else x
+    positive, negative = node.flag("detect_positive", True), node.flag("detect_negative", True)
+    if positive == negative:
+        return g.apply("Equal", g.apply("Abs", x), math.inf if positive else -1)
+    return g.apply("Equal", x, math.inf if positive else -math.inf)
+
+
 @lowers("Pow")
 def _power(g: GraphBuilder, node: OnnxNode) -> str:
     base, exponent = node.inputs
-    return g.apply("Pow", base, g.cast(exponent, FLOAT32) if g.dtype(base) == FLOAT32 else exponent)
+    return g.apply("Pow", base, g.cast(exponent, FLOAT32) if widened(g.dtype(base)) == FLOAT32 else exponent)
 
 
 @lowers("Clip")
@@ -81,7 +110,7 @@ def _clip(g: GraphBuilder, node: OnnxNode) -> str:
     x, bounds = node.inputs[0], {"Max": node.input(1), "Min": node.input(2)}
     if node.opset < 11:
         return g.apply("Clip", x, alpha=node.get("min", -math.inf), beta=node.get("max", math.inf))
-    if g.dtype(x) in (FLOAT32, FLOAT16) and all(g.known(bound) is not None for bound in bounds.values() if bound):
+    if widened(g.dtype(x)) == FLOAT32 and all(g.known(bound) is not None for bound in bounds.values() if bound):
         low = g.known(bounds["Max"]).item() if bounds["Max"] else -math.inf
         return g.apply("Clip", x, alpha=low, beta=g.known(bounds["Min"]).item() if bounds["Min"] else math.inf)
     for function, bound in bounds.items():
@@ -108,21 +137,26 @@ def _reduce(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
 def _reduce_through_sum(g: GraphBuilder, node: OnnxNode) -> str:
-    x = node.inputs[0]
+    last = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(node.type)
+    x = _as_real(g, node.inputs[0]) if last else node.inputs[0]
     if node.type != "ReduceLogSum":
         x = g.apply("Abs", x) if node.type == "ReduceL1" else g.apply("Mul", x, x)
-    total, last = _reduced(g, node, "Sum", x), {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(node.type)
-    return g.apply(last, total) if last else total
+    total = _reduced(g, node, "Sum", x)
+    return g.cast(g.apply(last, total), g.dtype(node.inputs[0])) if last else total
 
 
 @lowers("ReduceLogSumExp")
 def _log_sum_exp(g: GraphBuilder, node: OnnxNode) -> str:
-    x = node.inputs[0]
+    x = _as_real(g, node.inputs[0])
     largest = _reduced(g, node, "Max", x, keep_dims=True)
-    if g.dtype(x).kind == "f":  # an infinite shift would turn an infinite result into NaN
-        largest = g.apply("Where", g.apply("Less", g.apply("Abs", largest), math.inf), largest, 0)
+    # An infinite shift would turn an infinite result into NaN.
+    largest = g.apply("Where", g.apply("Less", g.apply("Abs", largest), math.inf), largest, 0)
     total = _reduced(g, node, "Sum", g.apply("Exp", g.apply("Sub", x, largest)))
-    return g.apply("Add", g.apply("Log", total), _reduced(g, node, "Sum", largest))
+    return g.cast(g.apply("Add", g.apply("Log", total), _reduced(g, node, "Sum", largest)), g.dtype(node.inputs[0]))
+
+
+def _as_real(g: GraphBuilder, x: str) -> str:
+    return x if kind_of(g.dtype(x)) == "f" else g.cast(x, FLOAT64)
 
 
 @lowers("ArgMax", "ArgMin")
@@ -146,9 +180,13 @@ def _gemm(g: GraphBuilder, node: OnnxNode) -> str:
     def scaled(x: str, factor: float) -> str:
         return x if factor == 1 else g.apply("Mul", x, factor)
 
-    a, b = (
-        g.add(Transpose(permutation=(1, 0)), name) if node.flag(flag) else name
-        for name, flag in zip(node.inputs[:2], ("transA", "transB"), strict=True)
-    )
-    result, beta = scaled(g.add(MatMul(), a, b), node.get("alpha", 1.0)), node.get("beta", 1.0)
-    return g.apply("Add", result, scaled(node.inputs[2], beta)) if node.input(2) and beta else result
+    a, b = node.inputs[:2]
+    if node.flag("transA"):
+        a = g.add(Transpose(permutation=(1, 0)) if node.opset < 29 else SwapLastAxes(), a)
+    if node.flag("transB"):
+        b = g.add(Transpose(permutation=(1, 0)), b)
+    alpha, beta, product = node.get("alpha", 1.0), node.get("beta", 1.0), g.add(MatMul(), a, b)
+    terms = [product, node.inputs[2]] if node.input(2) and beta else [product]
+    if not (alpha.is_integer() and beta.is_integer()):
+        terms = [_as_real(g, term) for term in terms]
+    return g.cast(reduce(partial(g.apply, "Add"), map(scaled, terms, (alpha, beta))), g.dtype(a))
