@@ -4,21 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..graph.dtypes import Array, DType
+from ..errors import OperandError
+from ..graph.dtypes import BOOL, Array, DType
 from ..graph.shapes import Shape
 from ..graph.value import Value
 from .base import Host, Operator
 
 
-class Random(Operator):
-    """Draws from the context's generator, in the shape that its operand holds. A `seed` of its own fixes the draw."""
+class Draw(Operator):
+    """Draws from the context's generator. A `seed` of its own fixes the draw."""
+
+    deterministic = False
+    seed: int | None = None
+
+    def generator(self, host: Host) -> "np.random.Generator":
+        return host.random if self.seed is None else np.random.default_rng(self.seed)
+
+
+class Random(Draw):
+    """Numbers in the shape that its operand holds."""
 
     shape_inputs = (0,)
-    deterministic = False
     distribution: str  # normal(mean, deviation) or uniform(low, high)
     parameters: tuple[float, float]
     dtype: DType
-    seed: int | None = None
 
     @property
     def type(self) -> str:
@@ -31,5 +40,43 @@ class Random(Operator):
         return [tuple(shape.ints)]
 
     def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
-        generator = host.random if self.seed is None else np.random.default_rng(self.seed)
-        return [getattr(generator, self.distribution)(*self.parameters, arrays[0].tolist())]
+        return [getattr(self.generator(host), self.distribution)(*self.parameters, arrays[0].tolist())]
+
+
+class Multinomial(Draw):
+    """Draws `count` classes for each row of logits."""
+
+    count: int
+    dtype: DType
+
+    def output_dtypes(self, logits: DType) -> list[DType]:
+        return [self.dtype]
+
+    def output_shapes(self, logits: Value) -> list[Shape]:
+        if logits.rank != 2 or logits.shape[1] == 0:
+            raise OperandError("it needs a row of logits for each entry of the batch")
+        return [(logits.shape[0], self.count)]
+
+    def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
+        [logits] = arrays
+        totals = np.exp(logits - logits.max(1, keepdims=True), dtype=np.float64).cumsum(1)
+        points = self.generator(host).random((len(logits), self.count)) * totals[:, -1:]
+        drawn = [np.searchsorted(row[:-1], at, "right") for row, at in zip(totals, points, strict=True)]
+        return [np.reshape(drawn, points.shape)]
+
+
+class Dropout(Draw):
+    """Takes the data, the share to drop and whether to drop at all. Also gives which elements were kept."""
+
+    def output_dtypes(self, data: DType, ratio: DType, training: DType) -> list[DType]:
+        return [data, BOOL]
+
+    def output_shapes(self, data: Value, *_: Value) -> list[Shape]:
+        return [data.shape] * 2
+
+    def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
+        data, ratio = arrays[0], float(arrays[1].item()) if arrays[2].item() else 0.0
+        if not 0 <= ratio < 1:
+            raise OperandError(f"the ratio must be at least 0 and below 1, not {ratio}")
+        kept = self.generator(host).random(data.shape) >= ratio
+        return [data * kept / (1 - ratio), kept]

@@ -4,7 +4,21 @@ from ...errors import ModelError
 from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import Message, WireError
-from . import containers, control, indexing, math, nn, quantized, quantized_contrib, recurrent, tensors  # noqa: F401, they fill the table of lowerings
+from . import (  # noqa: F401, they fill the table of lowerings
+    classical,
+    containers,
+    control,
+    indexing,
+    math,
+    nn,
+    quantized,
+    quantized_contrib,
+    random,
+    rare,
+    recurrent,
+    tensors,
+    training,
+)
 from .functions import local_functions, read_opsets
 from .graphs import GraphReader, ModelReader
 

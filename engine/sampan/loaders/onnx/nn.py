@@ -1,18 +1,21 @@
 """Lowerings of layers: convolution, pooling, normalisation and resizing."""
 
-from ...graph.dtypes import BOOL, FLOAT32, FLOAT64
+from ...graph.dtypes import FLOAT32, FLOAT64
+from ...ops.columns import PlainConvolution
 from ...ops.conv import Conv
 from ...ops.conv_transpose import ConvTranspose
 from ...ops.elementwise import ChannelAffine
 from ...ops.normalization import Normalize, Softmax
 from ...ops.pooling import Pool
+from ...ops.rare import ChannelMoments
 from ...ops.reduction import Reduce
 from ...ops.resize import Resize
 from ...ops.sampling import COORDINATES, ROUNDINGS, Sampling
 from ...ops.sizes import ShapeOf
-from ...ops.views import Expand, Reshape
+from ...ops.views import Reshape
 from ...ops.window import Window
-from ..builder import GraphBuilder, Unsupported
+from ..builder import GraphBuilder
+from .data import element_type
 from .node import OnnxNode, lowers
 
 
@@ -27,9 +30,14 @@ def window_of(node: OnnxNode) -> Window:
     )
 
 
+def _convolve(g: GraphBuilder, node: OnnxNode, op: Conv | ConvTranspose) -> str:
+    x, weights = node.inputs[:2]
+    return g.add(PlainConvolution(like=op) if g.dtype(x) == FLOAT64 else op, x, weights, node.input(2))
+
+
 @lowers("Conv")
 def _conv(g: GraphBuilder, node: OnnxNode) -> str:
-    return g.add(Conv(window=window_of(node), groups=node.get("group", 1)), *node.inputs[:2], node.input(2))
+    return _convolve(g, node, Conv(window=window_of(node), groups=node.get("group", 1)))
 
 
 @lowers("ConvTranspose")
@@ -40,7 +48,7 @@ def _conv_transpose(g: GraphBuilder, node: OnnxNode) -> str:
         output_padding=node.ints("output_padding"),
         output_sizes=node.ints("output_shape"),
     )
-    return g.add(op, *node.inputs[:2], node.input(2))
+    return _convolve(g, node, op)
 
 
 @lowers("MaxPool", "AveragePool")
@@ -62,22 +70,34 @@ def _softmax(g: GraphBuilder, node: OnnxNode) -> str:
 
 
 @lowers("BatchNormalization")
-def _batch_norm(g: GraphBuilder, node: OnnxNode) -> str:
-    if node.flag("training_mode") or not node.flag("spatial", True):
-        raise Unsupported("in training mode" if node.flag("training_mode") else "with spatial=0")
-    x = node.inputs[0]
-    gamma, beta, mean, variance = (
-        g.cast(name, FLOAT64 if g.dtype(x) == FLOAT64 else FLOAT32) for name in node.inputs[1:]
-    )
+def _batch_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
+    x, running = node.inputs[0], []
+    dtype = FLOAT64 if g.dtype(x) == FLOAT64 else FLOAT32
+    gamma, beta, mean, variance = (g.cast(name, dtype) for name in node.inputs[1:])
+    if node.flag("training_mode"):
+        moments, momentum = g.add_many(ChannelMoments(), [g.cast(x, dtype)], 2), node.get("momentum", 0.9)
+        for old, new in zip((mean, variance), moments, strict=True):
+            average = g.apply("Add", g.apply("Mul", old, momentum), g.apply("Mul", new, 1 - momentum))
+            running.append(g.cast(average, g.dtype(node.inputs[3])))
+        mean, variance = moments
     scale = g.apply("Div", gamma, g.apply("Sqrt", g.apply("Add", variance, node.get("epsilon", 1e-5))))
-    return g.add(ChannelAffine(), x, scale, g.apply("Sub", beta, g.apply("Mul", mean, scale)))
+    shift = g.apply("Sub", beta, g.apply("Mul", mean, scale))
+    if not node.flag("spatial", True):  # each element of a sample has its own statistics
+        return [g.cast(g.apply("Add", g.apply("Mul", g.cast(x, dtype), scale), shift), g.dtype(x))]
+    return [g.add(ChannelAffine(), x, scale, shift), *running]
 
 
 @lowers("LayerNormalization", "RMSNormalization")
-def _layer_norm(g: GraphBuilder, node: OnnxNode) -> str:
-    centered = node.type == "LayerNormalization"
-    op = Normalize(first_axis=node.get("axis", -1), epsilon=node.get("epsilon", 1e-5), centered=centered)
-    return g.add(op, *node.inputs)
+def _layer_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
+    axis, epsilon, centered = node.get("axis", -1), node.get("epsilon", 1e-5), node.type == "LayerNormalization"
+    result = g.add(Normalize(first_axis=axis, epsilon=epsilon, centered=centered), *node.inputs)
+    if not any(node.outputs[1:]):
+        return [g.cast(result, g.dtype(node.inputs[1]))]
+    stash = element_type(node.get("stash_type", 1))
+    x = g.cast(node.inputs[0], stash)
+    mean = g.add(Reduce(function="Mean", first_axis=axis), x)
+    variance = g.add(Reduce(function="Mean", first_axis=axis), g.apply("Square", g.apply("Sub", x, mean)))
+    return [result, mean, g.apply("Reciprocal", g.apply("Sqrt", g.apply("Add", variance, epsilon)))]
 
 
 @lowers("InstanceNormalization")
@@ -94,15 +114,6 @@ def _group_norm(g: GraphBuilder, node: OnnxNode) -> str:
     if node.opset < 21:  # one scale and bias for each group
         return g.add(Reshape(), g.add(ChannelAffine(), result, scale, bias), g.add(ShapeOf(), x))
     return g.add(ChannelAffine(), g.add(Reshape(), result, g.add(ShapeOf(), x)), scale, bias)
-
-
-@lowers("Dropout")
-def _dropout(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    x, training = node.inputs[0], node.input(2)
-    if training and (g.known(training) is None or g.known(training).any()):
-        raise Unsupported("in training mode")
-    kept = g.constant(1, BOOL if node.opset >= 10 else g.dtype(x))
-    return [x, g.add(Expand(), kept, g.add(ShapeOf(), x))]
 
 
 @lowers("Resize", "Upsample")

@@ -1,6 +1,5 @@
 """Lowerings of the operators that make, convert and rearrange tensors."""
 
-import struct
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from ...graph.dtypes import FLOAT32, INT64, MOVABLE, STRING, Array
 from ...ops.conversion import BitCast, Convert
 from ...ops.elementwise import Cast
 from ...ops.movement import Concat, Gather, Pad, Tile
-from ...ops.random import Random
 from ...ops.sizes import Range, ShapeOf, Size
 from ...ops.views import Expand, Flatten, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
 from ..builder import GraphBuilder
@@ -116,16 +114,3 @@ def _pad(g: GraphBuilder, node: OnnxNode) -> str:
     x, op = node.inputs[0], Pad(mode=node.choice("mode", "constant", "reflect", "edge", "wrap"))
     fill = g.constant(node.get("value", 0.0), g.dtype(x)) if node.opset < 11 else node.input(2)
     return g.add(op, x, node.operand(g, 1, "pads"), fill, node.input(3))
-
-
-@lowers("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-def _random(g: GraphBuilder, node: OnnxNode) -> str:
-    like, normal = node.input(0), "Normal" in node.type
-    first, second = ("mean", "scale") if normal else ("low", "high")
-    op = Random(
-        distribution="normal" if normal else "uniform",
-        parameters=(node.get(first, 0.0), node.get(second, 1.0)),
-        dtype=g.dtype(like) if like and "dtype" not in node.attributes else element_type(node.get("dtype", 1)),
-        seed=int.from_bytes(struct.pack("f", node.get("seed", 0.0))) if "seed" in node.attributes else None,
-    )
-    return g.add(op, g.add(ShapeOf(), like) if like else g.constant(node.ints("shape")))
