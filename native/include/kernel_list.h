@@ -8,7 +8,10 @@
     X(attention) \
     X(conv) \
     X(copy) \
+    X(copy_runs) \
     X(count_nonzero) \
+    X(crf) \
+    X(ctc_align) \
     X(cumulate) \
     X(depthwise) \
     X(dynamic_quantize) \
@@ -30,6 +33,9 @@
     X(reduce_integers) \
     X(resample) \
     X(scatter_at) \
+    X(sequence_context) \
+    X(sequence_pool) \
+    X(sequence_softmax) \
     X(softmax) \
     X(suppress) \
     X(top_k) \

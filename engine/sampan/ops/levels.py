@@ -30,6 +30,18 @@ def offsets_of(level: Level) -> Value:
     return Value.of_table(lift(_as_array, level))
 
 
+def lengths_of(level: Level) -> Array:
+    return np.diff(_as_array(level))
+
+
+def level_of(lengths: Array) -> Level:
+    return (0, *np.cumsum(lengths).tolist())
+
+
+def bad_length(length: int, steps: int) -> str:
+    return f"a sequence's length must be from 0 to {steps}, the number of steps, but is {length}"
+
+
 def _last(level: Level) -> int:
     return level[-1]
 

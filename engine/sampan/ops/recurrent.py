@@ -11,7 +11,7 @@ from ..graph.tracing import peek
 from ..graph.value import Value
 from .base import Operator
 from .epilogue import pack_panels
-from .levels import offsets_of, required_lod, sequence_count
+from .levels import bad_length, offsets_of, required_lod, sequence_count
 from .steps import Steps
 
 
@@ -115,7 +115,7 @@ class Recurrent(Operator):
         return [data.lod, (), (), data.lod][: len(shapes)]
 
     def describe_bad_index(self, index: int, limit: int) -> str:
-        return f"a sequence's length must be from 0 to {limit}, the number of steps, but is {index}"
+        return bad_length(index, limit)
 
     def flops(self, outs: list[Value], data: Value, weights: Value, *_: Value | None) -> int:
         return 2 * data.size * weights.shape[2]

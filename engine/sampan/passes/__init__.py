@@ -11,6 +11,7 @@ from .layer_norm import fuse_layer_norm
 from .padding import fuse_padding
 from .prune import prune
 from .quantized import choose_integer_products, fuse_integer_scales, fuse_quantizers
+from .recurrences import join_recurrences
 from .simplify import simplify
 from .weights import choose_linear, pack_weights
 
@@ -26,6 +27,7 @@ OPTIMIZATIONS = (
     fuse_integer_scales,
     fuse_epilogues,
     fuse_quantizers,
+    join_recurrences,
     fuse_chains,
 )
 
