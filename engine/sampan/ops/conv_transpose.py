@@ -4,11 +4,13 @@ import math
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from ..errors import OperandError
 from ..graph.shapes import Shape, ceil_div, show
 from ..graph.value import Value
 from .conv import Convolution
-from .epilogue import split_axis
+from .epilogue import pack_panels, split_axis
 from .steps import Steps
 from .window import Axis, window_arguments
 
@@ -63,6 +65,7 @@ class ConvTranspose(Convolution):
             phases = split_axis(weights, weights.rank - 1, (axes[-1].kernel, merged))
             phases = phases.transposed((0, weights.rank, *range(1, weights.rank)))
             weights = steps.reshaped(phases, (phases.shape[0], merged * phases.shape[2], *phases.shape[3:]))
+        scale = None if self.weight_scale is None else np.tile(self.weight_scale, merged)
         grouped = split_axis(weights, 0, (self.groups, weights.shape[0] // self.groups))
         grouped = grouped.transposed((0, *range(2, grouped.rank), 1))
         for phase in product(*[sorted({t * a.dilation % a.stride for t in range(a.kernel)}) for a in axes]):
@@ -70,7 +73,7 @@ class ConvTranspose(Convolution):
             for i, (axis, remainder) in enumerate(zip(axes, phase, strict=True), 2):
                 taps = _phase_taps(axis, remainder)
                 view = view.sliced(i, taps.start, len(taps), taps.step)
-            forms[phase] = self.pack_panels(steps, view, merged)
+            forms[phase] = pack_panels(steps, view, scale)
         return forms
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import native
 from ..errors import OperandError
 from ..graph.dtypes import FLOAT32, Array, DType
@@ -104,9 +102,8 @@ class Product(Operator):
         """Constants were packed at load; computed weights are packed on every run."""
         return weights.packed.forms if weights.packed else self.pack(steps, weights) or {}
 
-    def pack_panels(self, steps: Steps, weights: Value, repeats: int = 1) -> Value:
-        """The columns may go through the output channels several times."""
-        return pack_panels(steps, weights, None if self.weight_scale is None else np.tile(self.weight_scale, repeats))
+    def pack_panels(self, steps: Steps, weights: Value) -> Value:
+        return pack_panels(steps, weights, self.weight_scale)
 
 
 def pack_panels(steps: Steps, weights: Value, scale: Array | None = None) -> Value:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...graph.dtypes import FLOAT32, INT64
-from ...ops.conv import Conv, ConvTranspose
+from ...ops.conv import Conv
+from ...ops.conv_transpose import ConvTranspose
 from ...ops.elementwise import ChannelAffine
 from ...ops.normalization import Normalize
 from ...ops.pooling import Pool
