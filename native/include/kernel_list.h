@@ -13,10 +13,13 @@
     X(crf) \
     X(ctc_align) \
     X(cumulate) \
+    X(deform) \
     X(depthwise) \
     X(dynamic_quantize) \
+    X(fourier) \
     X(gather) \
     X(gather_at) \
+    X(grid_sample) \
     X(integer_depthwise) \
     X(integer_pack) \
     X(integer_product) \
@@ -32,6 +35,8 @@
     X(reduce) \
     X(reduce_integers) \
     X(resample) \
+    X(roi_pool) \
+    X(rotate) \
     X(scatter_at) \
     X(sequence_context) \
     X(sequence_pool) \

@@ -307,8 +307,9 @@ typedef struct {
     sampan_matrices query, key, value, mask, out;
     int64_t batch[2];
     int64_t queries, keys, depth, value_depth;
-    double scale;
+    double scale, cap;        /* a cap above 0 squeezes the scaled scores to cap * tanh(score / cap) */
     int64_t zero_masked_rows; /* a row whose softmax is NaN gives zeros */
+    int64_t zero_hidden_rows; /* so does one whose mask is all -infinity */
 } sampan_attention_args;
 
 /* Each run is a first row of `in`, a first row of `out` and a number of rows. `in` moves on by `step` rows. */
@@ -513,6 +514,73 @@ typedef struct {
     int64_t dtype, outer, in_outer_stride, out_outer_stride, inner;
     sampan_sampling height, width;
 } sampan_resample_args;
+
+/* Dense images of [batch, sizes..., channels]. */
+typedef struct {
+    const float *data;
+    int64_t batch, rank, channels;
+    int64_t sizes[4];
+} sampan_images;
+
+enum sampan_border { SAMPAN_BORDER_ZEROS, SAMPAN_BORDER_EDGE, SAMPAN_BORDER_REFLECT };
+
+/* Samples each image at `points` places. `grid` holds their coordinates from -1 to 1, the last axis's first.
+ * `taps` along each axis are 1, 2 or 4: nearest, linear or cubic. */
+typedef struct {
+    sampan_images images;
+    const float *grid;
+    float *out;
+    int64_t points, taps, border, align_corners;
+} sampan_grid_sample_args;
+
+enum sampan_roi_pooling { SAMPAN_ROI_AVERAGE, SAMPAN_ROI_MAX, SAMPAN_ROI_MAX_OF_PIXELS };
+
+/* Pools regions (x1, y1, x2, y2) of the images that `owners` name into [regions, bins..., channels].
+ * A bin has `samples` along each axis; if that is 0, one for each pixel. */
+typedef struct {
+    sampan_images images;
+    const float *corners;
+    const int64_t *owners;
+    float *out;
+    int64_t regions, pooling, samples, half_pixel;
+    int64_t bins[2];
+    double scale;
+} sampan_roi_pool_args;
+
+/* What a deformable convolution reads, as [batch, pixels, groups, taps, channels of a group]. `offsets` are
+ * [batch, pixels, offset groups, taps, rank], and `mask`, which may be null, lacks the last axis. */
+typedef struct {
+    sampan_images images;
+    const float *offsets, *mask;
+    float *out;
+    int64_t groups, offset_groups;
+    sampan_axis axes[3];
+} sampan_deform_args;
+
+/* Signals under two batch axes. The further strides lead to the next sample, and to the imaginary part. */
+typedef struct {
+    float *data;
+    int64_t strides[4];
+    int64_t samples, parts;
+} sampan_signals;
+
+/* Fourier transforms of `length` samples. Missing ones are zeros, or mirror images if the result is real.
+ * The tables are complex. Without a `chirp`, `size` is the length; with one, see fourier.c. */
+typedef struct {
+    sampan_signals in, out;
+    const float *window; /* may be null */
+    const double *roots, *chirp, *filter;
+    int64_t batch[2];
+    int64_t length, size, inverse;
+} sampan_fourier_args;
+
+/* Turns the first `pairs` pairs of each row of [batch, tokens, heads, depth] by angles of [batch, tokens, pairs]. */
+typedef struct {
+    const float *in, *cosines, *sines;
+    float *out;
+    int64_t batch, tokens, heads, depth, pairs, interleaved;
+    int64_t in_strides[3], out_strides[3];
+} sampan_rotate_args;
 
 /* Folds the middle axis of [outer, length, inner] with add, mul, min or max, then divides by `divisor`. */
 typedef struct {

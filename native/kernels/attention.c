@@ -4,6 +4,8 @@
 #include "matrices.h"
 #include "softmax.h"
 
+enum { FEW_QUERIES = 3 };
+
 typedef struct {
     const sampan_attention_args *args;
     int64_t block_queries, part_queries, parts; /* a head is cut into parts for the threads, and those into blocks */
@@ -12,7 +14,9 @@ typedef struct {
 /* Turns scores into unnormalised weights, and returns the factor that normalises them. */
 static float weigh_row(const sampan_attention_args *args, float *scores, const float *mask) {
     const int64_t keys = args->keys;
-    const float scale = (float)args->scale;
+    const float scale = (float)(args->cap > 0 ? args->cap : args->scale);
+    for (int64_t i = 0; args->cap > 0 && i < keys; i += LANES)
+        store(scores + i, vtanh(load(scores + i) * (float)(args->scale / args->cap)));
     vec largest = splat(-INFINITY);
     int64_t i = 0;
     for (; i + LANES <= keys; i += LANES) {
@@ -28,7 +32,8 @@ static float weigh_row(const sampan_attention_args *args, float *scores, const f
     }
     const float sum = exponentiate(scores, scores, round_up(keys, LANES), max_lanes(largest));
     if (sum > 0) return 1 / sum;
-    if (args->zero_masked_rows) memset(scores, 0, (size_t)keys * sizeof(float));
+    if (args->zero_masked_rows || (args->zero_hidden_rows && mask && largest_of(mask, keys) == -INFINITY))
+        memset(scores, 0, (size_t)keys * sizeof(float));
     return 1;
 }
 
@@ -87,8 +92,50 @@ RANGE(attend_parts, attention_job) {
     }
 }
 
+/* A decoder's step has too few queries to pay for packing, so it reads the rows of keys and values as they lie. */
+RANGE(attend_singly, sampan_attention_args) {
+    enum { SUMS = 4 };
+    const int64_t keys = job->keys, depth = job->depth, width = job->value_depth;
+    float *scores = thread_scratch(context, thread, round_up(keys, LANES) * (int64_t)sizeof(float));
+    if (!scores) return;
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t head = index / job->queries, row = index % job->queries;
+        const float *query = matrix_row(&job->query, job->batch, head, row);
+        const float *key = matrix_row(&job->key, job->batch, head, 0);
+        store(scores + (keys - 1) / LANES * LANES, splat(0));
+        for (int64_t k = 0; k < keys; k++) {
+            vec sum = splat(0);
+            for (int64_t i = 0; i < depth; i += LANES)
+                sum = fmadd(load_some(query + i, depth - i), load_some(key + k * job->key.strides[3] + i, depth - i),
+                            sum);
+            scores[k] = sum_lanes(sum);
+        }
+        const float factor =
+            weigh_row(job, scores, job->mask.data ? matrix_row(&job->mask, job->batch, head, row) : NULL);
+        const float *value = matrix_row(&job->value, job->batch, head, 0);
+        float *out = matrix_row(&job->out, job->batch, head, row);
+        for (int64_t first = 0; first < width; first += SUMS * LANES) {
+            vec sums[SUMS] = {0};
+            for (int64_t k = 0; k < keys; k++)
+                UNROLLED_FOR (int64_t s = 0; s < SUMS; s++) {
+                    const int64_t i = first + s * LANES;
+                    if (i < width)
+                        sums[s] = fmadd(splat(scores[k]), load_some(value + k * job->value.strides[2] + i, width - i),
+                                        sums[s]);
+                }
+            for (int64_t s = 0, i = first; s < SUMS && i < width; s++, i += LANES)
+                store_some(out + i, sums[s] * factor, width - i);
+        }
+    }
+}
+
 KERNEL(attention) {
     const int64_t heads = args->batch[0] * args->batch[1];
+    if (args->queries <= FEW_QUERIES && args->key.strides[2] == 1 && args->value.strides[3] == 1) {
+        const double cycles = 100 + (double)args->keys * (4 + (double)(args->depth + args->value_depth) / LANES);
+        parallel_for(context, heads * args->queries, cycles, attend_singly, args);
+        return;
+    }
     const int64_t fitting = context->l2_bytes / 4 / (max64(1, args->keys) * (int64_t)sizeof(float));
     const int64_t wanted = context->threads == 1 ? 1 : ceil_div(4 * context->threads, heads);
     attention_job job = {.args = args};

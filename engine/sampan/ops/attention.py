@@ -17,6 +17,9 @@ class Attention(Operator):
     axis: int = -1  # of the softmax
     flattens: bool = False
     zero_masked_rows: bool = False  # a row whose softmax is NaN attends to nothing
+    # These two need the kernel: matrices, a softmax along the keys, and a mask that does not widen the scores.
+    zero_hidden_rows: bool = False  # a row whose mask is all -infinity attends to nothing
+    cap: float = 0.0  # above 0, the scaled scores become cap * tanh(score / cap)
 
     def has_kernel(self, query: DType, *_: DType | None) -> bool:
         return bool(query == FLOAT32)
@@ -57,7 +60,9 @@ class Attention(Operator):
                 depth=query.shape[-1],
                 value_depth=value.shape[-1],
                 scale=self.scale,
+                cap=self.cap,
                 zero_masked_rows=self.zero_masked_rows,
+                zero_hidden_rows=self.zero_hidden_rows,
             )
         return [out]
 

@@ -59,3 +59,14 @@ class Partition(Split):
         sizes = given.ints if given and given.size else [length // parts] * parts
         filled = [length - sum(sizes) - 1 if size == -1 else size for size in sizes]
         return super().sizes(data, Value.of_elements(np.array(filled, object), INT64))
+
+
+class MatrixAxes(SwapLastAxes):
+    """Makes a batch of matrices of a tensor whose rows may come before the batch, and may transpose them."""
+
+    rows_first: bool = False
+    transposed: bool = False
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        order = (*range(1, rank - 1), 0, rank - 1) if self.rows_first and rank > 2 else tuple(range(rank))
+        return tuple(order[axis] for axis in super().axes(rank)) if self.transposed else order

@@ -115,6 +115,35 @@ class _ByTuples(Indexing):
         return *batch, *map(_checked, np.moveaxis(indices, -1, 0), shape[self.batch_axes :])
 
 
+class _ByRuns(Indexing):
+    """The indices are [batch, count], and name positions along an axis for all the other axes alike."""
+
+    axis: int = -2
+
+    def picked_shape(self, data: Value, indices: Value) -> Shape:
+        axis = normalize_axis(self.axis, data.rank)
+        if axis == 0 or indices.rank != 2 or indices.shape[0] not in (1, data.shape[0]):
+            raise OperandError("it needs an axis other than the batch's, and a position for each entry of the batch")
+        return replace(data.shape, axis, indices.shape[1])
+
+    def addressing(self, steps: Steps, table: Value, indices: Value) -> dict[str, Any]:
+        axis, indices = self.axis % table.rank, indices.expanded((table.shape[0], indices.shape[1]))
+        return {
+            "indices": indices,
+            "shape": [table.shape[0], math.prod(table.shape[1:axis]), indices.shape[1]],
+            "index_strides": [indices.strides[0], 0, indices.strides[1]],
+            "table_strides": [table.strides[0], table.strides[axis - 1], 0],
+            "limits": [table.shape[axis]],
+            "steps": [table.strides[axis]],
+            "row_items": table.strides[axis],
+        }
+
+    def coordinates(self, shape: Shape, indices: Array) -> tuple[Array, ...]:
+        axis = self.axis % len(shape)
+        spread = np.expand_dims(_checked(indices, shape[axis]), tuple(range(1, axis)))
+        return *np.indices((*shape[:axis], 1), sparse=True)[:-1], spread
+
+
 class _Gather(Indexing):
     moves_elements = True
 
@@ -163,8 +192,8 @@ class _Scatter(Indexing):
 
     def compute(self, data: Array, indices: Array, updates: Array) -> list[Array]:
         # A leading axis gives NumPy something to index even if the tuples are empty.
-        leading = np.zeros(indices.shape if self.whole_elements else indices.shape[:-1], INT64)
-        where: Any = leading, *self.coordinates(data.shape, indices)
+        coordinates = self.coordinates(data.shape, indices)
+        where: Any = np.zeros(() if coordinates else indices.shape[:-1], INT64), *coordinates
         if self.reduction == "mean":
             return [_mean_at(data[None], where, updates)[0]]
         result = data[None].copy()
@@ -201,4 +230,8 @@ class ScatterElements(_ByElements, _Scatter):
 
 
 class ScatterND(_ByTuples, _Scatter):
+    pass
+
+
+class ScatterRuns(_ByRuns, _Scatter):
     pass

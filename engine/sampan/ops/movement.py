@@ -8,7 +8,7 @@ from ..errors import OperandError
 from ..graph.dtypes import INT32, INT64, Array, DType
 from ..graph.lod import Lod
 from ..graph.shapes import Shape, normalize_axes, normalize_axis, replace, show
-from ..graph.tracing import lift
+from ..graph.tracing import identical, lift
 from ..graph.value import Value
 from .base import Operator
 from .steps import Steps, prevailing_order, scalar
@@ -153,6 +153,8 @@ class Pad(Operator):
         axes: Value | None = None,
     ) -> list[Value]:
         amounts = self.amounts(data, pads, axes)
+        if all(identical(amount, 0) for pair in amounts for amount in pair):
+            return [data]
         if self.mode != "constant":
             for axis, (before, after) in enumerate(amounts):
                 if before != 0 or after != 0:

@@ -5,17 +5,20 @@ from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import Message, WireError
 from . import (  # noqa: F401, they fill the table of lowerings
+    attention,
     classical,
     containers,
     control,
     indexing,
     math,
+    microsoft,
     nn,
     quantized,
     quantized_contrib,
     random,
     rare,
     recurrent,
+    signals,
     tensors,
     training,
 )

@@ -1,0 +1,118 @@
+"""Lowerings of the operators that sample images and transform signals."""
+
+import math
+from functools import partial, reduce
+
+from ...errors import OperandError
+from ...graph.dtypes import INT64
+from ...ops.axes import SwapLastAxes
+from ...ops.conv import Conv
+from ...ops.fourier import DFT, Frames
+from ...ops.movement import Gather, Pad
+from ...ops.reduction import Reduce
+from ...ops.sizes import ShapeOf, Size
+from ...ops.views import AlignAxes, Flatten, Reshape, Slice
+from ...ops.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
+from ..builder import GraphBuilder
+from .nn import window_of
+from .node import OnnxNode, lowers
+from .widening import in_float32
+
+END = Slice.BEYOND_ANY_SIZE
+WIDEST_LRN = 1024
+
+
+@lowers("GridSample")
+@lowers("GridSample", domain="com.microsoft")
+@in_float32
+def _grid_sample(g: GraphBuilder, node: OnnxNode) -> str:
+    borders = {"zeros": "zeros", "border": "edge", "reflection": "reflect"}
+    op = GridSample(
+        mode=node.choice("mode", "linear", "nearest", "cubic", "bilinear", "bicubic").removeprefix("bi"),
+        border=borders[node.choice("padding_mode", *borders)],
+        align_corners=node.flag("align_corners"),
+    )
+    images, grid = node.inputs
+    return g.add(op, images, grid)
+
+
+@lowers("AffineGrid")
+@in_float32
+def _affine_grid(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.add(AffineGrid(align_corners=node.flag("align_corners")), *node.inputs)
+
+
+@lowers("RoiAlign")
+@in_float32
+def _roi_align(g: GraphBuilder, node: OnnxNode) -> str:
+    images, regions, owners = node.inputs
+    modes = ("half_pixel", "output_half_pixel")[:: 1 if node.opset >= 16 else -1]
+    op = RoiPool(
+        bins=(node.get("output_height", 1), node.get("output_width", 1)),
+        pooling="average" if node.choice("mode", "avg", "max") == "avg" else "max",
+        scale=node.get("spatial_scale", 1.0),
+        samples=node.get("sampling_ratio", 0),
+        half_pixel=node.choice("coordinate_transformation_mode", *modes) == "half_pixel",
+    )
+    return g.add(op, images, regions, owners)
+
+
+@lowers("MaxRoiPool")
+@in_float32
+def _max_roi_pool(g: GraphBuilder, node: OnnxNode) -> str:
+    images, regions = node.inputs
+    op = RoiPool(bins=node.ints("pooled_shape"), pooling="max_of_pixels", scale=node.get("spatial_scale", 1.0))
+    corners = g.add(Slice(), regions, g.constant(1), g.constant(END), g.constant(1))
+    return g.add(op, images, corners, g.cast(g.add(Gather(axis=1), regions, g.constant(0)), INT64))
+
+
+@lowers("DeformConv")
+@in_float32
+def _deform_conv(g: GraphBuilder, node: OnnxNode) -> str:
+    images, weights, offsets = node.inputs[:3]
+    groups = node.get("group", 1)
+    op = DeformedPatches(window=window_of(node), groups=groups, offset_groups=node.get("offset_group", 1))
+    patches = g.add(op, images, g.add(ShapeOf(start=2), weights), offsets, node.input(4))
+    taps_first = g.add(SwapLastAxes(), g.add(Reshape(), weights, g.constant([0, 0, -1])))
+    pointwise = g.add(AlignAxes(axis=0), g.add(Flatten(), taps_first), weights)
+    return g.add(Conv(groups=groups), patches, pointwise, node.input(3))
+
+
+@lowers("DFT")
+def _dft(g: GraphBuilder, node: OnnxNode) -> str:
+    axis = g.constant(node.get("axis", 1)) if node.opset < 20 else node.input(2) or g.constant(-2)
+    return g.add(
+        DFT(inverse=node.flag("inverse"), one_sided=node.flag("onesided")), node.inputs[0], axis, node.input(1)
+    )
+
+
+@lowers("STFT")
+def _stft(g: GraphBuilder, node: OnnxNode) -> str:
+    signal, step, window = *node.inputs[:2], node.input(2)
+    length = node.input(3) or (g.add(Size(), window) if window else g.add(ShapeOf(start=1, end=2), signal))
+    frames = g.add(Frames(), signal, step, length)
+    return g.add(DFT(one_sided=node.flag("onesided", True)), frames, g.constant(2), "", window)
+
+
+@lowers("LRN")
+@in_float32
+def _local_response_norm(g: GraphBuilder, node: OnnxNode) -> str:
+    [x], size, channels = node.inputs, node.get("size", 0), g.constant([1])
+    if not 0 < size <= WIDEST_LRN:
+        raise OperandError(f"the size must be from 1 to {WIDEST_LRN}")
+    squares = g.add(Pad(), g.apply("Mul", x, x), g.constant([(size - 1) // 2, size // 2]), "", channels)
+    shifted = [g.add(Slice(), squares, g.constant(i), g.constant(i + 1 - size or END), channels) for i in range(size)]
+    total = g.apply("Mul", reduce(partial(g.apply, "Add"), shifted), node.get("alpha", 1e-4) / size)
+    return g.apply("Div", x, g.apply("Pow", g.apply("Add", total, node.get("bias", 1.0)), node.get("beta", 0.75)))
+
+
+@lowers("LpNormalization")
+@in_float32
+def _lp_norm(g: GraphBuilder, node: OnnxNode) -> str:
+    [x], order = node.inputs, node.get("p", 2)
+    if order not in (1, 2):
+        raise OperandError("p must be 1 or 2")
+    terms = g.apply("Abs", x) if order == 1 else g.apply("Mul", x, x)
+    total = g.add(Reduce(function="Sum"), terms, g.constant([node.get("axis", -1)]))
+    norm = total if order == 1 else g.apply("Sqrt", total)
+    return g.apply("Div", x, g.apply("Where", g.apply("Equal", norm, 0), math.inf, norm))

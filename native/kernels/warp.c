@@ -1,0 +1,69 @@
+/* Grid sampling, and the patches of deformable convolutions. */
+#include "taps.h"
+
+INLINE void sample_points(const sampan_grid_sample_args *args, int64_t begin, int64_t end, const int64_t rank,
+                          const int64_t count) {
+    const sampan_images *images = &args->images;
+    image_taps taps;
+    for (int64_t point = begin, image = begin / args->points; point < end; point++) {
+        image += point == (image + 1) * args->points;
+        start_taps(&taps, image, 1);
+        for (int64_t axis = 0; axis < rank; axis++) {
+            const float given = args->grid[(point + 1) * rank - 1 - axis] + 1, size = (float)images->sizes[axis];
+            const float x = args->align_corners ? given / 2 * (size - 1) : (given * size - 1) / 2;
+            const axis_taps along = taps_around(x, images->sizes[axis], count, args->border, args->align_corners);
+            spread_taps(&taps, &along, images->sizes[axis]);
+        }
+        blend(images, &taps, 0, images->channels, args->out + point * images->channels);
+    }
+}
+
+RANGE(sample_grid, sampan_grid_sample_args) {
+    if (job->images.rank == 2 && job->taps == 2)
+        sample_points(job, begin, end, 2, 2);
+    else
+        sample_points(job, begin, end, job->images.rank, job->taps);
+}
+
+KERNEL(grid_sample) {
+    parallel_for(context, args->images.batch * args->points, 60 + (double)args->images.channels, sample_grid, args);
+}
+
+RANGE(deform_pixels, sampan_deform_args) {
+    const sampan_images *images = &job->images;
+    const int64_t rank = images->rank, in_group = images->channels / job->groups;
+    const int64_t in_offset_group = images->channels / job->offset_groups;
+    int64_t window = 1;
+    for (int64_t axis = 0; axis < rank; axis++) window *= job->axes[axis].kernel;
+    image_taps taps;
+    for (int64_t pixel = begin; pixel < end; pixel++) {
+        int64_t image = pixel, starts[3], steps[3] = {0};
+        for (int64_t axis = rank - 1; axis >= 0; image /= job->axes[axis--].out)
+            starts[axis] = window_start(&job->axes[axis], image % job->axes[axis].out);
+        for (int64_t tap = 0; tap < window; tap++) {
+            /* Each run of channels lies in one group of either kind. */
+            for (int64_t channel = 0, count; channel < images->channels; channel += count) {
+                const int64_t at = (pixel * job->offset_groups + channel / in_offset_group) * window + tap;
+                count = min64(in_group - channel % in_group, in_offset_group - channel % in_offset_group);
+                start_taps(&taps, image, job->mask ? job->mask[at] : 1);
+                for (int64_t axis = 0; axis < rank; axis++) {
+                    const float x =
+                        (float)(starts[axis] + steps[axis] * job->axes[axis].dilation) + job->offsets[at * rank + axis];
+                    const axis_taps along = taps_around(x, images->sizes[axis], 2, SAMPAN_BORDER_ZEROS, false);
+                    spread_taps(&taps, &along, images->sizes[axis]);
+                }
+                const int64_t run = (pixel * job->groups + channel / in_group) * window + tap;
+                blend(images, &taps, channel, count, job->out + run * in_group + channel % in_group);
+            }
+            for (int64_t axis = rank - 1; axis >= 0 && ++steps[axis] == job->axes[axis].kernel; axis--) steps[axis] = 0;
+        }
+    }
+}
+
+KERNEL(deform) {
+    int64_t pixels = args->images.batch;
+    double cycles = 80 * (double)args->offset_groups + (double)args->images.channels;
+    for (int64_t axis = 0; axis < args->images.rank; axis++)
+        pixels *= args->axes[axis].out, cycles *= (double)args->axes[axis].kernel;
+    parallel_for(context, pixels, cycles, deform_pixels, args);
+}
