@@ -30,6 +30,7 @@
     X(normalize) \
     X(pack) \
     X(pool) \
+    X(pool3d) \
     X(range) \
     X(recurrent) \
     X(reduce) \

@@ -493,12 +493,25 @@ typedef struct {
     int64_t count;
 } sampan_dynamic_quantize_args;
 
-enum sampan_pooling { SAMPAN_POOL_MAX, SAMPAN_POOL_AVERAGE, SAMPAN_POOL_AVERAGE_PADDED };
+enum sampan_pooling {
+    SAMPAN_POOL_MAX,
+    SAMPAN_POOL_SUM,
+    SAMPAN_POOL_AVERAGE,
+    SAMPAN_POOL_AVERAGE_PADDED,
+    SAMPAN_POOL_AVERAGE_WHOLE
+};
 
+/* The window's depth is 1, with stride 1 and no padding. */
 typedef struct {
     sampan_window window;
     int64_t channels, pooling;
+    int64_t adaptive;       /* the windows divide the input evenly among the outputs */
+    int64_t *indices;       /* null, or receives where each maximum lies; laid out as the output is */
+    int64_t index_steps[5]; /* what an image, a channel, a plane, a row and a column add to an index */
 } sampan_pool_args;
+
+/* The same for any window. */
+typedef sampan_pool_args sampan_pool3d_args;
 
 /* Each output position is a weighted sum of `taps` input positions. */
 typedef struct {

@@ -1,26 +1,45 @@
-/* Maximum and average over windows of up to three dimensions. */
+/* Maximum, sum and average over windows. `pool` takes each plane by itself; `pool3d` also spans the depth. */
 #include "window.h"
 
 enum { MOST_VECTORS = 4, SEGMENT = 256 };
 
+/* The taps of one axis that are inside the input. */
 typedef struct {
-    const float *corner; /* the first tap that is inside */
-    int64_t planes, rows, columns;
+    int64_t first, count;
+} reach;
+
+typedef struct {
+    reach deep, high, wide;
+    const float *image;
+    int64_t out;         /* the pixel's offset */
+    int64_t image_index; /* of the image's first element */
     float divisor;
-    float *out;
 } patch;
+
+INLINE reach reach_of(const sampan_pool_args *args, const sampan_axis *axis, int64_t out) {
+    if (args->adaptive) {
+        const int64_t first = out * axis->in / axis->out;
+        return (reach){first, ceil_div((out + 1) * axis->in, axis->out) - first};
+    }
+    const span taps = taps_inside(axis, out);
+    return (reach){window_start(axis, out) + taps.begin * axis->dilation, taps.end - taps.begin};
+}
+
+#define FOR_TAPS(axis, at, taps) \
+    for (int64_t at = (taps).first, left_##at = (taps).count; left_##at > 0; left_##at--, at += window->axis.dilation)
+
+INLINE const float *tap_input(const sampan_window *window, const patch *p, int64_t z, int64_t y, int64_t x) {
+    return p->image + z * window->depth.in_stride + y * window->height.in_stride + x * window->width.in_stride;
+}
 
 INLINE void pool_vectors(const bool maximum, const int vectors, const sampan_window *window, const patch *p,
                          int64_t channel, int64_t lanes) {
-    const int64_t plane = window->depth.dilation * window->depth.in_stride;
-    const int64_t row = window->height.dilation * window->height.in_stride;
-    const int64_t column = window->width.dilation * window->width.in_stride;
     vec results[MOST_VECTORS];
     UNROLLED_FOR (int v = 0; v < vectors; v++) results[v] = splat(maximum ? -INFINITY : 0);
-    for (int64_t z = 0; z < p->planes; z++) {
-        for (int64_t y = 0; y < p->rows; y++) {
-            for (int64_t x = 0; x < p->columns; x++) {
-                const float *in = p->corner + z * plane + y * row + x * column + channel;
+    FOR_TAPS(depth, z, p->deep) {
+        FOR_TAPS(height, y, p->high) {
+            FOR_TAPS(width, x, p->wide) {
+                const float *in = tap_input(window, p, z, y, x) + channel;
                 UNROLLED_FOR (int v = 0; v < vectors; v++) {
                     vec value = load_some(in + v * LANES, lanes);
                     results[v] = maximum ? choose(value > results[v], value, results[v]) : results[v] + value;
@@ -29,7 +48,7 @@ INLINE void pool_vectors(const bool maximum, const int vectors, const sampan_win
         }
     }
     UNROLLED_FOR (int v = 0; v < vectors; v++)
-        store_some(p->out + channel + v * LANES, maximum ? results[v] : results[v] / p->divisor, lanes);
+        store_some(window->out + p->out + channel + v * LANES, maximum ? results[v] : results[v] / p->divisor, lanes);
 }
 
 INLINE void pool_pixel(const bool maximum, const sampan_pool_args *args, const patch *p) {
@@ -40,39 +59,80 @@ INLINE void pool_pixel(const bool maximum, const sampan_pool_args *args, const p
         pool_vectors(maximum, 1, &args->window, p, channel, args->channels - channel);
 }
 
-/* Padding counts, but not the overhang of a window that rounding up has added. */
-INLINE int64_t padded_taps(const sampan_axis *axis, int64_t out) {
+/* Of equal maxima the first counts. A window that holds only padding gives the index -1. */
+static void locate_maxima(const sampan_pool_args *args, const patch *p) {
+    const sampan_window *window = &args->window;
+    const int64_t *steps = args->index_steps;
+    const bool empty = p->deep.count * p->high.count * p->wide.count == 0;
+    for (int64_t channel = 0; channel < args->channels; channel += LANES) {
+        const int64_t lanes = min64(LANES, args->channels - channel);
+        vec best = splat(-INFINITY);
+        ivec found =
+            (ivec){0} + (int32_t)(p->deep.first * steps[2] + p->high.first * steps[3] + p->wide.first * steps[4]);
+        FOR_TAPS(depth, z, p->deep) {
+            FOR_TAPS(height, y, p->high) {
+                FOR_TAPS(width, x, p->wide) {
+                    const vec value = load_some(tap_input(window, p, z, y, x) + channel, lanes);
+                    const ivec better = value > best;
+                    best = choose(better, value, best);
+                    found = (better & (int32_t)(z * steps[2] + y * steps[3] + x * steps[4])) | (~better & found);
+                }
+            }
+        }
+        store_some(window->out + p->out + channel, best, lanes);
+        for (int lane = 0; lane < lanes; lane++)
+            args->indices[p->out + channel + lane] =
+                empty ? -1 : p->image_index + (channel + lane) * steps[1] + found[lane];
+    }
+}
+
+INLINE int64_t counted_taps(int64_t pooling, const sampan_axis *axis, int64_t out, reach inside) {
+    if (pooling == SAMPAN_POOL_AVERAGE) return inside.count;
+    if (pooling != SAMPAN_POOL_AVERAGE_PADDED) return pooling == SAMPAN_POOL_AVERAGE_WHOLE ? axis->kernel : 1;
     return steps_inside(out * axis->stride, axis->dilation, axis->kernel, axis->pad + axis->in + axis->pad_after).end;
 }
 
-RANGE(pool_segments, sampan_pool_args) {
-    const sampan_window *window = &job->window;
+INLINE void pool_segments(const bool planar, const sampan_pool_args *args, int64_t begin, int64_t end) {
+    const sampan_window *window = &args->window;
     const sampan_axis *width = &window->width;
-    const int64_t segments = ceil_div(width->out, SEGMENT);
+    const int64_t segments = ceil_div(width->out, SEGMENT), pooling = args->pooling;
     for (int64_t index = begin; index < end; index++) {
         const line at = find_line(window, index / segments);
-        const span deep = taps_inside(&window->depth, at.z), high = taps_inside(&window->height, at.y);
+        const reach deep = planar ? (reach){at.z, 1} : reach_of(args, &window->depth, at.z);
+        const reach high = reach_of(args, &window->height, at.y);
+        const float lines = (float)counted_taps(pooling, &window->depth, at.z, deep) *
+                            (float)counted_taps(pooling, &window->height, at.y, high);
         const int64_t first = index % segments * SEGMENT;
         for (int64_t x = first; x < min64(first + SEGMENT, width->out); x++) {
-            const span wide = taps_inside(width, x);
-            patch p = {
-                .planes = deep.end - deep.begin, .rows = high.end - high.begin, .columns = wide.end - wide.begin};
-            int64_t taps = p.planes * p.rows * p.columns;
-            if (taps)
-                p.corner = line_input(window, at, deep.begin, high.begin) +
-                           (window_start(width, x) + wide.begin * width->dilation) * width->in_stride;
-            if (job->pooling == SAMPAN_POOL_AVERAGE_PADDED)
-                taps = padded_taps(&window->depth, at.z) * padded_taps(&window->height, at.y) * padded_taps(width, x);
-            p.divisor = (float)max64(1, taps);
-            p.out = window->out + line_out_offset(window, at) + x * width->out_stride;
-            job->pooling == SAMPAN_POOL_MAX ? pool_pixel(true, job, &p) : pool_pixel(false, job, &p);
+            patch p = {.deep = deep,
+                       .high = high,
+                       .wide = reach_of(args, width, x),
+                       .image = window->in + at.image * window->in_batch_stride,
+                       .out = line_out_offset(window, at) + x * width->out_stride,
+                       .image_index = at.image * args->index_steps[0]};
+            if (args->indices) {
+                const patch copy = p; /* only this escapes, so `p` stays in registers with its known depth */
+                locate_maxima(args, &copy);
+            } else if (pooling == SAMPAN_POOL_MAX) {
+                pool_pixel(true, args, &p);
+            } else {
+                const float taps = lines * (float)counted_taps(pooling, width, x, p.wide);
+                p.divisor = taps > 0 ? taps : 1;
+                pool_pixel(false, args, &p);
+            }
         }
     }
 }
 
-KERNEL(pool) {
+RANGE(pool_planes, sampan_pool_args) { pool_segments(true, job, begin, end); }
+RANGE(pool_volumes, sampan_pool_args) { pool_segments(false, job, begin, end); }
+
+static void share_segments(sampan_context *context, const sampan_pool_args *args, range_function function) {
     const sampan_window *window = &args->window;
     double taps = (double)window->depth.kernel * (double)window->height.kernel * (double)window->width.kernel;
     double cycles = (double)min64(SEGMENT, window->width.out) * (20 + taps * (double)ceil_div(args->channels, LANES));
-    parallel_for(context, line_count(window) * ceil_div(window->width.out, SEGMENT), cycles, pool_segments, args);
+    parallel_for(context, line_count(window) * ceil_div(window->width.out, SEGMENT), cycles, function, args);
 }
+
+KERNEL(pool) { share_segments(context, args, pool_planes); }
+KERNEL(pool3d) { share_segments(context, args, pool_volumes); }

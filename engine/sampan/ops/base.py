@@ -69,6 +69,7 @@ class Operator(Node):
     deterministic: ClassVar[bool] = True
     takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
     widens: ClassVar[bool] = True  # it may be given float32 for float16 and bfloat16
+    optional_outputs: ClassVar[bool] = False  # it saves work if its last outputs are dropped
     reads_elements: ClassVar[bool] = True
     moves_elements: ClassVar[bool] = False  # `compute` only rearranges, so it can take traced elements
 

@@ -48,6 +48,7 @@ class Recurrent(Operator):
     The outputs are all hidden states, [..., D * H]; the last hidden and cell states, [D, N, H]; and all cell states.
     """
 
+    optional_outputs = True
     cell: str  # rnn, lstm, gru_reset_before or gru_reset_after (the candidate's product)
     gates: str = ""  # as they lie: an LSTM's Input, Forget, Candidate, Output; a GRU's Update, Reset, then Candidate
     directions: tuple[Direction, ...] = (Direction(),)

@@ -8,6 +8,8 @@ def prune(graph: OpGraph) -> None:
     kept = []
     for op in reversed(graph.nodes):
         if not needed.isdisjoint(filter(None, op.outputs)):
+            while op.optional_outputs and op.outputs[-1] not in needed:
+                op.outputs = op.outputs[:-1]
             needed.update(op.inputs)
             kept.append(op)
     graph.nodes = kept[::-1]

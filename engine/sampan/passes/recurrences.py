@@ -16,10 +16,6 @@ _LENGTHS, _TERMS = 2, 5
 
 
 def join_recurrences(graph: OpGraph) -> None:
-    readers = Index(graph).readers
-    for op in graph.nodes:
-        while isinstance(op, Recurrent) and len(op.outputs) > 1 and not readers[op.outputs[-1]]:
-            op.outputs = op.outputs[:-1]
     index = Index(graph)
     graph.nodes = [new for op in graph.nodes for new in (isinstance(op, Concat) and _joined(op, index)) or [op]]
 

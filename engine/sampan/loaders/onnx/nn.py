@@ -6,7 +6,7 @@ from ...ops.conv import Conv
 from ...ops.conv_transpose import ConvTranspose
 from ...ops.elementwise import ChannelAffine
 from ...ops.normalization import Normalize, Softmax
-from ...ops.pooling import Pool
+from ...ops.pooling import MaxUnpool, Pool
 from ...ops.rare import ChannelMoments
 from ...ops.reduction import Reduce
 from ...ops.resize import Resize
@@ -51,10 +51,40 @@ def _conv_transpose(g: GraphBuilder, node: OnnxNode) -> str:
     return _convolve(g, node, op)
 
 
-@lowers("MaxPool", "AveragePool")
-def _pool(g: GraphBuilder, node: OnnxNode) -> str:
-    pooling = "max" if node.type == "MaxPool" else "average_padded" if node.flag("count_include_pad") else "average"
-    return g.add(Pool(kernel=node.ints("kernel_shape"), window=window_of(node), pooling=pooling), *node.inputs)
+def _window_pool(node: OnnxNode, pooling: str) -> Pool:
+    return Pool(kernel=node.ints("kernel_shape"), window=window_of(node), pooling=pooling)
+
+
+@lowers("MaxPool")
+def _max_pool(g: GraphBuilder, node: OnnxNode) -> list[str]:
+    op = _window_pool(node, "max").replaced(numbering="columns" if node.flag("storage_order") else "tensor")
+    return g.add_many(op, node.inputs, 2)
+
+
+@lowers("AveragePool")
+def _average_pool(g: GraphBuilder, node: OnnxNode) -> str:
+    """The definition leaves open whether the overhang of `ceil_mode` counts as padding.
+
+    It does not in the frameworks that models come from, but these have no dilated average. For that the only
+    authority is ONNX's own reference, where it does.
+    """
+    padded = "average_whole" if max(node.ints("dilations"), default=1) > 1 else "average_padded"
+    return g.add(_window_pool(node, padded if node.flag("count_include_pad") else "average"), *node.inputs)
+
+
+@lowers("LpPool", "GlobalLpPool")
+def _lp_pool(g: GraphBuilder, node: OnnxNode) -> str:
+    x, order = node.inputs[0], node.attributes.get("p", 2)
+    op = _window_pool(node, "sum") if node.type == "LpPool" else Reduce(function="Sum", first_axis=2)
+    wide = g.cast(x, FLOAT64 if g.dtype(x) == FLOAT64 else FLOAT32)
+    sums = g.add(op, g.apply("Pow", g.apply("Abs", wide), order))
+    return g.cast(g.apply("Sqrt", sums) if order == 2 else g.apply("Pow", sums, 1 / order), g.dtype(x))
+
+
+@lowers("MaxUnpool")
+def _max_unpool(g: GraphBuilder, node: OnnxNode) -> str:
+    op = MaxUnpool(kernel=node.ints("kernel_shape"), strides=node.ints("strides"), pads=node.ints("pads"))
+    return g.add(op, *node.inputs)
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")
