@@ -98,14 +98,16 @@ class IntegerProduct(Product):
         )
         return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
 
-    def pack_panels(self, steps: Steps, weights: Value) -> Value:
-        groups, columns, *depths = weights.shape
-        octets = ceil_div(math.prod(depths), 8)
-        panel_bytes = native.PANEL * (4 + 8 * octets) + 64 * ceil_div(3 + octets, 16)  # as integer.h lays it out
-        panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), panel_bytes), UINT8))
-        if panels.size != 0:
-            steps.call("integer_pack", out=panels, dtype=dtype_code(weights.dtype), **packing_arguments(weights))
-        return panels
+
+def _pack_bytes(steps: Steps, weights: Value) -> Value:
+    """Packs a view of [groups, columns, depth...]."""
+    groups, columns, *depths = weights.shape
+    octets = ceil_div(math.prod(depths), 8)
+    panel_bytes = native.PANEL * (4 + 8 * octets) + 64 * ceil_div(3 + octets, 16)  # as integer.h lays it out
+    panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), panel_bytes), UINT8))
+    if panels.size != 0:
+        steps.call("integer_pack", out=panels, dtype=dtype_code(weights.dtype), **packing_arguments(weights))
+    return panels
 
 
 def _is_central(zero: Value) -> bool:
@@ -137,7 +139,7 @@ class IntegerMatMul(IntegerProduct):
     def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
         matrices = _as_matrices(weights)
         stacked = steps.reshaped(matrices, (math.prod(matrices.shape[:-2]), *matrices.shape[-2:]))
-        return {"direct": self.pack_panels(steps, stacked.transposed((0, 2, 1)))}
+        return {"direct": _pack_bytes(steps, stacked.transposed((0, 2, 1)))}
 
     def _batch_order(self, data: Value, weights: Value) -> list[int]:
         """The batch axes along which the weights change come first. The others only add rows."""
@@ -209,7 +211,7 @@ class IntegerConv(IntegerProduct):
         self._real_conv.check_weights(weights)
         groups = 1 if self._is_depthwise(weights) else self.groups
         grouped = split_axis(weights.transposed(channels_last(weights.rank)), 0, (groups, weights.shape[0] // groups))
-        return {"direct": self.pack_panels(steps, grouped)}
+        return {"direct": _pack_bytes(steps, grouped)}
 
     def result_order(self, data: Value, weights: Value) -> Order:
         return channels_last(data.rank)
