@@ -6,6 +6,7 @@ from .config import Config
 from .errors import ConfigError, InputError, ModelError, SampanError
 from .graph.graph import TensorInfo
 from .graph.lod import pack_sequences, unpack_sequences
+from .loaders.onnx.custom import register_operator
 from .predictor import Outputs, Predictor, create_predictor, load
 from .runtime.place import Place
 
@@ -27,6 +28,7 @@ __all__ = [
     "create_predictor",
     "load",
     "pack_sequences",
+    "register_operator",
     "unpack_sequences",
 ]
 
