@@ -8,10 +8,10 @@ from typing import Any
 
 from .. import __version__
 from ..errors import SampanError
-from . import bench, inspect, profile, run
+from . import bench, check, inspect, profile, run
 from .output import report_error
 
-SUBCOMMANDS = (run, inspect, bench, profile)
+SUBCOMMANDS = (run, inspect, bench, profile, check)
 
 
 def make_parser() -> argparse.ArgumentParser:
