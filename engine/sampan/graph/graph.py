@@ -51,6 +51,7 @@ class Graph(Generic[N]):
     constants: dict[str, Array | Packed] = field(default_factory=dict)
     dtypes: dict[str, DType] = field(default_factory=dict)  # of every tensor
     metadata: dict[str, str] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)  # what the file says of its maker, name and version
 
     def unused_name(self, stem: str) -> str:
         name, number = stem, len(self.dtypes)

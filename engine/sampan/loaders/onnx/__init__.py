@@ -42,4 +42,7 @@ def _load(file: ModelFile) -> OpGraph:
     graph = GraphReader(reader).read(model.message(7))
     reader.raise_if_unsupported(graph)
     graph.metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}
+    texts = {"producer_name": model.text(2), "domain": model.text(4), "description": model.text(6)}
+    texts |= {"graph_name": model.message(7).text(2), "graph_description": model.message(7).text(10)}
+    graph.provenance = texts | ({"version": model.integer(5)} if 5 in model else {})
     return graph

@@ -1,0 +1,73 @@
+"""ONNX Runtime's Python interface on sampan. docs/onnxruntime.md lists what differs."""
+
+import sys
+import warnings
+from types import ModuleType
+
+from ..errors import InputError, ModelError, SampanError
+from .options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from .session import PROVIDER, InferenceSession, ModelMetadata, NodeArg, set_seed
+from .values import IOBinding, OrtValue
+
+__version__ = "1.32.0"  # of the interface, since packages compare it with what they need
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "install",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]
+
+_ERRORS = {
+    "InvalidArgument": InputError,
+    **dict.fromkeys(["InvalidGraph", "InvalidProtobuf", "NoSuchFile", "NotImplemented"], ModelError),
+    **dict.fromkeys(["EPFail", "Fail", "RuntimeException"], SampanError),
+}
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def get_available_providers() -> list[str]:
+    return [PROVIDER]
+
+
+get_all_providers = get_available_providers
+
+
+def disable_telemetry_events() -> None:
+    """sampan has no telemetry."""
+
+
+def set_default_logger_severity(level: int) -> None:
+    """sampan writes no log."""
+
+
+set_default_logger_verbosity = set_default_logger_severity
+
+
+def install() -> None:
+    """Makes `import onnxruntime` give this module, in this process. Call it before importing what needs it."""
+    this = sys.modules[__name__]
+    if sys.modules.get("onnxruntime") not in (None, this):
+        warnings.warn("onnxruntime is already imported, and the modules that hold it keep using it.", stacklevel=2)
+    # Packages import the exceptions from where the original keeps them.
+    capi, state = ModuleType("onnxruntime.capi"), ModuleType("onnxruntime.capi.onnxruntime_pybind11_state")
+    vars(state).update(_ERRORS)
+    vars(capi).update(onnxruntime_pybind11_state=state, __path__=[])
+    vars(this).update(capi=capi)
+    sys.modules.update({"onnxruntime": this, capi.__name__: capi, state.__name__: state})
