@@ -171,6 +171,21 @@ def test_only_zeros_move_into_a_convolution(pad, wanted):
     assert fused(f"p = {pad} | y = Conv(p k; pads=[1, 0, 0, 1])", IMAGE) == wanted
 
 
+@pytest.mark.parametrize(
+    ("classes", "ids", "wanted"),
+    [
+        ([[[0, 1, 2, 3]]], [[0], [3], [4], [-1], [2]], "OneHotProduct"),
+        ([0, 1, 2, 3], [[0, 1, 5, 3], [1, 1, 2, 0]], "OneHotProduct"),
+        ([0, 1, 3, 2], [[3], [2]], "Linear"),
+        ([[0], [1], [2], [3]], [[3, 2, 0, 0]], "Linear"),
+    ],
+)
+def test_a_one_hot_times_a_matrix_is_a_lookup(classes, ids, wanted):
+    nodes = [node("Equal", "ids classes", "e"), node("Cast", "e", "hot", to=1), node("MatMul", "hot w")]
+    predictor = check(nodes, {"ids": np.int32(ids)}, {"classes": np.int32(classes), "w": noise(4, 7)})
+    assert types(predictor)[-1] == wanted
+
+
 def test_constants_and_repeats_are_folded():
     text = "k2 = Mul(g8 two) | i = Identity(x) | a = Shape(i) | b = Shape(x) | s = Max(a b) | y = Expand(k2 s)"
     assert fused(text) == ["Shape", "Max", "Expand"]

@@ -46,6 +46,8 @@
     X(suppress) \
     X(top_k) \
     X(winograd) \
+    X(winograd_line) \
+    X(winograd_line_pack) \
     X(winograd_pack)
 
 #endif

@@ -457,6 +457,15 @@ typedef struct {
     int64_t tile, in_channels, out_channels;
 } sampan_winograd_pack_args;
 
+/* The same along the width alone, for any kernel from 3 taps up and any dilation, in tiles of 4. */
+typedef sampan_winograd_args sampan_winograd_line_args;
+
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t taps, in_channels, out_channels;
+} sampan_winograd_line_pack_args;
+
 /* Bytes of [groups, depth..., columns] to the panels of kernels/integer.h. */
 typedef struct {
     const uint8_t *in;

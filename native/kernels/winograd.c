@@ -1,56 +1,9 @@
 /* Winograd's 3 x 3 convolution. A tile of m x m outputs takes (m + 2)^2 multiplications for each pair of
  * channels, against 9 m^2. A block of tiles goes through the input transform, one product for each point of the
- * transformed tile, and the output transform, all within the cache.
- *
- * For m = 4 the polynomials are evaluated at 0, +-A, +-B and infinity. With A B = 1 they round several times
- * better than at the usual 1 and 2. For m = 2 the points are 0, +-1 and infinity. */
-#include "gemm.h"
-#include "window.h"
+ * transformed tile, and the output transform, all within the cache. */
+#include "winograd.h"
 
-#define A 0.70710678118654752f
-#define B 1.41421356237309505f
 enum { MOST_SIDE = 6 };
-
-/* Each transform works in place on vectors that are `step` apart. */
-INLINE void transform_weights(const int m, vec *x, const int step) {
-    vec g0 = x[0], g1 = x[step], g2 = x[2 * step];
-    if (m == 2) {
-        x[step] = (g0 + g2 + g1) * 0.5f, x[2 * step] = (g0 + g2 - g1) * 0.5f, x[3 * step] = g2;
-        return;
-    }
-    vec even_a = g0 + g2 * 0.5f, even_b = g0 + g2 * 2;
-    x[step] = (even_a + g1 * A) / -1.5f, x[2 * step] = (even_a - g1 * A) / -1.5f;
-    x[3 * step] = (even_b + g1 * B) / 6, x[4 * step] = (even_b - g1 * B) / 6;
-    x[5 * step] = g2;
-}
-
-INLINE void transform_input(const int m, vec *x, const int step) {
-    vec d0 = x[0], d1 = x[step], d2 = x[2 * step], d3 = x[3 * step];
-    if (m == 2) {
-        x[0] = d0 - d2, x[step] = d1 + d2, x[2 * step] = d2 - d1, x[3 * step] = d3 - d1;
-        return;
-    }
-    vec d4 = x[4 * step], d5 = x[5 * step];
-    vec even_a = fmadd(d2, splat(-2), d4), odd_a = fmadd(d1, splat(-2), d3);
-    vec even_b = fmadd(d2, splat(-0.5f), d4), odd_b = fmadd(d1, splat(-0.5f), d3);
-    x[0] = fmadd(d2, splat(-2.5f), d0 + d4);
-    x[step] = fmadd(odd_a, splat(A), even_a), x[2 * step] = fmadd(-odd_a, splat(A), even_a);
-    x[3 * step] = fmadd(odd_b, splat(B), even_b), x[4 * step] = fmadd(-odd_b, splat(B), even_b);
-    x[5 * step] = fmadd(d3, splat(-2.5f), d1 + d5);
-}
-
-INLINE void transform_output(const int m, vec *x, const int step) {
-    vec sum_a = x[step] + x[2 * step], difference_a = x[step] - x[2 * step];
-    if (m == 2) {
-        x[0] += sum_a, x[step] = difference_a + x[3 * step];
-        return;
-    }
-    vec sum_b = x[3 * step] + x[4 * step], difference_b = x[3 * step] - x[4 * step];
-    x[0] += sum_a + sum_b;
-    x[step] = fmadd(difference_a, splat(A), difference_b * B);
-    x[2 * step] = fmadd(sum_a, splat(0.5f), sum_b + sum_b);
-    x[3 * step] = fmadd(difference_a, splat(A / 2), fmadd(difference_b, splat(2 * B), x[5 * step]));
-}
 
 INLINE void pack_panel(const int m, const sampan_winograd_pack_args *args, int64_t panel) {
     const int side = m + 2;
@@ -127,10 +80,9 @@ INLINE void gather_tile(const int m, const winograd_job *job, corner at, const f
 INLINE void scatter_vector(const int m, const winograd_job *job, const float *in, int64_t point_stride, int64_t channel,
                            int64_t lanes, int64_t offset, int64_t rows, int64_t columns) {
     const sampan_window *window = &job->args->window;
-    const sampan_epilogue *epilogue = &job->args->epilogue;
     const int side = m + 2;
     const int64_t pixel = window->width.out_stride;
-    vec x[MOST_SIDE * MOST_SIDE], bias = epilogue->bias ? load_some(epilogue->bias + channel, lanes) : splat(0);
+    vec x[MOST_SIDE * MOST_SIDE];
     UNROLLED_FOR (int column = 0; column < side; column++) {
         UNROLLED_FOR (int row = 0; row < side; row++)
             x[row * side + column] = load(in + (row * side + column) * point_stride);
@@ -140,11 +92,7 @@ INLINE void scatter_vector(const int m, const winograd_job *job, const float *in
         if (row >= rows) break;
         vec *sums = x + row * side;
         transform_output(m, sums, 1);
-        UNROLLED_FOR (int i = 0; i < m; i++) sums[i] += bias;
-        if (epilogue->residual) {
-            UNROLLED_FOR (int i = 0; i < m; i++)
-                if (i < columns) sums[i] += load_some(epilogue->residual + offset + i * pixel, lanes);
-        }
+        add_bias_and_residual(&job->args->epilogue, sums, m, columns, channel, offset, pixel, lanes);
         finish_in_registers(&job->finish, sums, m);
         UNROLLED_FOR (int i = 0; i < m; i++)
             if (i < columns) store_some(window->out + offset + i * pixel, sums[i], lanes);
@@ -167,9 +115,6 @@ INLINE void scatter_tile(const int m, const winograd_job *job, corner at, const 
         finish_stored(&job->finish, window->out + offset + row * window->height.out_stride, window->width.out_stride,
                       columns, channels);
 }
-
-/* An odd number of cache lines, so that the points of a tile fall into different sets of the cache. */
-INLINE int64_t spread(int64_t floats) { return (ceil_div(floats, PANEL) | 1) * PANEL; }
 
 INLINE void convolve_tiles(const int m, sampan_context *context, int thread, const winograd_job *job, int64_t begin,
                            int64_t end) {
@@ -212,33 +157,14 @@ INLINE void convolve_tiles(const int m, sampan_context *context, int thread, con
 RANGE(convolve_2x2, winograd_job) { convolve_tiles(2, context, thread, job, begin, end); }
 RANGE(convolve_4x4, winograd_job) { convolve_tiles(4, context, thread, job, begin, end); }
 
-/* Blocks are as many tiles as stay in the cache, or more where that would fetch large weights too often. */
-static gemm_split split_tiles(const sampan_context *context, const sampan_winograd_args *args, int64_t tiles) {
-    const int64_t threads = context->threads, points = (args->tile + 2) * (args->tile + 2);
-    const int64_t tile_bytes = points * (args->in_channels + args->out_channels) * (int64_t)sizeof(float);
-    const int64_t weight_bytes = points * args->in_channels * args->out_channels * (int64_t)sizeof(float);
-    const int64_t least = weight_bytes > 4 * context->l2_bytes ? 10 * TILE_ROWS : 4 * TILE_ROWS;
-    const int64_t most = clamp64(context->l2_bytes / 2 / tile_bytes, least, 10 * TILE_ROWS);
-    int64_t row_blocks = ceil_div(tiles, most);
-    if (row_blocks > 1) row_blocks = round_up(row_blocks, threads);
-
-    gemm_split split = {.rows = tiles, .columns = args->out_channels, .block_rows = ceil_div(tiles, row_blocks)};
-    row_blocks = ceil_div(tiles, split.block_rows);
-    split.block_columns = round_up(ceil_div(split.columns, ceil_div(threads, row_blocks)), COLUMN_UNIT);
-    split.column_blocks = ceil_div(split.columns, split.block_columns);
-    split.blocks = row_blocks * split.column_blocks;
-    split.block_cycles =
-        (double)(points * split.block_rows * args->in_channels) * (double)split.block_columns / (2 * LANES);
-    return split;
-}
-
 KERNEL(winograd) {
     const sampan_window *window = &args->window;
     winograd_job job = {.args = args,
                         .finish = make_finisher(&args->epilogue),
                         .tiles_across = ceil_div(window->width.out, args->tile),
                         .tiles_down = ceil_div(window->height.out, args->tile)};
-    job.split = split_tiles(context, args, window->batch * job.tiles_down * job.tiles_across);
+    job.split = split_tiles(context, args, (args->tile + 2) * (args->tile + 2), 1,
+                            window->batch * job.tiles_down * job.tiles_across);
     parallel_for(context, job.split.blocks, job.split.block_cycles, args->tile == 2 ? convolve_2x2 : convolve_4x4,
                  &job);
 }

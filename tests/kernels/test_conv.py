@@ -93,6 +93,19 @@ def test_winograd(isa, inputs, outputs, pads):
     assert check_conv(shapes, (outputs, inputs, 3, 3), pads=pads) == {"winograd"}
 
 
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (3, 5), (4, 1), (5, 1), (6, 2), (7, 3), (9, 1), (11, 5)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (21, 70)])
+def test_winograd_along_one_axis(isa, taps, dilation, inputs, outputs):
+    shapes, pads = [(1, inputs, 130), (2, inputs, 613)], [taps // 2 * dilation, taps // 2 * dilation + 1]
+    assert check_conv(shapes, (outputs, inputs, taps), dilations=[dilation], pads=pads) == {"winograd_line"}
+
+
+def test_winograd_along_either_axis_of_a_picture(isa):
+    assert check_conv([(1, 16, 5, 140)], (16, 16, 1, 7), strides=[2, 1]) == {"winograd_line"}
+    assert check_conv([(2, 16, 140, 1)], (16, 16, 5, 1)) == {"winograd_line"}
+    assert check_conv([(1, 16, 2, 140)], (16, 16, 1, 3), pads=[1, 0, 0, 0]) == {"conv"}
+
+
 def test_weights_that_are_inputs(isa):
     feeds = {"x": noise(1, 16, 17, 18), "w": noise(20, 16, 3, 3), "b": noise(20)}
     check([node("Conv", "x w b")], feeds, reference=lambda feeds: [convolve(*feeds.values())])

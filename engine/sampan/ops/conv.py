@@ -70,18 +70,40 @@ class Conv(Convolution):
         elif tile := self._winograd_tile(weights, out, axes):
             panels = steps.weight_form(weights, tile, lambda steps: _winograd_panels(steps, panels, tile, channels))
             steps.call("winograd", window=window, panels=panels, tile=tile, epilogue=epilogue, **channels)
+        elif self._suits_winograd_line(weights, window):
+            taps = window["width"]["kernel"]
+            panels = steps.weight_form(weights, "line", lambda steps: _line_panels(steps, panels, taps, channels))
+            steps.call("winograd_line", window=window, panels=panels, epilogue=epilogue, **channels)
         else:
             steps.call("conv", window=window, panels=panels, groups=self.groups, epilogue=epilogue, **channels)
 
+    def _may_transform(self, weights: Value) -> bool:
+        """Winograd's transforms cost more than they save on few channels, or on weights that change."""
+        return self.allow_winograd and self.groups == 1 and weights.packed is not None and min(weights.shape[:2]) >= 16
+
+    def _suits_winograd_line(self, weights: Value, window: dict[str, Any]) -> bool:
+        """Short lines would spend the gain on fetching the larger weights."""
+        width, others = window["width"], (window["depth"], window["height"])
+        if not self._may_transform(weights) or width["kernel"] < 3 or width["stride"] != 1:
+            return False
+        flat = all(axis["kernel"] == 1 and axis["pad"] == axis["pad_after"] == 0 for axis in others)
+        return flat and width["out"] >= max(128, 8 * width["dilation"])
+
     def _winograd_tile(self, weights: Value, out: Value, axes: list[Axis]) -> int:
         """4, 2, or 0 for the direct way. Larger tiles save more work, but their larger weights need more use."""
-        suitable = self.allow_winograd and self.groups == 1 and [axis[1:4] for axis in axes] == [(3, 1, 1)] * 2
-        if not suitable or weights.packed is None or min(weights.shape[:2]) < 16:
+        if not self._may_transform(weights) or [axis[1:4] for axis in axes] != [(3, 1, 1)] * 2:
             return 0
         batch, _, height, width = out.shape
         if height >= 4 and width >= 4 and batch * ceil_div(height, 4) * ceil_div(width, 4) >= 16:
             return 4
         return 2 if height >= 2 and width >= 2 and batch * ceil_div(height, 2) * ceil_div(width, 2) >= 16 else 0
+
+
+def _line_panels(steps: Steps, direct: Value, taps: int, channels: dict[str, int]) -> Value:
+    points = 6 if taps == 3 else 8 * ceil_div(taps - 1, 4)
+    panels = steps.new(Value((direct.size // taps * points,), FLOAT32))
+    steps.call("winograd_line_pack", **{"in": direct}, out=panels, taps=taps, **channels)
+    return panels
 
 
 def _winograd_panels(steps: Steps, direct: Value, tile: int, channels: dict[str, int]) -> Value:

@@ -8,6 +8,7 @@ from .chains import fuse_chains
 from .constants import fold_constants
 from .epilogues import fuse_epilogues
 from .layer_norm import fuse_layer_norm
+from .one_hot import fuse_one_hot
 from .padding import fuse_padding
 from .prune import prune
 from .quantized import choose_integer_products, fuse_integer_scales, fuse_quantizers
@@ -22,6 +23,7 @@ OPTIMIZATIONS = (
     fuse_activations,
     fuse_layer_norm,
     fuse_attention,
+    fuse_one_hot,
     choose_linear,
     fuse_padding,
     fuse_integer_scales,
