@@ -4,7 +4,7 @@ import math
 from functools import partial, reduce
 
 from ...errors import OperandError
-from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from ...graph.dtypes import BOOL, FLOAT64, INT64
 from ...ops.axes import SwapLastAxes
 from ...ops.heads import Band, GroupedAttention, KeyMask, MergeHeads, Rotate, SplitHeads
 from ...ops.indexing import ScatterRuns
@@ -17,7 +17,6 @@ from ...ops.views import Reshape
 from ..builder import GraphBuilder
 from .data import element_type
 from .node import OnnxNode, lowers
-from .widening import in_float32
 
 HEADS, TOKENS, DEPTH = 1, 2, 3
 
@@ -37,17 +36,17 @@ def padded_to(g: GraphBuilder, tensor: str, axis: int, size: str, fill: str = ""
     return g.add(Pad(), tensor, pads, fill, g.constant([axis]))
 
 
-def additive(g: GraphBuilder, seen: str, hidden: float = -math.inf) -> str:
-    return g.apply("Where", seen, 0, g.constant(hidden, FLOAT32))
+def additive(g: GraphBuilder, seen: str, key: str, hidden: float = -math.inf) -> str:
+    return g.apply("Where", seen, 0, g.constant(hidden, g.dtype(key)))
 
 
 def key_mask(g: GraphBuilder, given: str, key: str, hidden: float = -math.inf) -> str:
     sizes = g.add(Concat(), size_of(g, key, 0), size_of(g, key, TOKENS))
-    return additive(g, g.add(KeyMask(), given, sizes), hidden)
+    return additive(g, g.add(KeyMask(), given, sizes), key, hidden)
 
 
 def band(g: GraphBuilder, op: Band, query: str, key: str, first: str) -> str:
-    return g.add(op, size_of(g, query, TOKENS), size_of(g, key, TOKENS), first)
+    return g.cast(g.add(op, size_of(g, query, TOKENS), size_of(g, key, TOKENS), first), g.dtype(key))
 
 
 def appended(g: GraphBuilder, past: str, new: str) -> str:
@@ -75,10 +74,10 @@ def _masks(g: GraphBuilder, node: OnnxNode, query: str, key: str) -> list[str]:
     if lengths and after != 0:
         masks.append(key_mask(g, lengths, key))
     if given:
-        given = additive(g, given) if g.dtype(given) == BOOL else g.cast(given, g.dtype(query))
+        given = additive(g, given, key) if g.dtype(given) == BOOL else g.cast(given, g.dtype(query))
         hidden = g.constant(-math.inf, g.dtype(given))
         masks.append(padded_to(g, given, -1, size_of(g, key, TOKENS), hidden) if node.opset >= 24 else given)
-    return [g.cast(mask, g.dtype(query)) for mask in masks]
+    return masks
 
 
 def _in_steps(g: GraphBuilder, node: OnnxNode, query: str, key: str, value: str, mask: str) -> tuple[str, list[str]]:
@@ -90,10 +89,11 @@ def _in_steps(g: GraphBuilder, node: OnnxNode, query: str, key: str, value: str,
     scale = node.get("scale", 1.0)
     if "scale" not in node.attributes:
         query = g.apply("Div", query, g.apply("Sqrt", g.cast(size_of(g, query, DEPTH), dtype)))
-    scaled, cap = g.apply("Mul", g.add(MatMul(), query, g.add(SwapLastAxes(), key)), scale), node.get("softcap", 0.0)
+    scaled = g.apply("Affine", g.add(MatMul(), query, g.add(SwapLastAxes(), key)), alpha=scale)
+    cap = node.get("softcap", 0.0)
     capped = g.apply("Mul", g.apply("Tanh", g.apply("Div", scaled, cap)), cap) if cap > 0 else scaled
     masked = g.apply("Add", capped, mask) if mask else capped
-    weights = g.cast(g.add(Softmax(), g.cast(masked, FLOAT64) if _wants_float64(node) else masked), dtype)
+    weights = g.cast(g.add(Softmax(), g.cast(masked, FLOAT64 if _wants_float64(node) else dtype)), dtype)
     if mask:
         hidden = g.apply("Equal", g.add(Reduce(function="Max"), mask, g.constant([-1])), -math.inf)
         weights = g.apply("Where", hidden, 0, weights)
@@ -106,7 +106,6 @@ def _wants_float64(node: OnnxNode) -> bool:
 
 
 @lowers("Attention")
-@in_float32
 def _attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
     if bool(node.input(4)) != bool(node.input(5)) or (node.input(4) and node.input(6)):
         raise OperandError("past keys need past values, and exclude nonpad_kv_seqlen")
@@ -116,7 +115,7 @@ def _attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
         for index in (1, 2)
     )
     mask, scores = total_mask(g, _masks(g, node, query, key)), []
-    if any(node.outputs[3:]) or g.dtype(query) != FLOAT32 or _wants_float64(node):
+    if any(node.outputs[3:]) or g.dtype(query) == FLOAT64 or _wants_float64(node):
         result, stages = _in_steps(g, node, query, key, value, mask)
         scores = [dict(enumerate(stages))[node.get("qk_matmul_output_mode", 0)]]
     else:
@@ -132,7 +131,6 @@ def rows_at(g: GraphBuilder, places: str, *tables: str) -> list[str]:
 
 
 @lowers("RotaryEmbedding")
-@in_float32
 def _rotary_embedding(g: GraphBuilder, node: OnnxNode) -> str:
     x, cosines, sines = node.inputs[:3]
     angles = rows_at(g, node.inputs[3], cosines, sines) if node.input(3) else [cosines, sines]

@@ -31,7 +31,6 @@ from .attention import (
     total_mask,
 )
 from .node import LOWERINGS, OnnxNode, lowers
-from .widening import in_float32
 
 contributed = partial(lowers, domain="com.microsoft")
 
@@ -59,14 +58,12 @@ def _quick_gelu(g: GraphBuilder, node: OnnxNode) -> str:
 
 
 @lowers("SimplifiedLayerNormalization")
-@in_float32
 def _rms_norm(g: GraphBuilder, node: OnnxNode) -> str:
     op = Normalize(first_axis=node.get("axis", -1), epsilon=node.get("epsilon", 1e-5), centered=False)
     return g.add(op, *node.inputs)
 
 
 @contributed("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
-@in_float32
 def _skip_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
     if any(node.outputs[1:3]):
         raise Unsupported("with its statistics for training")
@@ -78,15 +75,14 @@ def _skip_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 
 @contributed("EmbedLayerNormalization")
-@in_float32
 def _embed_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
     ids, segments, words, places, kinds, scale, shift = node.inputs[:7]
     order = node.input(8) or counted_from(g, g.constant(0), size_of(g, ids, 1))
     total = g.apply("Add", *rows_at(g, ids, words), *rows_at(g, order, places))
     total = g.apply("Add", total, *rows_at(g, segments, kinds)) if segments else total
     if node.input(7):
-        kept = g.cast(g.apply("Equal", node.inputs[7], 1), g.dtype(total))
-        lengths = g.cast(g.add(Reduce(function="Sum", keep_dims=False), kept, g.constant([1])), INT32)
+        kept = g.cast(g.apply("Equal", node.inputs[7], 1), INT32)
+        lengths = g.add(Reduce(function="Sum", keep_dims=False), kept, g.constant([1]))
     else:
         lengths = g.add(Expand(), g.constant(0, INT32), size_of(g, ids, 0))
     return [g.add(Normalize(epsilon=node.get("epsilon", 1e-12)), total, scale, shift), lengths, total]
@@ -135,7 +131,6 @@ def _attend(g: GraphBuilder, node: OnnxNode, heads: list[str], pasts: list[str],
 
 
 @contributed("Attention")
-@in_float32
 def _attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
     _refuse(node, 6, "do_rotary", "past_present_share_buffer")
     packed, past = _plus(g, g.add(MatMul(), *node.inputs[:2]), node.input(2)), node.input(4)
@@ -149,7 +144,6 @@ def _attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 
 @contributed("MultiHeadAttention")
-@in_float32
 def _multi_head_attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
     _refuse(node, 8)
     if not node.input(1) or not node.input(2):
@@ -165,7 +159,6 @@ def _multi_head_attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 
 @contributed("RotaryEmbedding")
-@in_float32
 def _rotary_embedding(g: GraphBuilder, node: OnnxNode) -> str:
     _refuse(node, 4, "is_packed_batching")
     if node.get("scale", 1.0) != 1:
@@ -186,7 +179,6 @@ def _grouped_heads(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 
 @contributed("GroupQueryAttention")
-@in_float32
 def _group_query_attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
     _refuse(node, 11, "smooth_softmax", "sliding_window_cache", "kv_cache_bit_width")
     query, key, value = _grouped_heads(g, node)

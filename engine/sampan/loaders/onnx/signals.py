@@ -4,7 +4,7 @@ import math
 from functools import partial, reduce
 
 from ...errors import OperandError
-from ...graph.dtypes import INT64
+from ...graph.dtypes import FLOAT32, INT64
 from ...ops.axes import SwapLastAxes
 from ...ops.conv import Conv
 from ...ops.fourier import DFT, Frames
@@ -16,7 +16,6 @@ from ...ops.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
 from ..builder import GraphBuilder
 from .nn import window_of
 from .node import OnnxNode, lowers
-from .widening import in_float32
 
 END = Slice.BEYOND_ANY_SIZE
 WIDEST_LRN = 1024
@@ -24,7 +23,6 @@ WIDEST_LRN = 1024
 
 @lowers("GridSample")
 @lowers("GridSample", domain="com.microsoft")
-@in_float32
 def _grid_sample(g: GraphBuilder, node: OnnxNode) -> str:
     borders = {"zeros": "zeros", "border": "edge", "reflection": "reflect"}
     op = GridSample(
@@ -37,13 +35,11 @@ def _grid_sample(g: GraphBuilder, node: OnnxNode) -> str:
 
 
 @lowers("AffineGrid")
-@in_float32
 def _affine_grid(g: GraphBuilder, node: OnnxNode) -> str:
     return g.add(AffineGrid(align_corners=node.flag("align_corners")), *node.inputs)
 
 
 @lowers("RoiAlign")
-@in_float32
 def _roi_align(g: GraphBuilder, node: OnnxNode) -> str:
     images, regions, owners = node.inputs
     modes = ("half_pixel", "output_half_pixel")[:: 1 if node.opset >= 16 else -1]
@@ -58,7 +54,6 @@ def _roi_align(g: GraphBuilder, node: OnnxNode) -> str:
 
 
 @lowers("MaxRoiPool")
-@in_float32
 def _max_roi_pool(g: GraphBuilder, node: OnnxNode) -> str:
     images, regions = node.inputs
     op = RoiPool(bins=node.ints("pooled_shape"), pooling="max_of_pixels", scale=node.get("spatial_scale", 1.0))
@@ -67,7 +62,6 @@ def _max_roi_pool(g: GraphBuilder, node: OnnxNode) -> str:
 
 
 @lowers("DeformConv")
-@in_float32
 def _deform_conv(g: GraphBuilder, node: OnnxNode) -> str:
     images, weights, offsets = node.inputs[:3]
     groups = node.get("group", 1)
@@ -95,19 +89,18 @@ def _stft(g: GraphBuilder, node: OnnxNode) -> str:
 
 
 @lowers("LRN")
-@in_float32
 def _local_response_norm(g: GraphBuilder, node: OnnxNode) -> str:
     [x], size, channels = node.inputs, node.get("size", 0), g.constant([1])
     if not 0 < size <= WIDEST_LRN:
         raise OperandError(f"the size must be from 1 to {WIDEST_LRN}")
     squares = g.add(Pad(), g.apply("Mul", x, x), g.constant([(size - 1) // 2, size // 2]), "", channels)
     shifted = [g.add(Slice(), squares, g.constant(i), g.constant(i + 1 - size or END), channels) for i in range(size)]
-    total = g.apply("Mul", reduce(partial(g.apply, "Add"), shifted), node.get("alpha", 1e-4) / size)
-    return g.apply("Div", x, g.apply("Pow", g.apply("Add", total, node.get("bias", 1.0)), node.get("beta", 0.75)))
+    total = reduce(partial(g.apply, "Add"), shifted)
+    base = g.apply("Affine", total, alpha=node.get("alpha", 1e-4) / size, beta=node.get("bias", 1.0))
+    return g.apply("Div", x, g.apply("Pow", base, g.constant(node.get("beta", 0.75), FLOAT32)))
 
 
 @lowers("LpNormalization")
-@in_float32
 def _lp_norm(g: GraphBuilder, node: OnnxNode) -> str:
     [x], order = node.inputs, node.get("p", 2)
     if order not in (1, 2):
