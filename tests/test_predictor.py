@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -253,3 +254,10 @@ def test_loading_imports_nothing_heavy():
         in_new_process(f"import sys, sampan; sampan.load(sys.stdin.buffer.read()); print({heavy} & set(sys.modules))")
         == "set()"
     )
+
+
+def test_an_array_from_another_process_needs_no_conversion(predictor, monkeypatch):
+    """Unpickling gives an array a dtype object of its own."""
+    monkeypatch.delattr("sampan.feeds._converted")
+    x = pickle.loads(pickle.dumps(noise(2, 40)))
+    assert_same(predictor.run({"x": x})["y"], expected(x))

@@ -31,7 +31,7 @@ class FeedChecker:
                 self._check_names(feeds)
             array = feeds[name]
             clean = type(array) is np.ndarray and array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-            if not clean or array.dtype is not dtype:
+            if not clean or array.dtype != dtype:
                 array = _converted(array, info)
                 if dtype.names:
                     arrays[name] = array
