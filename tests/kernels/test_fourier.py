@@ -38,6 +38,10 @@ def test_short_time_transform_needs_one_trace_for_all_lengths(isa, dtype):
     assert predictor.stats()["plans"]["traces"] <= 1
 
 
+def test_a_real_signal_may_lack_its_last_axis():
+    check([node("STFT", "x step _ length")], {"x": noise(2, 30)}, {"step": 3, "length": 8})
+
+
 def test_a_signal_shorter_than_a_frame_is_refused():
     feeds = {"x": noise(1, 5, 1)}
     with pytest.raises(sampan.InputError, match="cannot be cut into frames of 8"):

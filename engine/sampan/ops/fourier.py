@@ -20,22 +20,25 @@ LONGEST = 1 << 31  # whose square is still an int64
 
 
 class Frames(Operator):
-    """Views [batch, samples, parts] as [batch, frames, length, parts]. Takes the step and the length."""
+    """Views [batch, samples, parts] as [batch, frames, length, parts]. Takes the step and the length.
+
+    PyTorch exports a real signal without its last axis.
+    """
 
     shape_inputs = (1, 2)
 
     def output_shapes(self, signal: Value, step: Value, length: Value) -> list[Shape]:
         hop, size = only_integer(step, "the frame step"), only_integer(length, "the frame length")
-        if signal.rank != 3 or hop < 1 or not 0 < size <= signal.shape[1]:
+        if signal.rank not in (2, 3) or hop < 1 or not 0 < size <= signal.shape[1]:
             raise OperandError(f"{show(signal.shape)} cannot be cut into frames of {size} every {hop} samples")
-        return [(signal.shape[0], (signal.shape[1] - size) // hop + 1, size, signal.shape[2])]
+        return [(signal.shape[0], (signal.shape[1] - size) // hop + 1, size, math.prod(signal.shape[2:]))]
 
     def emit(self, steps: Steps, outs: list[Value], signal: Value, step: Value, length: Value) -> list[Value]:
-        batch, sample, part = signal.strides
+        batch, sample, part, *_ = *signal.strides, 1
         return [signal.view(outs[0].shape, (batch, sample * step.ints[0] if outs[0].shape[1] > 1 else 0, sample, part))]
 
     def compute(self, signal: Array, step: Array, length: Array) -> list[Array]:
-        frames = np.lib.stride_tricks.sliding_window_view(signal, length.item(), 1)
+        frames = np.lib.stride_tricks.sliding_window_view(np.atleast_3d(signal), length.item(), 1)
         return [frames[:, :: step.item()].swapaxes(2, 3)]
 
 
