@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find native -type f) pyproject.toml
-C_FILES := $(shell find native tests -name '*.[ch]')
+C_FILES := $(shell find native tests tools -name '*.[ch]')
 FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
 TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
 
-.PHONY: build demo test test-downloads test-emulated test-programs lint format clean
+.PHONY: build demo test test-downloads test-emulated test-programs bench lint format clean
 
 build: .venv/built
 
@@ -41,6 +41,13 @@ test-programs:
 
 test-emulated: build test-programs
 	$(BIN)/pytest --quiet -m emulated
+
+# The peers and exporters take several gigabytes.
+bench: build
+	$(BIN)/pip install --quiet --requirement tools/bench-requirements.txt
+	$(BIN)/python tools/bench.py
+	$(BIN)/python tools/kernel_bench.py
+	$(BIN)/python tools/call_overhead.py
 
 lint: .venv/linters
 	$(BIN)/ruff check .

@@ -18,7 +18,7 @@ _ROW_OF_ID = (
 
 
 class OneHotProduct(Operator):
-    """(ids == classes) @ table, where the classes count from 0 along the last axis. The table ends in a row of zeros."""
+    """(ids == classes) @ table, where the classes count from 0 along the last axis. The table ends in zeros."""
 
     def output_dtypes(self, *_: DType) -> list[DType]:
         return [FLOAT32]

@@ -1,0 +1,71 @@
+"""sampan and its peers behind one interface: a loader that returns a function from a run to its outputs."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workloads import Run
+
+Runner = Callable[[Run], list[Any]]
+
+
+def load_sampan(model: str, threads: int) -> Runner:
+    import sampan
+
+    predictor = sampan.load(model, threads=threads)
+    return lambda run: list(predictor.run(run.feeds, run.lods).values())
+
+
+def load_onnxruntime(model: str, threads: int) -> Runner:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda run: session.run(None, run.feeds)
+
+
+def load_openvino(model: str, threads: int) -> Runner:
+    sys.modules["openvino_telemetry"] = None  # keeps its usage reporting off
+    import openvino
+
+    # It would use bf16 unasked where the CPU has it.
+    options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(model, "CPU", options).create_infer_request()
+    return lambda run: list(request.infer(run.feeds, share_inputs=True).values())
+
+
+def load_paddle(model: str, threads: int) -> Runner:
+    os.environ |= {"GLOG_minloglevel": "2", "OMP_NUM_THREADS": str(threads)}
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # its start-up notices ignore the log level
+    from paddle import inference
+
+    combined = [str(Path(model, name)) for name in ("inference.pdmodel", "inference.pdiparams")]
+    config = inference.Config(*combined) if Path(combined[0]).exists() else inference.Config(model)
+    config.disable_glog_info()
+    config.set_cpu_math_library_num_threads(threads)
+    config.enable_mkldnn()
+    predictor = inference.create_predictor(config)
+
+    def run_once(run: Run) -> list[Any]:
+        for name, array in run.feeds.items():
+            handle = predictor.get_input_handle(name)
+            handle.copy_from_cpu(array)
+            if run.lods:
+                handle.set_lod(run.lods[name])
+        predictor.run()
+        return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+    return run_once
+
+
+ENGINES = {"sampan": load_sampan, "onnxruntime": load_onnxruntime, "openvino": load_openvino, "paddle": load_paddle}
+
+
+def peers_for(model: str) -> list[str]:
+    """The first gives the reference answers."""
+    return ["onnxruntime", "openvino"] if model.endswith(".onnx") else ["paddle"]
