@@ -15,7 +15,7 @@ typedef struct {
     int64_t pitch;
 } cell_row;
 
-/* A `plain` cell has sigmoid gates, tanh otherwise, and no clipping or peepholes. */
+/* A `plain` cell has sigmoid gates, tanh otherwise, and no clipping or coupling. */
 typedef struct {
     const sampan_recurrent_args *args;
     const sampan_direction *direction;
@@ -58,7 +58,7 @@ INLINE vec sum_of(const cell_kind kind, const cell_row *row, int64_t position, i
 
 INLINE vec peephole(const cell_kind kind, const cell_row *row, int64_t position, int64_t unit, int64_t lanes, vec cell,
                     vec sum) {
-    if (kind.plain || !row->terms) return sum;
+    if (!row->terms) return sum;
     return fmadd(load_some(row->terms + position * kind.args->width + unit, lanes), cell, sum);
 }
 
@@ -76,9 +76,13 @@ INLINE void lstm_units(const cell_kind kind, const cell_row *row, int64_t unit, 
                      : gate(kind, peephole(kind, row, 1, unit, lanes, cell, sum_of(kind, row, at[1], unit, lanes)));
     cell = fmadd(forget, cell, input * candidate(kind, sum_of(kind, row, at[2], unit, lanes)));
     if (!kind.plain) cell = clipped(cell, kind.args->cell_clip);
-    vec output = gate(kind, peephole(kind, row, 2, unit, lanes, cell, sum_of(kind, row, at[3], unit, lanes)));
     store(row->memory + unit, cell);
     if (row->cells) store_some(row->cells + unit, cell, lanes);
+}
+
+INLINE void output_units(const cell_kind kind, const cell_row *row, int64_t unit, int64_t lanes) {
+    vec cell = load(row->memory + unit), sum = sum_of(kind, row, kind.args->gates[3], unit, lanes);
+    vec output = gate(kind, peephole(kind, row, 2, unit, lanes, cell, sum));
     give(row, unit, lanes, output * (kind.plain ? vtanh(cell) : activate(&kind.direction->cell, cell)));
 }
 
@@ -98,12 +102,13 @@ INLINE void gru_units(const cell_kind kind, const cell_row *row, int64_t unit, i
     give(row, unit, lanes, fmadd(kept, old, taken * fresh));
 }
 
-/* A GRU that resets before the product takes two phases for a step; every other cell takes one. */
-enum phase { RNN_STEP, LSTM_STEP, GRU_STEP, GRU_RESET, GRU_UPDATE };
+/* A GRU that resets before the product takes two products for a step; every other cell takes one. */
+enum phase { RNN_STEP, LSTM_STEP, LSTM_OUTPUT, GRU_STEP, GRU_RESET, GRU_UPDATE };
 
 INLINE void run_units(const int phase, const cell_kind kind, const cell_row *row, int64_t unit, int64_t lanes) {
     if (phase == RNN_STEP) give(row, unit, lanes, candidate(kind, sum_of(kind, row, 0, unit, lanes)));
     if (phase == LSTM_STEP) lstm_units(kind, row, unit, lanes);
+    if (phase == LSTM_OUTPUT) output_units(kind, row, unit, lanes);
     if (phase == GRU_RESET) reset_units(kind, row, unit, lanes);
     if (phase == GRU_STEP || phase == GRU_UPDATE) gru_units(kind, row, unit, lanes, phase == GRU_STEP);
 }
@@ -116,7 +121,9 @@ INLINE void run_phase(const int phase, const cell_kind kind, const cell_row *row
 INLINE void run_cell(int phase, const cell_kind kind, const cell_row *row, int64_t begin, int64_t end) {
     switch (phase) {
     case RNN_STEP: run_phase(RNN_STEP, kind, row, begin, end); break;
-    case LSTM_STEP: run_phase(LSTM_STEP, kind, row, begin, end); break;
+    case LSTM_STEP: /* one loop would be a chain too long for the processor to overlap with the next */
+        run_phase(LSTM_STEP, kind, row, begin, end), run_phase(LSTM_OUTPUT, kind, row, begin, end);
+        break;
     case GRU_STEP: run_phase(GRU_STEP, kind, row, begin, end); break;
     case GRU_RESET: run_phase(GRU_RESET, kind, row, begin, end); break;
     default: run_phase(GRU_UPDATE, kind, row, begin, end);

@@ -123,8 +123,7 @@ static bool is_tanh(const sampan_activation *activation) {
 
 static bool is_plain(const sampan_recurrent_args *args, const sampan_direction *direction) {
     return direction->gate.function == SAMPAN_GATE_SIGMOID && is_tanh(&direction->candidate) &&
-           is_tanh(&direction->cell) && !(args->clip > 0) && !(args->cell_clip > 0) && !args->coupled &&
-           !(args->cell == SAMPAN_CELL_LSTM && args->terms);
+           is_tanh(&direction->cell) && !(args->clip > 0) && !(args->cell_clip > 0) && !args->coupled;
 }
 
 RANGE(run_groups, recurrent_job) {

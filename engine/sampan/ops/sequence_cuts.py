@@ -10,7 +10,7 @@ from ..graph.lod import Level, Lod
 from ..graph.shapes import Shape, ceil_div, show
 from ..graph.tracing import lift
 from ..graph.value import Value
-from .base import Host, Operator
+from .base import Host, Operator, ShapeCache
 from .levels import level_end, level_of, required_lod
 from .sequence_moves import copy_runs, runs
 from .steps import Steps
@@ -40,7 +40,8 @@ class LodOf(Operator):
         return [self.lod(numbers)]
 
     def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
-        return [np.empty(self.last_output_shapes[0], arrays[0].dtype)]
+        """The shape has just been inferred, from a LoD that the arrays do not show."""
+        return [np.empty((self.shape_cache or ShapeCache()).signature.output_shapes[0], arrays[0].dtype)]
 
 
 def checked_offsets(offsets: Sequence[int]) -> Level:

@@ -1,7 +1,7 @@
 """Lowerings of LSTM, GRU and RNN."""
 
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT32, INT64
+from ...graph.dtypes import INT64
 from ...ops.matmul import MatMul
 from ...ops.movement import Concat
 from ...ops.recurrent import Activation, Direction, Recurrent
@@ -60,22 +60,17 @@ def _operator(node: OnnxNode) -> Recurrent:
     return op.replaced(clip=node.get("clip", 0.0), clears_empty=True)
 
 
-def _widened(g: GraphBuilder, name: str) -> str:
-    """Half-precision layers compute in float32."""
-    return name and (g.cast(name, FLOAT32) if g.dtype(name).itemsize == 2 else name)
-
-
 @lowers("LSTM", "GRU", "RNN")
 def _recurrent(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    x, weights, recurrent = (_widened(g, name) for name in node.inputs[:3])
+    x, weights, recurrent = node.inputs[:3]
     projected = g.add(MatMul(), x, g.add(Transpose(), g.add(Flatten(axis=2), weights)))
-    return [g.cast(result, g.dtype(node.inputs[0])) for result in recur(g, node, projected, recurrent)]
+    return recur(g, node, projected, recurrent)
 
 
 def recur(g: GraphBuilder, node: OnnxNode, projected: str, recurrent: str) -> list[str]:
     """The layer's outputs, from X times the weights of all directions. Reads the node's inputs from the bias on."""
     op = _operator(node)
-    bias, hidden, cell, terms = (_widened(g, node.input(index)) for index in (3, 5, 6, 7))
+    bias, hidden, cell, terms = map(node.input, (3, 5, 6, 7))
     if terms:
         into, out_of, forget = g.add_many(Split(axis=1), [terms], 3)
         terms = g.add(Concat(axis=1), into, forget, out_of)
