@@ -67,20 +67,35 @@ def _check_carried(given: Sequence[DType], returned: Sequence[TensorInfo]) -> No
         raise OperandError("the body must give the carried values back in the same number and types")
 
 
-def _stacked(items: Sequence[Array], declared: TensorInfo, axis: int = 0) -> Array:
-    if not items:
-        shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
-        return np.moveaxis(np.empty((0, *shape), declared.dtype), 0, axis if declared.shape else 0)
-    if any(item.shape != items[0].shape for item in items):
-        raise OperandError(f"the body's output '{declared.name}' changes its shape from one round to the next")
-    return np.stack(items, axis)
+class _Stacks:
+    """Collects what a body gives in each round besides the carried values."""
+
+    def __init__(self, host: Host, declared: Sequence[TensorInfo]) -> None:
+        self._host, self._declared, self._bytes = host, declared, 0
+        self._items: list[list[Array]] = [[] for _ in declared]
+
+    def add(self, results: Sequence[Array]) -> None:
+        for items, info, result in zip(self._items, self._declared, results, strict=True):
+            if items and result.shape != items[0].shape:
+                raise OperandError(f"the body's output '{info.name}' changes its shape from one round to the next")
+            items.append(result)
+            self._bytes += result.nbytes
+            self._host.check_memory(2 * self._bytes)  # stacking copies them all
+
+    def stacked(self, position: int, axis: int = 0, backwards: bool = False) -> Array:
+        items, info = self._items[position], self._declared[position]
+        if items:
+            return np.stack(items[::-1] if backwards else items, axis)
+        shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
+        return np.moveaxis(np.empty((0, *shape), info.dtype), 0, axis if shape else 0)
 
 
 class Loop(Repeat):
     """Takes a limit on the rounds and a condition, both optional, then the `carried` values.
 
     The body takes the round's number, the condition and the carried values. It gives the next condition, the next
-    values, and then any tensors that are to be stacked over all rounds.
+    values, and then any tensors that are to be stacked over all rounds. Its condition counts even where there is no
+    first one, as in ONNX Runtime: that is how exporters write a `for` loop with a `break`.
     """
 
     carried: int
@@ -96,16 +111,15 @@ class Loop(Repeat):
         limit, condition = (*arrays, None, None)[:2]
         values, captured = arrays[2 : 2 + self.carried], arrays[2 + self.carried :]
         going = np.array(True) if condition is None else condition
-        rounds: list[list[Array]] = []
+        declared = self.body.outputs[1 + self.carried :]
+        stacks = _Stacks(host, declared)
         for number in itertools.count() if limit is None else range(limit.item()):
             if not _truth(going.ravel()):
                 break
             verdict, *results = host.run_graph(self.body, [np.array(number, INT64), going, *values, *captured])
             going, values = verdict, results[: self.carried]
-            if len(results) > self.carried:
-                rounds.append(results[self.carried :])
-        stacked = enumerate(self.body.outputs[1 + self.carried :])
-        return [*values, *[_stacked([results[i] for results in rounds], info) for i, info in stacked]]
+            stacks.add(results[self.carried :])
+        return [*values, *map(stacks.stacked, range(len(declared)))]
 
 
 class Scan(Repeat):
@@ -127,19 +141,13 @@ class Scan(Repeat):
         ]
         if len(lengths := set(map(len, scanned))) != 1:
             raise OperandError(f"the scanned axes must have one length, not {sorted(lengths)}")
-        rounds = []
+        stacks = _Stacks(host, self.body.outputs[self.carried :])
         for number in range(lengths.pop()):
             slices = [plain_array(array[number, ...], array.dtype) for array in scanned]
             results = host.run_graph(self.body, [*values, *slices, *captured])
             values = results[: self.carried]
-            rounds.append(results[self.carried :])
-        stacked = [
-            _stacked([results[i] for results in rounds[:: -1 if backwards else 1]], info, axis)
-            for i, (info, (axis, backwards)) in enumerate(
-                zip(self.body.outputs[self.carried :], self.output_axes, strict=True)
-            )
-        ]
-        return [*values, *stacked]
+            stacks.add(results[self.carried :])
+        return [*values, *[stacks.stacked(position, *way) for position, way in enumerate(self.output_axes)]]
 
 
 class SequenceMap(Repeat):

@@ -17,6 +17,7 @@ class Custom(Operator):
     """Nothing is known about the function, so it is never folded or merged, and all that it returns is checked."""
 
     deterministic = False
+    widens = False
 
     title: str
     function: Callable[..., Any]

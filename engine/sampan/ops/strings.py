@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import OperandError, SampanError
+from ..errors import OperandError
+from ..extras import import_extra
 from ..graph.dtypes import BOOL, FLOAT32, INT64, STRING, Array, DType, dtype_name
 from ..graph.shapes import Shape, broadcast, show
 from ..graph.value import Value
@@ -130,14 +131,13 @@ class ImageDecoder(Operator):
         return [dtype]
 
     def compute(self, data: Array) -> list[Array]:
-        try:
-            from PIL import Image
-        except ImportError:
-            raise SampanError("ImageDecoder needs Pillow: pip install 'sampan[images]'.") from None
+        pillow = import_extra("PIL.Image", "pillow", "ImageDecoder")
         gray = self.pixels == "Grayscale"
         try:
-            with Image.open(io.BytesIO(data.tobytes()), formats="BMP JPEG JPEG2000 PNG PPM TIFF WEBP".split()) as image:
+            with pillow.open(
+                io.BytesIO(data.tobytes()), formats="BMP JPEG JPEG2000 PNG PPM TIFF WEBP".split()
+            ) as image:
                 pixels = np.atleast_3d(np.asarray(image.convert("L" if gray else "RGB")))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError):
             return [np.empty((0, 0, 1 if gray else 3), np.uint8)]
         return [pixels[..., ::-1] if self.pixels == "BGR" else pixels]

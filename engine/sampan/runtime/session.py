@@ -100,6 +100,9 @@ class Session:
     def random(self) -> np.random.Generator:
         return self.device.random
 
+    def check_memory(self, size: int) -> None:
+        self.device.check_memory(size)
+
     def run_graph(self, graph: OpGraph, inputs: Sequence[Array]) -> list[Array]:
         runner = self._runner(graph)
         tensors = {info.name: array for info, array in zip(graph.inputs, inputs, strict=True)}

@@ -20,7 +20,7 @@ from .node import LOWERINGS, OnnxNode, UnknownChoice
 from .tensors import constant_of
 
 OLDEST_OPSET = 7
-LEGACY_ATTRIBUTES = {"broadcast", "consumed_inputs", "is_test", "paddings", "height_scale", "output_sequence"}
+LEGACY_ATTRIBUTES = {"paddings", "height_scale", "output_sequence"}
 MOST_NODES = 1 << 20  # a few nested functions could otherwise expand without end
 
 
@@ -208,7 +208,8 @@ class GraphReader:
             raise ModelError(f"{self.model.label} has more than {MOST_NODES:,} nodes once its functions are inlined.")
         try:
             attributes = {key: read_attribute(a, self.model.beside) for key, a in self._attributes(message).items()}
-            if not domain and opset < OLDEST_OPSET and not LEGACY_ATTRIBUTES.isdisjoint(attributes):
+            legacy = not LEGACY_ATTRIBUTES.isdisjoint(attributes) or attributes.get("is_test") == 0
+            if not domain and opset < OLDEST_OPSET and legacy:
                 raise Unsupported(f"in its form of opset {opset} (convert the model to opset {OLDEST_OPSET} or later)")
             if title == "Constant":
                 self._define_constant(outputs[0], constant_of(attributes))

@@ -8,7 +8,7 @@ import numpy as np
 from ...graph.dtypes import FLOAT32, FLOAT64, kind_of, widened
 from ...ops.matmul import MatMul
 from ...ops.reduction import ArgExtreme, Reduce
-from ...ops.views import SwapLastAxes, Transpose
+from ...ops.views import AlignAxes, SwapLastAxes, Transpose
 from ..builder import GraphBuilder
 from .node import OnnxNode, lowers
 
@@ -19,7 +19,15 @@ _AS_IN_THE_TABLE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh
 
 @lowers(*_AS_IN_THE_TABLE)
 def _function(g: GraphBuilder, node: OnnxNode) -> str:
-    return g.apply(node.type, *node.inputs)
+    return g.apply(node.type, *_aligned(g, node))
+
+
+def _aligned(g: GraphBuilder, node: OnnxNode) -> list[str]:
+    """Before opset 7, a second operand may line up with a given axis of the first, and a slope does with channels."""
+    if node.opset >= 7 or not (node.type == "PRelu" or (node.flag("broadcast") and "axis" in node.attributes)):
+        return node.inputs
+    first, second = node.inputs
+    return [first, g.add(AlignAxes(axis=node.get("axis", 1)), second, first)]
 
 
 @lowers("Relu")
@@ -101,7 +109,7 @@ def _is_inf(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Pow")
 def _power(g: GraphBuilder, node: OnnxNode) -> str:
-    base, exponent = node.inputs
+    base, exponent = _aligned(g, node)
     return g.apply("Pow", base, g.cast(exponent, FLOAT32) if widened(g.dtype(base)) == FLOAT32 else exponent)
 
 
@@ -138,7 +146,7 @@ def _reduce(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
 def _reduce_through_sum(g: GraphBuilder, node: OnnxNode) -> str:
     last = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(node.type)
-    x = _as_real(g, node.inputs[0]) if last else node.inputs[0]
+    x = as_real(g, node.inputs[0]) if last else node.inputs[0]
     if node.type != "ReduceLogSum":
         x = g.apply("Abs", x) if node.type == "ReduceL1" else g.apply("Mul", x, x)
     total = _reduced(g, node, "Sum", x)
@@ -147,7 +155,7 @@ def _reduce_through_sum(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("ReduceLogSumExp")
 def _log_sum_exp(g: GraphBuilder, node: OnnxNode) -> str:
-    x = _as_real(g, node.inputs[0])
+    x = as_real(g, node.inputs[0])
     largest = _reduced(g, node, "Max", x, keep_dims=True)
     # An infinite shift would turn an infinite result into NaN.
     largest = g.apply("Where", g.apply("Less", g.apply("Abs", largest), math.inf), largest, 0)
@@ -155,7 +163,7 @@ def _log_sum_exp(g: GraphBuilder, node: OnnxNode) -> str:
     return g.cast(g.apply("Add", g.apply("Log", total), _reduced(g, node, "Sum", largest)), g.dtype(node.inputs[0]))
 
 
-def _as_real(g: GraphBuilder, x: str) -> str:
+def as_real(g: GraphBuilder, x: str) -> str:
     return x if kind_of(g.dtype(x)) == "f" else g.cast(x, FLOAT64)
 
 
@@ -188,5 +196,5 @@ def _gemm(g: GraphBuilder, node: OnnxNode) -> str:
     alpha, beta, product = node.get("alpha", 1.0), node.get("beta", 1.0), g.add(MatMul(), a, b)
     terms = [product, node.inputs[2]] if node.input(2) and beta else [product]
     if not (alpha.is_integer() and beta.is_integer()):
-        terms = [_as_real(g, term) for term in terms]
+        terms = [as_real(g, term) for term in terms]
     return g.cast(reduce(partial(g.apply, "Add"), map(scaled, terms, (alpha, beta))), g.dtype(a))

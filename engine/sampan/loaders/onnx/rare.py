@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from ...errors import OperandError
+from ...graph.dtypes import INT64
 from ...ops.columns import Col2Im, DepthwiseConv1d
-from ...ops.movement import Concat, Pad
+from ...ops.movement import Concat, Gather, Pad
 from ...ops.packing import Pack, Unpack
 from ...ops.rare import Det, Eye, Hardmax, MelWeightMatrix, ReverseSequence, Unique
 from ...ops.sizes import ShapeOf
@@ -13,6 +14,7 @@ from ...ops.strings import ImageDecoder, RegexFullMatch, StringConcat, StringNor
 from ...ops.views import Slice, Unsqueeze
 from ..builder import GraphBuilder, Unsupported
 from .data import element_type
+from .math import as_real
 from .nn import window_of
 from .node import OnnxNode, lowers
 
@@ -33,6 +35,22 @@ def _eye(g: GraphBuilder, node: OnnxNode) -> str:
 def _hardmax(g: GraphBuilder, node: OnnxNode) -> str:
     old = node.opset < 13
     return g.add(Hardmax(axis=node.get("axis", 1 if old else -1), flattens=old), *node.inputs)
+
+
+@lowers("Shrink")
+def _shrink(g: GraphBuilder, node: OnnxNode) -> str:
+    x, limit, bias = as_real(g, node.inputs[0]), node.get("lambd", 0.5), node.get("bias", 0.0)
+    above = g.apply("Where", g.apply("Greater", x, limit), g.apply("Sub", x, bias), 0)
+    return g.cast(g.apply("Where", g.apply("Less", x, -limit), g.apply("Add", x, bias), above), g.dtype(node.inputs[0]))
+
+
+@lowers("CenterCropPad")
+def _center_crop_pad(g: GraphBuilder, node: OnnxNode) -> str:
+    x, wanted, axes = node.inputs[0], g.cast(node.inputs[1], INT64), node.operand(g, 2, "axes")
+    sizes = g.add(ShapeOf(), x)
+    growth = g.apply("Sub", wanted, g.add(Gather(), sizes, axes) if axes else sizes)
+    before = g.apply("Div", growth, 2)
+    return g.add(Pad(), x, g.add(Concat(), before, g.apply("Sub", growth, before)), "", axes)
 
 
 @lowers("ReverseSequence")
