@@ -154,6 +154,37 @@ def test_conversions_join_chains(isa, dtype, other):
     assert len(check([*nodes, QUANTIZE], feeds, constants).ops) == 1
 
 
+SWISH = [
+    DEQUANTIZE,
+    node("Sigmoid", "a", "gate"),
+    node("QuantizeLinear", "gate gs", "q"),
+    node("DequantizeLinear", "q gs", "g"),
+    node("Mul", "a g", "p"),
+    node("Mul", "p k", "r"),
+    QUANTIZE,
+]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("factor", [(), (1, 1, 1)])
+def test_functions_of_one_byte_become_a_table(isa, dtype, factor):
+    constants = DATA | RESULT | {"xz": dtype(20), "gs": np.float32(1 / 255), "k": powers(*factor) * 100}
+    runs = [{"x": np.arange(rows * 259).reshape(rows, 259).astype(dtype)} for rows in (1, 33, 0)]
+    assert types(check(SWISH, runs, constants)) == ["Lookup"]
+
+
+@pytest.mark.parametrize(("factor", "outputs", "fed"), [((9,), "y", False), ((), "y q p", False), ((), "y", True)])
+def test_table_near_misses(factor, outputs, fed):
+    constants, varying = DATA | RESULT | {"gs": np.float32(1 / 255)}, {"k": np.asarray(powers(*factor) * 100)}
+    feeds = {"x": pixels(4, 9)}
+    check(SWISH, feeds | varying if fed else feeds, constants if fed else constants | varying, outputs=outputs)
+
+
+def test_two_tensors_of_bytes_make_no_table():
+    nodes = [DEQUANTIZE, node("DequantizeLinear", "o xs xz", "b"), node("Sub", "a b", "r"), QUANTIZE]
+    assert "Lookup" not in types(check(nodes, {"x": pixels(9), "o": pixels(9, seed=1)}, DATA | RESULT))
+
+
 def contrib(kind, inputs, **attributes):
     return [node(kind, inputs, domain="com.microsoft", **attributes)]
 

@@ -24,6 +24,7 @@
     X(integer_pack) \
     X(integer_product) \
     X(linear) \
+    X(lookup) \
     X(map) \
     X(matmul) \
     X(nonzero) \

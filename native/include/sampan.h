@@ -494,6 +494,13 @@ typedef struct {
 /* One group, with `out_channels` channels. */
 typedef sampan_integer_product_args sampan_integer_depthwise_args;
 
+/* out[i] = table[in[i]] */
+typedef struct {
+    const uint8_t *in, *table;
+    uint8_t *out;
+    int64_t count;
+} sampan_lookup_args;
+
 /* Quantises with the scale and zero point that just cover the values and 0. `count` may be 0. */
 typedef struct {
     const float *in;

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, Array, DType
-from ..graph.shapes import Shape, ceil_div, normalize_axis, replace, show
+from ..graph.shapes import Shape, ceil_div, normalize_axis, replace, show, with_rank
 from ..graph.tracing import minimum
 from ..graph.value import Value
 from .base import Operator
@@ -185,3 +185,24 @@ class AlongAxis(View):
 
     def output_shapes(self, scales: Value) -> list[Shape]:
         return [() if scales.size == 1 else scales.shape + (1,) * (self.trailing * (scales.rank == 1))]
+
+
+class Lookup(Operator):
+    """Any function from bytes to bytes. The second operand has a result for each bit pattern."""
+
+    least_rank: int = 0
+
+    def output_dtypes(self, data: DType, table: DType) -> list[DType]:
+        return [table]
+
+    def output_shapes(self, data: Value, table: Value) -> list[Shape]:
+        if table.shape != (256,):
+            raise OperandError(f"the table must have the shape [256], not {show(table.shape)}")
+        return [with_rank(data.shape, self.least_rank)]
+
+    def emit(self, steps: Steps, outs: list[Value], data: Value, table: Value) -> list[Value]:
+        order = prevailing_order([data], data.rank)
+        data, out = steps.arranged(data, order), steps.new(Value(data.shape, table.dtype), order)
+        steps.call("lookup", **{"in": data}, table=table, out=out, count=data.size)
+        steps.allow_in_place(out, [data])
+        return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]

@@ -12,7 +12,8 @@ from ..graph.shapes import Shape, normalize_axes, show
 from ..graph.tracing import lift
 from ..graph.value import Value
 from .base import Operator
-from .elementwise import Elementwise
+from .elementwise import Cast, Elementwise
+from .quantization import BYTES
 from .sampling import Sampling, Taps, sampling_taps
 from .steps import Steps, dtype_code, prevailing_order, scalar
 
@@ -71,9 +72,12 @@ class Resize(Operator):
         return [tuple(targets[axis].out if axis in targets else size for axis, size in enumerate(data.shape))]
 
     def has_kernel(self, dtype: DType, *_: DType | None) -> bool:
-        return dtype in (FLOAT32, FLOAT16)
+        return dtype in (FLOAT32, FLOAT16) or (dtype in BYTES and self.sampling.mode == "nearest" and not self.crops)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, *operands: Value | None) -> list[Value]:
+        if data.dtype in BYTES:
+            [picked] = self.emit(steps, outs, Cast(to=FLOAT32).apply(steps, data), *operands)
+            return [Cast(to=data.dtype).apply(steps, picked)]
         targets = self.targets(data, *operands)
         taps = {axis: lift(sampling_taps, self.sampling, data.shape[axis], *targets[axis]) for axis in targets}
         order = prevailing_order([data], data.rank) or tuple(range(data.rank))

@@ -14,6 +14,7 @@ from .prune import prune
 from .quantized import choose_integer_products, fuse_integer_scales, fuse_quantizers
 from .recurrences import join_recurrences
 from .simplify import simplify
+from .tables import tabulate_bytes
 from .weights import choose_linear, pack_weights
 
 OPTIMIZATIONS = (
@@ -29,6 +30,7 @@ OPTIMIZATIONS = (
     fuse_integer_scales,
     fuse_epilogues,
     fuse_quantizers,
+    tabulate_bytes,
     join_recurrences,
     fuse_chains,
 )

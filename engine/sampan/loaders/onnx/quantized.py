@@ -4,6 +4,7 @@ from ...errors import OperandError
 from ...graph.dtypes import FLOAT16, FLOAT32, DType
 from ...ops.integer import IntegerConv, IntegerMatMul
 from ...ops.matmul import MatMul
+from ...ops.packed import FORMATS, DequantizePacked
 from ...ops.quantization import BYTES, UINT8, AlongAxis, Dequantize, DynamicQuantize, Quantize
 from ...ops.views import AlignAxes, Reshape
 from ..builder import GraphBuilder
@@ -40,6 +41,14 @@ def _quantize(g: GraphBuilder, node: OnnxNode) -> str:
 def _dequantize(g: GraphBuilder, node: OnnxNode) -> str:
     to = _type_attribute(node, "output_dtype", _real_type(g.dtype(node.inputs[1])))
     return g.add(Dequantize(to=to).replaced(**_granularity(node)), *node.inputs)
+
+
+@lowers("DequantizePacked")
+def _dequantize_packed(g: GraphBuilder, node: OnnxNode) -> str:
+    node.required("format")
+    name = node.choice("format", *["gguf:" + name for name in FORMATS]).removeprefix("gguf:")
+    real = g.add(DequantizePacked(format=name, shape=node.ints("shape")), *node.inputs)
+    return g.cast(real, _type_attribute(node, "output_dtype", FLOAT32))
 
 
 @lowers("DynamicQuantizeLinear")

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT32, Array
+from ...graph.dtypes import FLOAT32
 from ...ops.matmul import MatMul
+from ...ops.packed import bit_fields
 from ...ops.quantization import UINT8, Dequantize, DynamicQuantize, Quantize
 from ...ops.views import Reshape, Transpose
 from ..builder import GraphBuilder, Unsupported
@@ -89,6 +90,21 @@ def _lstm(g: GraphBuilder, node: OnnxNode) -> Sequence[str]:
     return _as_float_node(g, node, "LSTM", [x, weights(w, w_scale, w_zero), weights(r, r_scale, r_zero), *others])
 
 
+@lowers("QAttention", domain=DOMAIN)
+def _attention(g: GraphBuilder, node: OnnxNode) -> Sequence[str]:
+    x, w, bias, x_scale, w_scale, mask, x_zero, w_zero, past = map(node.input, range(9))
+    operands = [g.add(Dequantize(to=g.dtype(bias)), *parts) for parts in ((x, x_scale, x_zero), (w, w_scale, w_zero))]
+    return _as_float_node(g, node, "Attention", [*operands, bias, mask, past], DOMAIN)
+
+
+@lowers("QEmbedLayerNormalization", domain=DOMAIN)
+def _embed_norm(g: GraphBuilder, node: OnnxNode) -> Sequence[str]:
+    """Three tables and two vectors follow the ids. After the mask come their scales, then their zero points."""
+    parts = [[node.input(first + i) for first in (2, 8, 13)] for i in range(5)]
+    weights = [part[0] and g.add(Dequantize(), *part) for part in parts]
+    return _as_float_node(g, node, "EmbedLayerNormalization", [*node.inputs[:2], *weights, node.input(7)], DOMAIN)
+
+
 @lowers("MatMulNBits", domain=DOMAIN)
 def _matmul_bits(g: GraphBuilder, node: OnnxNode) -> str:
     """The weights are widened once, at load."""
@@ -105,17 +121,11 @@ def _matmul_bits(g: GraphBuilder, node: OnnxNode) -> str:
         raise Unsupported("with weights that are not constant")
     if g.dtype(packed) != UINT8:
         raise OperandError(f"the weights must be uint8, not {g.dtype(packed)}")
-    weights = _unpacked(g.known(packed), bits).reshape(columns, -1, block).astype(FLOAT32)
+    weights = bit_fields(g.known(packed), bits).reshape(columns, -1, block).astype(FLOAT32)
     zero = g.known(zeros) if zeros else np.full(columns, 1 << bits - 1)
-    zero = (_unpacked(zero, bits) if zero.dtype == UINT8 else zero).reshape(columns, -1, 1)
+    zero = (bit_fields(zero, bits) if zero.dtype == UINT8 else zero).reshape(columns, -1, 1)
     weights -= zero[:, : weights.shape[1]]
     weights *= g.known(scales).reshape(columns, -1, 1)
     matrix = g.graph.add_constant(packed, weights.reshape(columns, -1)[:, :depth].T)
     result = g.add(MatMul(), g.cast(x, FLOAT32), matrix)
     return g.cast(g.apply("Add", result, g.cast(bias, FLOAT32)) if bias else result, g.dtype(x))
-
-
-def _unpacked(packed: Array, bits: int) -> Array:
-    """The lowest bits of a byte come first."""
-    fields: Array = packed[..., None] >> np.arange(0, 8, bits, dtype=UINT8)
-    return fields & (1 << bits) - 1
