@@ -46,6 +46,7 @@ def main() -> None:
     show("exp(r) = 1 + r P(r)", *fit_rational(r, np.expm1(r) / r, 5, 0))
     s = nodes(0, 3 - 2 * math.sqrt(2))
     show("2 atanh(s) = s P(s^2)", *fit_rational(s * s, 2 * np.arctanh(s) / s, 3, 0))
+    show_odd("sin", math.sin, math.pi / 2 + 0.001, 4, 0)
     show_odd("erf", math.erf, 3.92, 5, 5)
     show_odd("tanh", math.tanh, 9.0, 4, 4)
 

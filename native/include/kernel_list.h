@@ -20,6 +20,7 @@
     X(gather) \
     X(gather_at) \
     X(grid_sample) \
+    X(group_factors) \
     X(integer_depthwise) \
     X(integer_pack) \
     X(integer_product) \

@@ -611,6 +611,15 @@ typedef struct {
     int64_t in_strides[3], out_strides[3];
 } sampan_rotate_args;
 
+/* For each channel of [batch, length, channels], the mean of its group, and the factor that gives the group the
+ * deviation in `scale`. */
+typedef struct {
+    const float *in, *scale;
+    float *means, *factors;
+    int64_t batch, length, channels, groups;
+    double epsilon;
+} sampan_group_factors_args;
+
 /* Folds the middle axis of [outer, length, inner] with add, mul, min or max, then divides by `divisor`. */
 typedef struct {
     const float *in;

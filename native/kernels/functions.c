@@ -55,8 +55,8 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
     case SAMPAN_FLOOR: return vfloor(x);
     case SAMPAN_CEIL: return -vfloor(-x);
     case SAMPAN_ROUND: return vround(x);
-    case SAMPAN_SIN: return each_lane(sinf, x);
-    case SAMPAN_COS: return each_lane(cosf, x);
+    case SAMPAN_SIN: return vsine(x, false);
+    case SAMPAN_COS: return vsine(x, true);
     case SAMPAN_LOG1P: return each_lane(log1pf, x);
     case SAMPAN_EXPM1: return each_lane(expm1f, x);
     case SAMPAN_TAN: return each_lane(tanf, x);

@@ -3,6 +3,7 @@
 #define SAMPAN_VECTOR_MATH_H
 
 #include <math.h>
+#include <stdbool.h>
 
 #include "simd.h"
 
@@ -72,6 +73,22 @@ INLINE vec vtanh(vec x) {
     vec p = POLYNOMIAL(square, 1.33543966e-08f, 2.06088861e-05f, 3.49557614e-03f, 1.33810156e-01f, 1);
     vec q = POLYNOMIAL(square, 7.77644818e-07f, 3.28561523e-04f, 2.58769367e-02f, 4.67143312e-01f, 1);
     return with_sign_of(choose(square > 81, splat(1), vmin(splat(1), vabs(x) * p / q)), x);
+}
+
+/* sin(x), or cos(x). Absolute error under 2e-7. The first three parts of pi have 11 bits, so that their multiples
+ * are exact up to 4096 half turns; larger arguments go to the C library. */
+INLINE vec vsine(vec x, const bool cosine) {
+    const float rounder = 0x1.8p23f;
+    const vec rounded = fmadd(x, splat(0.318309886f), splat(cosine ? 0.5f : 0)) + rounder;
+    const vec turns = rounded - rounder - (cosine ? 0.5f : 0);
+    vec r = fmadd(turns, splat(-0x1.fb4p-11f), fmadd(turns, splat(-0x1.92p+1f), x));
+    r = fmadd(turns, splat(-0x1.68c234p-38f), fmadd(turns, splat(-0x1.444p-23f), r));
+    r *= POLYNOMIAL(r * r, 2.60171034e-06f, -1.98073331e-04f, 8.33302397e-03f, -1.66666566e-01f, 1);
+    r = (vec)((uvec)vclamp(r, -1, 1) ^ (uvec)rounded << 31);
+    if (sum_lanes(truth(vabs(x) > 12000)) > 0)
+        for (int lane = 0; lane < LANES; lane++)
+            if (fabsf(x[lane]) > 12000) r[lane] = cosine ? cosf(x[lane]) : sinf(x[lane]);
+    return r;
 }
 
 INLINE vec vsigmoid(vec x) { return 1 / (1 + vexp(-x)); }

@@ -154,3 +154,12 @@ def test_a_chain_longer_than_the_kernel_takes(isa):
     feeds = {f"x{i}": noise(3, 20, seed=i) for i in range(9)}
     nodes = [node("Sum", " ".join(feeds), "t0")] + [node("Tanh", f"t{i}", f"t{i + 1}") for i in range(20)]
     check(nodes, feeds, outputs="t20")
+
+
+@pytest.mark.parametrize("kind", ["Sin", "Cos"])
+def test_sines_of_small_and_large_arguments(isa, kind):
+    turns = np.arange(-9000, 9000, 7) * (np.pi / 2)
+    x = np.float32([*noise(3000) * 7, *noise(3000) * 13000, *turns, 1e-30, 1e9, -3e38, np.inf, np.nan])
+    with np.errstate(invalid="ignore"):
+        wanted = getattr(np, kind.lower())(x.astype(np.float64)).astype(np.float32)
+    check([node(kind, "x")], {"x": x}, reference=lambda _: [wanted], rtol=4e-7, atol=1e-11)

@@ -7,6 +7,7 @@ from .attention import fuse_attention
 from .chains import fuse_chains
 from .constants import fold_constants
 from .epilogues import fuse_epilogues
+from .group_norm import fuse_group_norm
 from .layer_norm import fuse_layer_norm
 from .one_hot import fuse_one_hot
 from .padding import fuse_padding
@@ -23,6 +24,7 @@ OPTIMIZATIONS = (
     simplify,
     fuse_activations,
     fuse_layer_norm,
+    fuse_group_norm,
     fuse_attention,
     fuse_one_hot,
     choose_linear,

@@ -4,7 +4,7 @@ import math
 from functools import partial, reduce
 
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT32, INT64
+from ...graph.dtypes import INT64
 from ...ops.axes import SwapLastAxes
 from ...ops.conv import Conv
 from ...ops.fourier import DFT, Frames
@@ -97,7 +97,7 @@ def _local_response_norm(g: GraphBuilder, node: OnnxNode) -> str:
     shifted = [g.add(Slice(), squares, g.constant(i), g.constant(i + 1 - size or END), channels) for i in range(size)]
     total = reduce(partial(g.apply, "Add"), shifted)
     base = g.apply("Affine", total, alpha=node.get("alpha", 1e-4) / size, beta=node.get("bias", 1.0))
-    return g.apply("Div", x, g.apply("Pow", base, g.constant(node.get("beta", 0.75), FLOAT32)))
+    return g.apply("Mul", x, g.apply("Exp", g.apply("Affine", g.apply("Log", base), alpha=-node.get("beta", 0.75))))
 
 
 @lowers("LpNormalization")
