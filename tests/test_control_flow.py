@@ -106,6 +106,12 @@ def test_a_stacked_output_must_keep_its_shape():
         predictor.run({"n": 2, "x": noise(3), "limit": 1e9})
 
 
+def test_a_loops_limit_and_condition_must_have_their_types():
+    for text in (GROWING.replace("int64 n", "float n"), GROWING.replace("bool {1}", 'string {"yes"}')):
+        with pytest.raises(sampan.ModelError, match="the limit must be int64 and the conditions bool"):
+            sampan.load(source(text))
+
+
 def test_a_scan_follows_its_axes_and_directions():
     text = """
     g (float[2] s, float[2, T] a, float[T, 2] b, float[2] k) => (float[2] y, float[2, T] z) {
@@ -203,6 +209,14 @@ def test_sequences_go_in_and_out_and_are_never_changed():
 def test_bad_sequences_are_refused(given, at, message):
     with pytest.raises(sampan.InputError, match=message):
         sampan.load(source(EDITS)).run({"s": given, "x": noise(4), "at": at})
+
+
+@pytest.mark.parametrize("size", ["int64 {1}", "int64[3] {1, 1, 1}", "int64[2] {0, 3}"])
+def test_only_a_single_size_of_one_lets_a_split_drop_its_axis(size):
+    split = "s = SplitToSequence <axis = 1, keepdims = 0> (x, size)"
+    check(
+        f"g (float[2, 3] x) => (seq(float[]) s) {{ size = Constant <value = {size}> ()  {split} }}", {"x": noise(2, 3)}
+    )
 
 
 def test_a_sequence_is_no_tensor():

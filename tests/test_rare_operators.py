@@ -104,6 +104,27 @@ def test_older_forms_of_hardmax_and_batch_normalization():
     check([node("BatchNormalization", "x s b m v", spatial=0)], {"x": noise(2, 3, 4)}, statistics, opset=7)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "feeds", "message"),
+    [
+        ([node("Reshape", "_ x")], {"x": np.array([1])}, "an input that it needs is left out"),
+        ([node("Pad", "x _ x")], {"x": noise(1)}, "an input that it needs is left out"),
+        ([node("Col2Im", "x _ b")], {"x": noise(1), "b": np.array([1])}, "an input that it needs is left out"),
+        ([node("Expand", "x x")], {"x": np.array([True])}, "must be integers, not bool"),
+        ([node("Pack", "x", bits=4, output_type=-3)], {"x": np.ones(2, np.uint8)}, "is not valid"),
+        ([node("StringNormalizer", "x")], {"x": np.array(["a", 1], object)}, "holds a value of type int"),
+    ],
+)
+def test_bad_operands_are_named(nodes, feeds, message):
+    with pytest.raises(sampan.SampanError, match=message):
+        run(nodes, feeds, opset=29)
+
+
+def test_bytes_count_as_strings():
+    feeds = {"x": np.array(["é".encode(), "a"], object)}
+    assert run([node("StringConcat", "x x")], feeds)[0].tolist() == ["éé", "aa"]
+
+
 def test_unique_rows_of_strings():
     x = np.array([["b", "a"], ["a", "c"], ["b", "a"]], object)
     outputs = run([node("Unique", "x", "y i j n", axis=0, sorted=0)], {"x": x}, outputs="y i j n")

@@ -23,8 +23,8 @@ class OperandError(Exception):
     """An operator cannot take these operands. Whoever applied it adds the node's name and picks the kind."""
 
 
-# What NumPy and plain arithmetic raise on operands or attributes that make no sense.
-OPERAND_FAULTS = (OperandError, ValueError, TypeError, LookupError, ArithmeticError)
+# What NumPy and plain arithmetic raise on operands or attributes that make no sense, or are left out.
+OPERAND_FAULTS = (OperandError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
 def printable(text: str) -> str:

@@ -31,7 +31,7 @@ class FeedChecker:
                 self._check_names(feeds)
             array = feeds[name]
             clean = type(array) is np.ndarray and array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-            if not clean or array.dtype != dtype:
+            if not clean or array.dtype != dtype or dtype is STRING:
                 array = _converted(array, info)
                 if dtype.names:
                     arrays[name] = array
@@ -89,8 +89,11 @@ def _converted(given: Any, info: TensorInfo) -> Any:
         for value in (int(array.min()), int(array.max())) if array.size else ():
             if not lowest <= value < lowest + count:
                 raise InputError(f"{subject}, but holds {value}, which is out of that type's range.")
-    elif info.dtype == STRING and source in "US":
-        array = array.astype(str)
+    elif info.dtype == STRING and source in "OSU":
+        texts = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+        for item in (item for item in texts if not isinstance(item, str)):
+            raise InputError(f"{subject}, but holds a value of type {type(item).__name__}.")
+        array = np.array(texts, STRING).reshape(array.shape)
     elif source != target and not (untyped and (array.size == 0 or (source, target) == ("i", "f"))):
         raise InputError(f"{subject}, but is {dtype_name(array.dtype)}. If that is meant, convert it with astype.")
     with np.errstate(all="ignore"):

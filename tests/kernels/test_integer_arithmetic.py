@@ -78,7 +78,8 @@ def test_any_and_all(isa, shape):
 
 
 @pytest.mark.parametrize("kind", ["ArgMax", "ArgMin"])
-@pytest.mark.parametrize(("axis", "last"), itertools.product((0, 1), repeat=2))
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("last", [0, 1])
 def test_integer_extremes_are_exact(isa, kind, axis, last):
     feeds = {"x": np.random.default_rng(0).integers(0, 3, (9, 11)) + (1 << 60)}
     assert "numpy" not in kernels(check([node(kind, "x", axis=axis, select_last_index=last)], feeds), feeds)

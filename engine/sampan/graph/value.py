@@ -100,7 +100,7 @@ class Value:
     @property
     def ints(self) -> list[int]:
         """The known elements, which may be traced."""
-        if self.dtype.kind not in "iub":
+        if self.dtype.kind not in "iu":
             raise OperandError(f"sizes and axes must be integers, not {self.dtype}")
         return list(self.elements.ravel().tolist())
 

@@ -62,6 +62,8 @@ class GraphBuilder:
             if dtype is not None and dtype.names:
                 raise OperandError(f"it takes tensors, not a {dtype_name(dtype)}")
         results = op.output_dtypes(*dtypes)
+        if any(dtype is None for dtype in results):
+            raise OperandError("an input that it needs is left out")
         if len(results) < count:
             raise OperandError(f"it has {len(results)} outputs, not {count}")
         running = [None if dtype is None else widened(dtype) for dtype in dtypes] if op.widens else dtypes

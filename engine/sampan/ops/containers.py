@@ -128,7 +128,9 @@ class SplitToSequence(ContainerOperator):
         if sum(sizes) != length or min(sizes, default=0) < 0:
             raise OperandError(f"an axis of {length} cannot be split into parts of {show(sizes)}")
         parts = np.split(data, np.cumsum(sizes, dtype=INT64), axis)[:-1]
-        return [parts if self.keep_dims or given is not None else [part.squeeze(axis) for part in parts]]
+        # The standard has any given size keep the axis, but PyTorch writes `unbind` with a size of 1 and must lose it.
+        single = given is None or given.tolist() == 1
+        return [[part.squeeze(axis) for part in parts] if single and not self.keep_dims else parts]
 
 
 class ConcatFromSequence(ContainerOperator):

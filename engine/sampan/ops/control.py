@@ -62,9 +62,12 @@ class Repeat(Operator):
         return self.replaced(body=graphs[0])
 
 
-def _check_carried(given: Sequence[DType], returned: Sequence[TensorInfo]) -> None:
-    if list(map(present, given)) != [present(info.dtype) for info in returned]:
+def _result_dtypes(carried: Sequence[DType], results: Sequence[TensorInfo]) -> list[DType]:
+    """A value that starts as an optional stays one, even if the body always gives it."""
+    returned = [info.dtype for info in results[: len(carried)]]
+    if len(returned) < len(carried) or any(b not in (a, present(a)) for a, b in zip(carried, returned, strict=True)):
         raise OperandError("the body must give the carried values back in the same number and types")
+    return [*carried, *[info.dtype for info in results[len(carried) :]]]
 
 
 class _Stacks:
@@ -102,10 +105,10 @@ class Loop(Repeat):
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
         condition, *results = self.body.outputs
-        if condition.dtype != BOOL:
-            raise OperandError(f"the body's first output must be bool, not {dtype_name(condition.dtype)}")
-        _check_carried(dtypes[2 : 2 + self.carried], results[: self.carried])
-        return [info.dtype for info in results]
+        for dtype, wanted in zip((condition.dtype, *dtypes), (BOOL, INT64, BOOL), strict=False):
+            if dtype is not None and dtype != wanted:
+                raise OperandError(f"the limit must be int64 and the conditions bool, not {dtype_name(dtype)}")
+        return _result_dtypes(dtypes[2 : 2 + self.carried], results)
 
     def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Array]:
         limit, condition = (*arrays, None, None)[:2]
@@ -130,8 +133,7 @@ class Scan(Repeat):
     output_axes: tuple[tuple[int, bool], ...]
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
-        _check_carried(dtypes[: self.carried], self.body.outputs[: self.carried])
-        return [info.dtype for info in self.body.outputs]
+        return _result_dtypes(dtypes[: self.carried], self.body.outputs)
 
     def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
         values, captured = arrays[: self.carried], arrays[self.carried + len(self.input_axes) :]

@@ -29,6 +29,8 @@ class Application(NamedTuple):
 
 
 def operand_error(op: Operator, inputs: Sequence[Value | None], cause: Exception | str) -> InputError:
+    if isinstance(cause, AttributeError) and "" in op.inputs:
+        cause = "an input that it needs is left out"
     given = [f"'{name}' {show(v.shape)}" for name, v in zip(op.inputs, inputs, strict=False) if v]
     operands = f" Its inputs are {', '.join(given)}." if given else ""
     return InputError(printable(f"node '{op.name}' ({op.type}): {cause}.{operands}"))

@@ -3,6 +3,7 @@
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, INT64, content_of, is_container
 from ...graph.graph import TensorInfo
+from ...ops.containers import Forward
 from ...ops.control import If, Loop, Scan, SequenceMap
 from ..builder import GraphBuilder, Unsupported
 from .node import OnnxNode, lowers
@@ -21,7 +22,12 @@ def _loop(g: GraphBuilder, node: OnnxNode) -> list[str]:
     carried = node.inputs[2:]
     body, captured = node.read_graph(node.required("body"), [INT64, BOOL, *map(g.dtype, carried)])
     inputs = [node.input(0), node.input(1), *carried, *captured]
-    return g.add_many(Loop(body=body, carried=len(carried)), inputs, len(body.outputs) - 1)
+    results = g.add_many(Loop(body=body, carried=len(carried)), inputs, len(body.outputs) - 1)
+    # The standard types each result as the body does, so a value may go in as an optional and come out plain.
+    return [
+        name if g.dtype(name) == info.dtype else g.add(Forward(dtype=info.dtype), name)
+        for name, info in zip(results, body.outputs[1:], strict=True)
+    ]
 
 
 @lowers("Scan")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...errors import OperandError
 from ...graph.dtypes import DType, is_container
 from ..protobuf import Message
 from .data import type_code
@@ -50,7 +51,10 @@ def standard_function(
             for t in dtypes
         ]
         version = _nearest(schema.context_dependent_function_opset_versions, opset)
-        data = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+        try:
+            data = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+        except (RuntimeError, onnx.shape_inference.InferenceError) as cause:
+            raise OperandError(cause) from cause
     if not data:
         return None
     function = onnx.FunctionProto.FromString(data)

@@ -225,8 +225,9 @@ class GraphReader:
             self._lose(f"{title} {reason}".strip(), outputs)
         except _Lost:
             self._lose(None, outputs)
-        except (*OPERAND_FAULTS, AttributeError) as cause:
+        except (*OPERAND_FAULTS, MemoryError) as cause:
             detail = "an input or output is missing" if isinstance(cause, IndexError | KeyError) else cause
+            detail = "its sizes are too large" if isinstance(cause, MemoryError) else detail
             raise ModelError(printable(f"node '{name}' ({title}) is not valid: {detail}.")) from cause
 
     def _in_running_order(self, nodes: list[Message]) -> Iterator[Message]:

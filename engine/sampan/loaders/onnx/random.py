@@ -12,7 +12,7 @@ from .node import OnnxNode, lowers
 
 
 def _seed(node: OnnxNode) -> int | None:
-    return int.from_bytes(struct.pack("f", node.attributes["seed"])) if "seed" in node.attributes else None
+    return int.from_bytes(struct.pack("f", float(node.attributes["seed"]))) if "seed" in node.attributes else None
 
 
 def _dtype(g: GraphBuilder, node: OnnxNode) -> DType:
