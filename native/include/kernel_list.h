@@ -15,6 +15,7 @@
     X(cumulate) \
     X(deform) \
     X(depthwise) \
+    X(detect) \
     X(dynamic_quantize) \
     X(fourier) \
     X(gather) \

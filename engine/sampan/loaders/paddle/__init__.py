@@ -4,7 +4,9 @@ from ...errors import ModelError, printable
 from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import WireError
-from . import activations, constants, indexing, math, nn, pooling, recurrent, reductions, sequences, tensors  # noqa: F401, they fill the table of lowerings
+from . import (  # noqa: F401, they fill the table of lowerings
+    control, detection, quantized, activations, constants, indexing, math, nn, pooling, recurrent, reductions, sequences, tensors,
+)
 from .blocks import lower_program
 from .json_program import read_json_program
 from .parameters import find_parameters, read_parameters

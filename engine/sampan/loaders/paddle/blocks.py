@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ...errors import OPERAND_FAULTS, ModelError, printable
-from ...graph.dtypes import Array
+from ...graph.dtypes import Array, DType
 from ...graph.graph import TensorInfo
 from ...ops.base import OpGraph
 from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
 from .node import LOWERINGS, PaddleNode
-from .program import Operation, Program, Variable, element_type
+from .program import Block, Operation, Program, Variable, element_type
 
 _MAIN_OUTPUTS = ("Out", "Output", "Y", "Result", "OutputBox")
 
@@ -21,26 +21,56 @@ class _Lost(Exception):
 
 
 class BlockReader:
-    def __init__(self, label: str, variables: Mapping[str, Variable]) -> None:
-        self.label, self.variables = label, variables
-        self.builder = GraphBuilder()
-        self.unsupported: Counter[str] = Counter()
+    def __init__(self, label: str, variables: Mapping[str, Variable], parent: BlockReader | None = None) -> None:
+        self.label, self.variables, self.parent = label, variables, parent
+        self.builder: GraphBuilder = GraphBuilder(parent.builder.graph.dtypes if parent else None)
+        self.unsupported: Counter[str] = parent.unsupported if parent else Counter()
         self.tensors: dict[str, str | Exception] = {}  # what each variable holds, or what reading it raises
         self.writes_left: Counter[str] = Counter()
+        self.captured: list[str] = []
+
+    def _held(self, variable: str) -> str | Exception | None:
+        if variable not in self.tensors and self.parent and (outer := self.parent._held(variable)):
+            self.tensors[variable] = outer
+            if isinstance(outer, str) and (constant := self.parent.builder.known(outer)) is not None:
+                self.builder.graph.constants[outer] = constant
+            elif isinstance(outer, str):
+                self.captured.append(outer)
+        return self.tensors.get(variable)
 
     def resolve(self, variable: str) -> str:
-        if variable not in self.tensors:
+        if (tensor := self._held(variable)) is None:
             raise ModelError(printable(f"{self.label} reads '{variable}', which nothing defines."))
-        if isinstance(tensor := self.tensors[variable], Exception):
+        if isinstance(tensor, Exception):
             raise tensor
         return tensor
 
+    def find(self, variable: str) -> str:
+        return "" if isinstance(self._held(variable), Unsupported | None) else self.resolve(variable)
+
     def define(self, variable: str) -> str:
-        """The last write of a variable bears its name, so that it can be asked for as an output."""
+        """The main block's last write of a variable bears its name, so that it can be asked for as an output."""
         self.writes_left[variable] -= 1
-        left = self.writes_left[variable]
-        name = self.tensors[variable] = self.builder.graph.unused_name(f"{variable}@{left}" if left > 0 else variable)
+        is_last = self.writes_left[variable] == 0
+        name = self.tensors[variable] = self.builder.graph.unused_name(variable if is_last else variable + "@earlier")
         return name
+
+    def enter(self, block: Block, dtypes: Sequence[DType]) -> BlockReader:
+        inner, faults = BlockReader(self.label, self.variables, self), self.unsupported.total()
+        for variable, dtype in zip([""] * (len(dtypes) - len(block.arguments)) + block.arguments, dtypes, strict=True):
+            info = TensorInfo(inner.define(variable), dtype, None)
+            inner.builder.graph.dtypes[info.name] = dtype
+            inner.builder.graph.inputs.append(info)
+        inner.lower(block.operations)
+        if self.unsupported.total() > faults:
+            raise _Lost
+        return inner
+
+    def leave(self, outputs: Sequence[str]) -> OpGraph:
+        graph = self.builder.graph
+        graph.inputs += [TensorInfo(name, graph.dtypes[name], None) for name in self.captured]
+        graph.outputs = [TensorInfo(name, graph.dtypes[name], None) for name in outputs]
+        return graph
 
     def declared(self, variable: str, name: str) -> TensorInfo:
         known = self.variables.get(variable)
@@ -73,7 +103,8 @@ class BlockReader:
         for slot, variables in op.outputs.items():
             if slot not in results:
                 for variable in variables:
-                    self.tensors.setdefault(variable, Unsupported(f"on the output {slot} of {op.type}"))
+                    if self._held(variable) is None:
+                        self.tensors[variable] = Unsupported(f"on the output {slot} of {op.type}")
                 continue
             tensors = [tensors] if isinstance(tensors := results[slot], str) else tensors
             for variable, tensor in zip(variables, tensors, strict=bool(variables)):
@@ -88,7 +119,7 @@ class BlockReader:
 def lower_program(label: str, program: Program, parameters: Mapping[str, Array]) -> OpGraph:
     reader, main = BlockReader(label, program.variables), program.main
     graph = reader.builder.graph
-    reader.writes_left.update(variable for op in main.operations for slot in op.outputs.values() for variable in slot)
+    reader.writes_left.update(main.written)
     for variable in main.arguments:
         try:
             graph.dtypes[variable] = element_type(program.variables[variable].type)

@@ -109,13 +109,30 @@ class _Reader:
         if kind != full_name and operands and (overwritten := _OVERWRITTEN.get(full_name, 0)) is not None:
             results[0] = self.values[op["O"][0]["%"]] = operands[overwritten] or results[0]
         signature = SIGNATURES.get(kind, _ANY_OPERANDS)
-        return Operation(
+        outer = set(self.program.variables).difference(*results) if "regions" in op else set()
+        operation = Operation(
             kind,
             _slots(signature.inputs, operands),
             _slots(signature.outputs, results),
             {signature.renamed.get(name, name): value for name, value in _attributes(op).items()},
             [self._read_block(block, depth + 1) for region in op.get("regions", ()) for block in region["blocks"]],
         )
+        if kind in ("if", "while"):
+            _hand_on_overwritten(operation, outer)
+        return operation
+
+
+def _hand_on_overwritten(op: Operation, outer: set[str]) -> None:
+    """Makes results of the outer variables that the blocks change in place."""
+    overwritten = list(
+        dict.fromkeys(variable for block in op.blocks for variable in block.written if variable in outer)
+    )
+    op.outputs["Out"] += overwritten
+    for block in op.blocks:
+        block.results += overwritten
+    if op.type == "while":
+        op.inputs["X"] += overwritten
+        op.blocks[0].arguments += overwritten
 
 
 def _slots(names: tuple[str, ...], values: list[list[str]]) -> dict[str, list[str]]:

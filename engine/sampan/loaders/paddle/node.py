@@ -1,15 +1,18 @@
 """One Paddle operator as a lowering sees it, and the table of lowerings."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64, DType
+from ...ops.base import OpGraph
 from ...ops.movement import Concat
 from ...ops.views import Reshape
 from ..builder import GraphBuilder, Unsupported
-from .program import Operation, Variable, element_type
+from .program import Block, Operation, Variable, element_type
 
 T = TypeVar("T")
 
@@ -17,9 +20,19 @@ T = TypeVar("T")
 class Scope(Protocol):
     builder: GraphBuilder
     variables: Mapping[str, Variable]
+    captured: list[str]  # the outer tensors that it has read
 
     def resolve(self, variable: str) -> str:
         """The tensor that a variable holds now."""
+
+    def find(self, variable: str) -> str:
+        """The same, or an empty name if it holds nothing."""
+
+    def enter(self, block: Block, dtypes: Sequence[DType]) -> Scope:
+        """Lowers an inner block, as a graph with inputs of these types. The last ones are the block's arguments."""
+
+    def leave(self, outputs: Sequence[str]) -> OpGraph:
+        """Completes the graph of an inner block."""
 
 
 @dataclass(slots=True)

@@ -47,11 +47,15 @@ class Operation:
 
 @dataclass(slots=True)
 class Block:
-    """Only the blocks of JSON programs have arguments and results: the others read and write outer variables."""
+    """It may read outer variables, but hands on what it writes only as results. A loop's first is its condition."""
 
     operations: list[Operation] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
+
+    @property
+    def written(self) -> list[str]:
+        return [variable for op in self.operations for slot in op.outputs.values() for variable in slot]
 
 
 @dataclass

@@ -79,5 +79,22 @@ def _read_block(unread: dict[int, Message], index: int, depth: int) -> Block:
                 inputs[name] = attribute.texts(17 if kind == _VARIABLE else 18)
             elif kind in _ATTRIBUTES and name not in _TRAINING_NOTES:
                 op.attributes[name] = _ATTRIBUTES[kind](attribute)
-        block.operations.append(op)
+        block.operations.append(_structured(op))
     return block
+
+
+def _structured(op: Operation) -> Operation:
+    """Gives branches and loops the form that they have in Paddle 3."""
+    if op.type == "select_input" and len(op.inputs["X"]) == 2:
+        choices = [Block(results=[choice]) for choice in reversed(op.inputs["X"])]
+        return Operation("if", {"Cond": op.inputs["Mask"]}, op.outputs, blocks=choices)
+    if op.type == "conditional_block" and op.attributes.get("is_scalar_condition"):
+        [block], written = op.blocks, op.outputs["Out"]
+        block.results = written
+        return Operation("if", {"Cond": op.inputs["Cond"]}, {"Out": written}, blocks=[block, Block(results=written)])
+    if op.type == "while":
+        [block], condition = op.blocks, op.inputs["Condition"]
+        carried = block.arguments = list(dict.fromkeys(op.outputs["Out"] + condition))
+        block.results = condition + carried
+        return Operation("while", {"Condition": condition, "X": carried}, {"Out": carried}, blocks=[block])
+    return op
