@@ -1,0 +1,97 @@
+"""Scripts in Paddle-Lite's manner."""
+
+import numpy as np
+import pytest
+
+from sampan import ConfigError, InputError
+from sampan.lite import CxxConfig, Place, PowerMode, PrecisionType, TargetType, create_paddle_predictor
+from support.models import assert_same, noise
+from support.programs import combined, op, program
+
+pytestmark = pytest.mark.filterwarnings("error")
+WEIGHTS = {"w": noise(3, 2)}
+OPS = [op("mul", "X=x Y=w"), op("sequence_pool", "X=y", "Out=sums", pooltype="SUM")]
+MODEL, PARAMETERS = program(OPS, {"x": ("float32", [-1, 3])}, WEIGHTS, "y sums"), combined(WEIGHTS)
+
+
+@pytest.fixture
+def predictor():
+    config = CxxConfig()
+    config.set_model_buffer(MODEL + b"spare", len(MODEL), PARAMETERS, len(PARAMETERS))
+    assert config.is_model_from_memory()
+    return create_paddle_predictor(config)
+
+
+@pytest.mark.parametrize("by_files", [False, True])
+def test_a_typical_script(tmp_path, by_files):
+    (tmp_path / "model").write_bytes(MODEL)
+    (tmp_path / ("other" if by_files else "params")).write_bytes(PARAMETERS)
+    config = CxxConfig()
+    config.set_model_dir("the files win" if by_files else str(tmp_path))
+    if by_files:
+        config.set_model_file(str(tmp_path / "model"))
+        config.set_param_file(str(tmp_path / "other"))
+    config.set_valid_places([Place(TargetType.X86, percision=PrecisionType.FP32), Place(TargetType.OpenCL)])
+    config.set_threads(3)
+    config.set_power_mode(PowerMode.LITE_POWER_NO_BIND)
+    predictor = create_paddle_predictor(config)
+    assert config.threads() == predictor.predictor.context.settings.threads == 3
+    assert (predictor.get_input_names(), predictor.get_output_names()) == (["x"], ["y", "sums"])
+    given, result = predictor.get_input(0), predictor.get_output_by_name("y")
+    for rows in (4, 2):
+        given.from_numpy(noise(rows, 3))
+        given.set_lod([[0, 1, rows]])
+        assert predictor.run() is None
+        assert_same(result.numpy(), noise(rows, 3) @ WEIGHTS["w"])
+        assert (result.shape(), result.lod(), predictor.get_output(1).shape()) == ([rows, 2], [[0, 1, rows]], [2, 2])
+    assert (result.precision(), result.target()) == (PrecisionType.FP32, TargetType.Host)
+
+
+def test_data_as_lists(predictor):
+    given = predictor.get_input_by_name("x")
+    given.resize([1, 3])
+    given.set_float_data([1, 0, 0])
+    given.set_lod([[0, 1]])
+    predictor.run()
+    assert predictor.get_output(0).float_data() == WEIGHTS["w"][0].tolist()
+    given.resize([3, 1])
+    assert given.numpy().tolist() == [[1], [0], [0]]
+
+
+def test_mistakes_raise(predictor):
+    given = predictor.get_input(0)
+    given.resize([2, 3])
+    for message, mistake in {
+        r"float32 tensor of \[2, 3\]": lambda: given.set_float_data([1.0]),
+        "holds float32, not int32": given.int32_data,
+        "cannot have the shape": lambda: given.resize([-1, 3]),
+        "is an output": lambda: predictor.get_output(0).from_numpy(np.zeros(1)),
+        "no input 'z'": lambda: predictor.get_input_by_name("z"),
+        "has no LoD": predictor.run,
+    }.items():
+        with pytest.raises(InputError, match=message):
+            mistake()
+    for message, mistake in {
+        "names no model": lambda: create_paddle_predictor(CxxConfig()),
+        "list of valid places": lambda: CxxConfig().set_valid_places([Place(TargetType.Unk)]),
+        "takes the model's bytes": lambda: CxxConfig().set_model_buffer(MODEL, len(MODEL) + 1, b"", 0),
+    }.items():
+        with pytest.raises(ConfigError, match=message):
+            mistake()
+
+
+@pytest.mark.parametrize(
+    ("setter", "value", "message"),
+    [
+        ("set_valid_places", [Place(TargetType.OpenCL)] * 2 + [Place(TargetType.ARM)], "no OpenCL back end"),
+        ("set_valid_places", [Place(TargetType.XPU), Place(TargetType.Metal)], "no XPU or Metal back end"),
+        ("set_valid_places", [Place(TargetType.ARM, PrecisionType.FP16)], "precision has no effect"),
+        ("set_power_mode", PowerMode.LITE_POWER_HIGH, "set_power_mode has no effect"),
+        ("add_discarded_pass", "lite_fc_fuse_pass", "add_discarded_pass has no effect"),
+        ("set_nnadapter_device_names", ["npu"], "no NNAdapter back end"),
+    ],
+)
+def test_what_means_nothing_here_warns_once_at_the_callers_line(setter, value, message):
+    with pytest.warns(UserWarning, match=message) as caught:
+        getattr(CxxConfig(), setter)(value)
+    assert [warning.filename for warning in caught] == [__file__]
