@@ -101,9 +101,7 @@ def _converted(given: Any, info: TensorInfo) -> Any:
 
 
 def _fits(shape: Shape, declared: Sequence[int | str | None]) -> bool:
-    return len(shape) == len(declared) and all(
-        n == d for n, d in zip(shape, declared, strict=True) if isinstance(d, int)
-    )
+    return len(shape) == len(declared) and all(n == d for n, d in zip(shape, declared, strict=True) if type(d) is int)
 
 
 def _check_shape(shape: Shape, info: TensorInfo) -> None:

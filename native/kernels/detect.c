@@ -64,8 +64,7 @@ static int64_t thin(const sampan_detect_args *args, int64_t label, detection *li
     const float border = (float)args->border;
     float most_overlap = (float)args->most_overlap;
     int64_t held = 0;
-    /* Where scores stay as they are, one detection more than an image keeps is enough to show that some are cut. */
-    for (int64_t i = 0; i < count && !(greedy && held > args->kept); i++) {
+    for (int64_t i = 0; i < count && !(greedy && held == args->kept); i++) {
         detection found = list[i];
         float box[FIELDS] = {0};
         memcpy(box, args->boxes + box_number(args, found.box, label) * 4, 4 * sizeof(float));
@@ -102,7 +101,7 @@ RANGE(thin_classes, detect_job) {
     }
 }
 
-/* Decayed detections come best first. The others come class by class. */
+/* Decayed detections come best first. The others come by class, and within it by score or, if counted, by box. */
 static void write_image(const detect_job *job, int64_t image, ranked *entries, ranked *spare) {
     const sampan_detect_args *args = job->args;
     const bool greedy = args->thinning == SAMPAN_THINNING_GREEDY;
@@ -113,16 +112,16 @@ static void write_image(const detect_job *job, int64_t image, ranked *entries, r
             const int64_t place = label * args->candidates + i;
             entries[count++] = (ranked){ordered_key(lists[place].score), place};
         }
-    ranked *chosen = !greedy || count > args->kept ? sort_ranked(entries, spare, count) : entries;
-    if (greedy && count > args->kept) {
-        for (int64_t i = 0; i < args->kept; i++) {
+    ranked *chosen = sort_ranked(entries, spare, count);
+    count = args->counts[image] = min64(count, args->kept);
+    if (greedy) {
+        for (int64_t i = 0; i < count; i++) {
             const int64_t place = chosen[i].index;
             chosen[i].key = -(args->box_counts ? place / args->candidates * args->length + lists[place].box : place);
         }
-        chosen = sort_ranked(chosen, chosen == entries ? spare : entries, args->kept);
+        chosen = sort_ranked(chosen, chosen == entries ? spare : entries, count);
     }
-    args->counts[image] = min64(count, args->kept);
-    for (int64_t i = 0; i < args->counts[image]; i++, ++*args->total) {
+    for (int64_t i = 0; i < count; i++, ++*args->total) {
         const int64_t label = chosen[i].index / args->candidates;
         const detection found = lists[chosen[i].index];
         float *row = args->rows + *args->total * 6;

@@ -10,6 +10,10 @@ from .shapes import show
 from .value import Packed
 
 
+class UsualSize(int):
+    """A size that a model declares, but that its inputs need not have."""
+
+
 class TensorInfo(NamedTuple):
     """What a model declares. A size is a number, a name or None; the shape is None if even the rank is open."""
 

@@ -70,3 +70,8 @@ class MatrixAxes(SwapLastAxes):
     def axes(self, rank: int) -> tuple[int, ...]:
         order = (*range(1, rank - 1), 0, rank - 1) if self.rows_first and rank > 2 else tuple(range(rank))
         return tuple(order[axis] for axis in super().axes(rank)) if self.transposed else order
+
+
+class WithoutLod(View):
+    def keeps_rows(self, data: Value) -> bool:
+        return False

@@ -95,7 +95,7 @@ class Variant:
         self._leaf(len(lod))
         deciding = name in self.stage.deciding
         shape = tuple(
-            self._leaf(size, size > 1 and not isinstance(label, int) and not deciding, label)
+            self._leaf(size, size > 1 and type(label) is not int and not deciding, label)
             for size, label in zip(array.shape, declared or [None] * array.ndim, strict=True)
         )
         value = Value.dense(shape, array.dtype)

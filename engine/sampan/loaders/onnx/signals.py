@@ -5,15 +5,14 @@ from functools import partial, reduce
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64
-from ...ops.axes import SwapLastAxes
-from ...ops.conv import Conv
 from ...ops.fourier import DFT, Frames
 from ...ops.movement import Gather, Pad
 from ...ops.reduction import Reduce
 from ...ops.sizes import ShapeOf, Size
-from ...ops.views import AlignAxes, Flatten, Reshape, Slice
+from ...ops.views import Slice
 from ...ops.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
 from ..builder import GraphBuilder
+from ..deformable import deformable_conv
 from .nn import window_of
 from .node import OnnxNode, lowers
 
@@ -66,10 +65,7 @@ def _deform_conv(g: GraphBuilder, node: OnnxNode) -> str:
     images, weights, offsets = node.inputs[:3]
     groups = node.get("group", 1)
     op = DeformedPatches(window=window_of(node), groups=groups, offset_groups=node.get("offset_group", 1))
-    patches = g.add(op, images, g.add(ShapeOf(start=2), weights), offsets, node.input(4))
-    taps_first = g.add(SwapLastAxes(), g.add(Reshape(), weights, g.constant([0, 0, -1])))
-    pointwise = g.add(AlignAxes(axis=0), g.add(Flatten(), taps_first), weights)
-    return g.add(Conv(groups=groups), patches, pointwise, node.input(3))
+    return deformable_conv(g, op, images, weights, offsets, node.input(4), node.input(3))
 
 
 @lowers("DFT")

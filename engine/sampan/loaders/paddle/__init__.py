@@ -5,7 +5,20 @@ from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import WireError
 from . import (  # noqa: F401, they fill the table of lowerings
-    control, detection, quantized, activations, constants, indexing, math, nn, pooling, recurrent, reductions, sequences, tensors,
+    activations,
+    constants,
+    control,
+    detection,
+    indexing,
+    math,
+    nn,
+    pooling,
+    quantized,
+    recurrent,
+    reductions,
+    sampling,
+    sequences,
+    tensors,
 )
 from .blocks import lower_program
 from .json_program import read_json_program

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from ...errors import OPERAND_FAULTS, ModelError, printable
 from ...graph.dtypes import Array, DType
-from ...graph.graph import TensorInfo
+from ...graph.graph import TensorInfo, UsualSize
 from ...ops.base import OpGraph
 from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
+from .lods import variables_without_lod
 from .node import LOWERINGS, PaddleNode
 from .program import Block, Operation, Program, Variable, element_type
 
@@ -73,9 +74,12 @@ class BlockReader:
         return graph
 
     def declared(self, variable: str, name: str) -> TensorInfo:
-        known = self.variables.get(variable)
-        shape = known and tuple(None if size < 0 else size for size in known.shape)
-        return TensorInfo(name, self.builder.dtype(name), shape)
+        """Paddle checks no sizes, and image models such as PP-OCRv2 are used at others than they declare."""
+        if variable not in self.variables:
+            return TensorInfo(name, self.builder.dtype(name), None)
+        sizes = self.variables[variable].shape
+        usual = [UsualSize(size) if len(sizes) > 3 and axis != 1 else size for axis, size in enumerate(sizes)]
+        return TensorInfo(name, self.builder.dtype(name), tuple(None if size < 0 else size for size in usual))
 
     def lower(self, operations: Sequence[Operation]) -> None:
         for op in operations:
@@ -119,7 +123,9 @@ class BlockReader:
 def lower_program(label: str, program: Program, parameters: Mapping[str, Array]) -> OpGraph:
     reader, main = BlockReader(label, program.variables), program.main
     graph = reader.builder.graph
-    reader.writes_left.update(main.written)
+    plain = variables_without_lod(program).intersection(main.results).difference(parameters)
+    operations = main.operations + [Operation("forget_lod", {"X": [name]}, {"Out": [name]}) for name in sorted(plain)]
+    reader.writes_left.update([*main.written, *plain])
     for variable in main.arguments:
         try:
             graph.dtypes[variable] = element_type(program.variables[variable].type)
@@ -131,7 +137,7 @@ def lower_program(label: str, program: Program, parameters: Mapping[str, Array])
             graph.inputs.append(reader.declared(variable, variable))
     for variable, array in parameters.items():
         reader.tensors.setdefault(variable, graph.add_constant(variable, array))
-    reader.lower(main.operations)
+    reader.lower(operations)
     for variable in dict.fromkeys(main.results):
         try:
             graph.outputs.append(reader.declared(variable, reader.resolve(variable)))

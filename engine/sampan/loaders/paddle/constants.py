@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.dtypes import FLOAT32, FLOAT64, INT64, DType
+from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from ...ops.patterns import OneHot
 from ...ops.random import Random
 from ...ops.sizes import Range
@@ -45,7 +45,11 @@ def _fill(g: GraphBuilder, node: PaddleNode) -> str:
 
 @lowers("fill_any_like", "fill_zeros_like", "full_like(X value)")
 def _fill_like(g: GraphBuilder, node: PaddleNode) -> str:
-    return spread_like(g, _fill_value(g, node, node.dtype("dtype", g.dtype(node["X"]))), node["X"])
+    x = node["X"]
+    value = _fill_value(g, node, node.dtype("dtype", g.dtype(x)))
+    if node.declared("X").has_lod:  # reading the input passes its LoD on
+        return g.apply("Where", g.cast(x, BOOL), value, value)
+    return spread_like(g, value, x)
 
 
 @lowers("fill_constant_batch_size_like", "full_batch_size_like(Input)")

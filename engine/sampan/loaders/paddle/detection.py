@@ -8,6 +8,7 @@ from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT32, INT64
 from ...ops.detection import Detect
 from ...ops.movement import Concat, Gather
+from ...ops.sequence_cuts import LodOf, LodReset
 from ...ops.sizes import ShapeOf
 from ..builder import GraphBuilder, Unsupported
 from .compose import counting, reshaped, scaled, size_of, sliced, spread_like, transposed, unsqueezed, vector
@@ -28,7 +29,7 @@ def _extent(g: GraphBuilder, image: str) -> str:
     return g.cast(vector(g, size_of(g, image, 3), size_of(g, image, 2)), FLOAT32)
 
 
-def pixel_positions(g: GraphBuilder, image: str) -> str:
+def _pixel_positions(g: GraphBuilder, image: str) -> str:
     """The column and the row of each position, as [height, width, 2]."""
     rows, columns = (g.cast(counting(g, size_of(g, image, axis)), FLOAT32) for axis in (2, 3))
     across = g.apply("Mul", unsqueezed(g, columns, 1), g.constant([1, 0], FLOAT32))
@@ -52,7 +53,7 @@ def _yolo_box(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
     image = reshaped(g, g.cast(g.add(Gather(axis=1), node["ImgSize"], g.constant([1, 0])), FLOAT32), 0, 1, 1, 1, 2)
     cell, (shift, growth) = g.apply("Div", image, _extent(g, x)), _halves(g, cells)
     stretch = node.get("scale_x_y", 1.0)
-    centres = g.apply("Add", scaled(g, g.apply("Sigmoid", shift), stretch, (1 - stretch) / 2), pixel_positions(g, x))
+    centres = g.apply("Add", scaled(g, g.apply("Sigmoid", shift), stretch, (1 - stretch) / 2), _pixel_positions(g, x))
     sizes = g.apply("Mul", g.apply("Exp", growth), g.constant(anchors / node.get("downsample_ratio", 32), FLOAT32))
     low, high = _corners(g, g.apply("Mul", centres, cell), g.apply("Mul", sizes, cell))
     if node.flag("clip_bbox", True):
@@ -84,7 +85,7 @@ def _prior_sizes(node: PaddleNode) -> list[tuple[float, float]]:
 def _prior_box(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
     x, image, steps = node["Input"], _extent(g, node["Image"]), [node.get("step_w", 0.0), node.get("step_h", 0.0)]
     step = g.constant(steps, FLOAT32) if all(steps) else g.apply("Div", image, _extent(g, x))
-    centres = g.apply("Mul", scaled(g, pixel_positions(g, x), 1, node.get("offset", 0.5)), step)
+    centres = g.apply("Mul", scaled(g, _pixel_positions(g, x), 1, node.get("offset", 0.5)), step)
     corners = _corners(g, unsqueezed(g, centres, 2), g.constant(_prior_sizes(node), FLOAT32))
     boxes = g.add(Concat(axis=-1), *[g.apply("Div", corner, image) for corner in corners])
     boxes = g.apply("Clip", boxes, alpha=0.0, beta=1.0) if node.flag("clip", True) else boxes
@@ -134,6 +135,9 @@ def _suppress(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
         operands.append(g.cast(node["RoisNum"], INT64))
     rows, indices, counts, total = g.add_many(op, operands, 4)
     rows, indices = (sliced(g, room, 0, 0, total) for room in (rows, indices))
+    if node.type in ("multiclass_nms", "multiclass_nms2"):
+        images = g.add(LodOf(lengths=True), counts)
+        rows, indices = (g.add(LodReset(), result, images) for result in (rows, indices))
     return {"Out": rows, "Index": g.cast(indices, INT32)} | dict.fromkeys(
         ("NmsRoisNum", "RoisNum"), g.cast(counts, INT32)
     )

@@ -75,6 +75,7 @@ def _scatter_nd_add(g: GraphBuilder, node: PaddleNode) -> str:
     return g.add(ScatterND(reduction="add"), node["X"], node["Index"], node["Updates"])
 
 
+@lowers("set_value_v1")
 @lowers("set_value(Input starts ends steps)", "set_value_with_tensor(Input ValueTensor starts ends steps)")
 def _set_value(g: GraphBuilder, node: PaddleNode) -> str:
     """Slices a tensor of positions as the target is sliced, and scatters the values to those."""

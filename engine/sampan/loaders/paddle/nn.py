@@ -42,16 +42,24 @@ def _conv(g: GraphBuilder, node: PaddleNode) -> str:
 @lowers("conv2d_transpose(Input Filter output_size)", "depthwise_conv2d_transpose(Input Filter output_size)")
 @lowers("conv3d_transpose(Input Filter)")
 def _conv_transpose(g: GraphBuilder, node: PaddleNode) -> str:
-    op = ConvTranspose(window=window_of(node), groups=node.get("groups", 1), output_padding=node.ints("output_padding"))
-    sizes = node.sizes("output_size")
+    x, window, sizes = to_channels_first(g, node, "Input"), window_of(node), node.sizes("output_size")
     sized = g.known(sizes) is None or g.known(sizes).size > 0
-    if sized:  # the sizes choose among the results that differ only in their output padding
-        op = op.replaced(output_padding=tuple(stride - 1 for stride in op.window.strides))
-    result = g.add(op, to_channels_first(g, node, "Input"), node["Filter"], node.input("Bias"))
-    if sized:
-        axes = range(2, node.rank("Input"))
-        result = g.add(Slice(), result, g.constant([0] * len(axes)), sizes, g.constant(axes))
+    # Given sizes choose among the results that differ only in their output padding.
+    spare = tuple(stride - 1 for stride in window.strides) if sized else node.ints("output_padding")
+    op = ConvTranspose(window=window.replaced(same=""), groups=node.get("groups", 1), output_padding=spare)
+    result, axes = g.add(op, x, node["Filter"], node.input("Bias")), range(2, 2 + len(window.strides))
+    if sized or window.same:
+        padding = _same_padding(g, node, x) if window.same else g.constant([0] * len(axes))
+        starts = g.apply("Div", padding, 2)
+        sizes = sizes if sized else g.apply("Sub", g.add(ShapeOf(start=2), result), padding)
+        result = g.add(Slice(), result, starts, g.apply("Add", starts, sizes), g.constant(axes))
     return from_channels_first(g, node, "Input", result)
+
+
+def _same_padding(g: GraphBuilder, node: PaddleNode, x: str) -> str:
+    """Paddle crops a transposed convolution by what an ordinary one would add to its input."""
+    unread = g.apply("Mod", g.apply("Sub", g.add(ShapeOf(start=2), x), 1), node.sizes("strides"))
+    return g.apply("Max", g.apply("Sub", g.constant([size - 1 for size in node.shape("Filter")[2:]]), unread), 0)
 
 
 def _first_windows(g: GraphBuilder, x: str, sizes: tuple[int, ...], strides: tuple[int, ...]) -> str:
@@ -154,8 +162,7 @@ def _sampling(node: PaddleNode) -> Sampling:
         return Sampling(mode, *(("corner_ratio", "round_prefer_ceil") if corners else ("ratio", "floor")))
     if corners or (mode == "linear" and node.get("align_mode", 1) == 1):
         return Sampling(mode, "align_corners" if corners else "asymmetric")
-    # Before Paddle 3, an axis that shrinks to one position takes its first.
-    return Sampling(mode, "half_pixel" if node.type.endswith("interp") else "pytorch_half_pixel")
+    return Sampling(mode, "half_pixel_or_edge")
 
 
 @lowers(*[f"{method}_interp{form}" for method in _METHODS for form in ("_v1", "_v2", "(X OutSize SizeTensor Scale)")])

@@ -62,10 +62,12 @@ class PaddleNode:
     def output_count(self, slot: str) -> int:
         return len(self.operation.outputs.get(slot, ()))
 
+    def declared(self, slot: str) -> Variable:
+        return self.scope.variables[(self.operation.inputs.get(slot) or self.operation.outputs[slot])[0]]
+
     def shape(self, slot: str) -> tuple[int, ...]:
         """The declared shape of an input or output. Only the rank and the sizes of parameters are sure to hold."""
-        [variable, *_] = self.operation.inputs.get(slot) or self.operation.outputs[slot]
-        return self.scope.variables[variable].shape
+        return self.declared(slot).shape
 
     def rank(self, slot: str) -> int:
         return len(self.shape(slot))

@@ -32,6 +32,7 @@ class Variable(NamedTuple):
 
     type: int | str
     shape: tuple[int, ...]
+    has_lod: bool = False
 
 
 @dataclass(slots=True)

@@ -10,10 +10,10 @@ _DENSE_TENSOR = 7
 _BLOCK, _VARIABLE, _VARIABLES = 8, 13, 14
 _TRAINING_NOTES = {"op_role", "op_role_var", "op_callstack", "op_namescope", "op_device", "with_quant_attr"}
 
-# Paddle 3 gave these names to other operators.
+# Paddle 3 gave these names to other operators, or changed what they do.
 _RENAMED = {"sum": "add_n", "mean": "mean_all", "flatten": "flatten2"} | {
     name: f"{name}_v1"
-    for name in """expand expand_as one_hot round isnan isinf isfinite
+    for name in """expand expand_as one_hot round isnan isinf isfinite strided_slice set_value
         nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp""".split()
 }
 
@@ -47,8 +47,10 @@ def read_protobuf_program(data: memoryview) -> Program:
             name, kind = variable.text(1), variable.message(2)
             if kind.integer(1) != _DENSE_TENSOR:
                 continue
-            tensor = kind.message(3).message(1)
-            program.variables.setdefault(name, Variable(tensor.integer(1), tuple(tensor.integers(2))))
+            dense = kind.message(3)
+            tensor = dense.message(1)
+            declared = Variable(tensor.integer(1), tuple(tensor.integers(2)), dense.integer(2) > 0)
+            program.variables.setdefault(name, declared)
             if variable.integer(3) and block is blocks[0]:
                 program.parameters.append(name)
     operations = _read_block(dict(enumerate(blocks)), 0, 0).operations

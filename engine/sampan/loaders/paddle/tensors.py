@@ -108,13 +108,15 @@ def slice_of(g: GraphBuilder, node: PaddleNode, x: str, steps: str, dropped: tup
     if dropped and (g.known(ends) is None or 0 in g.known(ends)):  # the index -1 comes as the range from -1 to 0
         is_last = g.apply("And", g.apply("Equal", starts, -1), g.constant([a in dropped for a in axes], BOOL))
         ends = g.apply("Where", is_last, END, ends)
+    if node.type.endswith("_v1"):  # going backwards, an end of -1 lay before the first position
+        ends = g.apply("Where", g.apply("And", g.apply("Less", steps, 0), g.apply("Equal", ends, -1)), -END, ends)
     result = g.add(Slice(), x, starts, ends, g.constant(axes), steps)
     return g.add(Squeeze(), result, g.constant(dropped)) if dropped else result
 
 
-@lowers("slice(Input starts ends)", "strided_slice(Input starts ends strides)")
+@lowers("slice(Input starts ends)", "strided_slice_v1", "strided_slice(Input starts ends strides)")
 def _slice(g: GraphBuilder, node: PaddleNode) -> str:
-    steps = node.sizes("strides", "StridesTensor", "StridesTensorList") if node.type == "strided_slice" else ""
+    steps = node.sizes("strides", "StridesTensor", "StridesTensorList") if node.type != "slice" else ""
     return old_scalar(g, node, slice_of(g, node, node["Input"], steps, node.ints("decrease_axis")))
 
 
