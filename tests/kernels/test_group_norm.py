@@ -17,7 +17,7 @@ def test_instance_norm_reads_a_convolution_as_it_lies(isa, channels):
     constants = {"w": noise(channels, 1, 3), "scale": noise(channels), "bias": noise(channels, seed=1)}
     runs = [{"x": noise(2, 1, length)} for length in (9, 130, 131, 700)]
     predictor = check([*nodes, node("Transpose", "r", perm=[0, 2, 1])], runs, constants)
-    assert kernels(predictor, runs[-1]) == ["conv", "group_factors", "copy", "map"]
+    assert kernels(predictor, runs[-1]) == ["conv", "copy", "group_factors", "map"]
 
 
 def test_groups_of_whole_channels_or_not(isa):
@@ -48,3 +48,9 @@ def test_group_norm_with_factors_for_each_channel(isa):
     assert "GroupFactors" in types(
         check([norm], {"x": noise(2, 6, 3, 5)}, {"scale": noise(6), "bias": noise(6, seed=1)})
     )
+
+
+def test_layer_norm_over_the_pixels_of_a_convolution(isa):
+    nodes = [node("Conv", "x w", "c"), node("LayerNormalization", "c scale bias", axis=2)]
+    feeds, constants = {"x": noise(2, 1, 6, 7)}, {"w": noise(5, 1, 2, 2), "scale": noise(5, 6), "bias": noise(6)}
+    assert "group_factors" in kernels(check(nodes, feeds, constants), feeds)

@@ -43,20 +43,26 @@ class GroupFactors(Operator):
                 steps, self.replaced(shape_cache=None).infer_shape([grouped, scale, bias]), grouped, scale, bias
             )
             return [steps.reshaped(part.expanded(grouped.shape), data.shape) for part in parts]
-        (batch, channels), groups = data.shape[:2], scale.size
-        means, factors, shifts = map(steps.new, outs)
-        steps.call(
-            "group_factors",
-            **{"in": steps.arranged(data, channels_last(data.rank))},
-            scale=steps.arranged(scale),
-            means=means,
-            factors=factors,
-            batch=batch,
-            length=math.prod(data.shape[2:]),
-            channels=channels,
-            groups=groups,
-            epsilon=self.epsilon,
-        )
+        shifts, groups = steps.new(outs[2]), scale.size
         spread = steps.reshaped(bias, (groups, *[1] * (data.rank - 1)))
-        steps.copy(spread, split_axis(shifts, 1, (groups, channels // groups)))
-        return [means, factors, shifts]
+        steps.copy(spread, split_axis(shifts, 1, (groups, data.shape[1] // groups)))
+        return [*measure_groups(steps, data, scale, self.epsilon), shifts]
+
+
+def measure_groups(steps: Steps, data: Value, scale: Value, epsilon: float) -> tuple[Value, Value]:
+    """Each channel's mean and factor, for as many groups as there are scales."""
+    like = Value((*data.shape[:2], *[1] * (data.rank - 2)), FLOAT32)
+    means, factors = steps.new(like), steps.new(like)
+    steps.call(
+        "group_factors",
+        **{"in": steps.arranged(data, channels_last(data.rank))},
+        scale=steps.arranged(scale),
+        means=means,
+        factors=factors,
+        batch=data.shape[0],
+        length=math.prod(data.shape[2:]),
+        channels=data.shape[1],
+        groups=scale.size,
+        epsilon=epsilon,
+    )
+    return means, factors

@@ -6,10 +6,12 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32, FLOAT64, Array, DType
 from ..graph.shapes import Order, Shape, broadcast, normalize_axes, normalize_axis, with_rank
+from ..graph.tracing import peek
 from ..graph.value import Value
 from .base import Operator
-from .elementwise import Elementwise
-from .steps import Steps
+from .elementwise import Elementwise, Instruction, emit_map
+from .group_norm import measure_groups
+from .steps import Steps, scalar
 
 
 def rows_along(steps: Steps, data: Value, axes: tuple[int, ...]) -> tuple[Value, Order, int, int]:
@@ -18,6 +20,11 @@ def rows_along(steps: Steps, data: Value, axes: tuple[int, ...]) -> tuple[Value,
     order = (*others, *sorted(axes))
     count, length = math.prod(data.shape[a] for a in others), math.prod(data.shape[a] for a in axes)
     return steps.arranged(data, order), order, count, length
+
+
+def _lies_channels_last(data: Value) -> bool:
+    """Either answer gives a right result, so this leaves no guard."""
+    return peek(data.strides[1]) == 1 and peek(data.shape[1]) > 1 and peek(math.prod(data.shape[2:])) > 1
 
 
 class Softmax(Operator):
@@ -82,6 +89,8 @@ class Normalize(Operator):
         self, steps: Steps, outs: list[Value], data: Value, scale: Value | None = None, bias: Value | None = None
     ) -> list[Value]:
         axes = self.normalized_axes(data.rank)
+        if self.centered and data.rank > 2 and axes == tuple(range(2, data.rank)) and _lies_channels_last(data):
+            return [self._emit_instances(steps, outs[0], data, scale, bias)]
         data, order, rows, length = rows_along(steps, data, axes)
         row_shape = tuple(size if axis in axes else 1 for axis, size in enumerate(data.shape))
         factors = {name: factor for name, factor in (("scale", scale), ("bias", bias)) if factor}
@@ -95,6 +104,13 @@ class Normalize(Operator):
         for name, factor in () if fused else factors.items():
             out = Elementwise(function="Mul" if name == "scale" else "Add").apply(steps, out, factor)
         return [out]
+
+    def _emit_instances(self, steps: Steps, like: Value, data: Value, scale: Value | None, bias: Value | None) -> Value:
+        """Each channel on its own, without turning the channels into rows."""
+        means, factors = measure_groups(steps, data, scalar(1, FLOAT32).expanded(data.shape[1:2]), self.epsilon)
+        terms = [("sub", means), ("mul", factors), *[(k, v) for k, v in (("mul", scale), ("add", bias)) if v]]
+        program = [Instruction(kind, (len(terms) + i if i else 0, i + 1)) for i, (kind, _) in enumerate(terms)]
+        return emit_map(steps, like, [data, *[term for _, term in terms]], program)
 
     def compute(self, data: Array, scale: Array | None = None, bias: Array | None = None) -> list[Array]:
         axes, result = self.normalized_axes(data.ndim), data.astype(FLOAT64)
