@@ -82,6 +82,21 @@ def test_a_body_may_swap_its_values_and_the_result_is_the_callers_own():
             assert not np.shares_memory(got, want)
 
 
+def test_what_a_body_only_hands_on_is_not_copied():
+    text = """
+    g (int64 n, float[N] a, float[N] b) => (float[N] y, float[N] z) {
+        y, z = Loop (n, "", a, b)
+            <body = f (int64 i, bool c, float[N] p, float[N] q) => (bool d, float[N] r, float[N] s) {
+                d = Identity (c)
+                t = Identity (p)
+                r = Identity (t)
+                s = Add (t, q)
+            }>
+    }"""
+    [loop] = check(text, {"n": np.array(3), "a": noise(5), "b": noise(5, seed=1)}).ops
+    assert [op.type for op in loop.body.nodes] == ["Add"]
+
+
 def test_an_endless_loop_stops_at_the_timeout():
     text = """
     g (float[2] x) => (float[2] y) {

@@ -76,12 +76,10 @@ def plain_array(elements: Any, dtype: DType) -> Array:
     return np.require(elements, dtype, ["C", "A", "E"])
 
 
-def plain_value(value: Any, dtype: DType, copy: bool = False) -> Any:
-    """Like `plain_array`, but also for containers."""
-    if dtype.names is None:
-        return np.array(value, dtype, order="C") if copy else plain_array(value, dtype)
-    if value is None or is_container(dtype, "map"):
-        return value
-    if is_container(dtype, "optional"):
-        return plain_value(value, content_of(dtype), copy)
-    return [plain_value(item, content_of(dtype), copy) for item in value] if copy else value
+def copied(value: Any) -> Any:
+    """A tensor or a container of them that shares no memory with the original."""
+    if isinstance(value, list):
+        return list(map(copied, value))
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) else value

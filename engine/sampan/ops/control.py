@@ -117,7 +117,7 @@ class Loop(Repeat):
         declared = self.body.outputs[1 + self.carried :]
         stacks = _Stacks(host, declared)
         for number in itertools.count() if limit is None else range(limit.item()):
-            if not _truth(going.ravel()):
+            if not _truth(going.flat):
                 break
             verdict, *results = host.run_graph(self.body, [np.array(number, INT64), going, *values, *captured])
             going, values = verdict, results[: self.carried]
@@ -172,7 +172,7 @@ class SequenceMap(Repeat):
         return [[results[i] for results in rounds] for i in range(len(self.body.outputs))]
 
 
-def _truth(condition: Sequence[Any] | Array) -> bool:
+def _truth(condition: Any) -> bool:
     if len(condition) != 1:
         raise OperandError(f"the condition must have one element, not {len(condition)}")
     return bool(condition[0])

@@ -14,7 +14,7 @@ from .padding import fuse_padding
 from .prune import prune
 from .quantized import choose_integer_products, fuse_integer_scales, fuse_quantizers
 from .recurrences import join_recurrences
-from .simplify import simplify
+from .simplify import bypass_output_copies, simplify
 from .tables import tabulate_bytes
 from .weights import choose_linear, pack_weights
 
@@ -41,6 +41,7 @@ OPTIMIZATIONS = (
 def optimize(graph: OpGraph) -> None:
     for op in graph.nodes:
         for inner in op.subgraphs:
+            bypass_output_copies(inner)
             optimize(inner)
     for rewrite in OPTIMIZATIONS:
         rewrite(graph)

@@ -6,9 +6,11 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32
 from ..ops.base import Operator, OpGraph
+from ..ops.containers import Forward
 from ..ops.elementwise import Cast, Elementwise
 from ..ops.views import Identity
 from .matcher import Index
+from .prune import prune
 
 SMALL_CONSTANT_BYTES = 64
 
@@ -31,6 +33,16 @@ def simplify(graph: OpGraph) -> None:
     graph.nodes = kept
 
 
+def bypass_output_copies(subgraph: OpGraph) -> None:
+    """Exporters copy what a body only hands on, but nobody reads a subgraph's outputs by name or writes to them."""
+    for op in reversed(subgraph.nodes):
+        if _changes_nothing(op, subgraph):
+            subgraph.outputs = [
+                info._replace(name=op.inputs[0]) if info.name == op.outputs[0] else info for info in subgraph.outputs
+            ]
+    prune(subgraph)
+
+
 def _equal_constants(graph: OpGraph) -> dict[str, str]:
     first: dict[Any, str] = {}
     return {
@@ -41,7 +53,9 @@ def _equal_constants(graph: OpGraph) -> dict[str, str]:
 
 
 def _changes_nothing(op: Operator, graph: OpGraph) -> bool:
-    return isinstance(op, Identity) or (isinstance(op, Cast) and graph.dtypes[op.inputs[0]] == op.to)
+    if not isinstance(op, Identity | Cast | Forward) or not op.inputs:
+        return False
+    return graph.dtypes[op.inputs[0]] == graph.dtypes[op.outputs[0]]
 
 
 def _repeated(op: Operator, seen: dict[Any, Operator]) -> tuple[str, ...]:

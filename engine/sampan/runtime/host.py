@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import OPERAND_FAULTS, OperandError
-from ..graph.dtypes import Array, plain_value
+from ..graph.dtypes import Array, DType, plain_array
 from ..graph.lod import Lod
 from ..graph.value import Value
 from ..ops.base import Host, OpGraph, Signature
@@ -34,7 +34,7 @@ class HostRunner:
             self.device.check_memory(sum(out.size * out.dtype.itemsize for out in expected))
             with np.errstate(all="ignore"):
                 results = zip(op.outputs, op.evaluate(self.host, arrays), strict=False)
-                outputs = {name: plain_value(result, self.graph.dtypes[name]) for name, result in results if name}
+                outputs = {name: _plain(result, self.graph.dtypes[name]) for name, result in results if name}
             for name, out in zip(op.outputs, expected, strict=False):
                 if name and outputs[name].shape != out.shape:
                     raise OperandError(f"it gave the shape {list(outputs[name].shape)}, not {list(out.shape)}")
@@ -51,3 +51,8 @@ class HostRunner:
         if profile is not None:
             shape = getattr(next(iter(outputs.values())), "shape", ())
             profile.append(StepTime(op.name, op.type, "numpy", time.perf_counter() - start, 0, shape))
+
+
+def _plain(result: Any, dtype: DType) -> Any:
+    """What kernels can read. A container's elements become so when they are taken out."""
+    return result if dtype.names else plain_array(result, dtype)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dtypes import Array, plain_value
+from ..graph.dtypes import Array, copied, plain_array
 from ..graph.lod import Lod
 from ..ops.base import Operator, OpGraph, ShapeCache
 from .device import DeviceContext, Settings
@@ -48,7 +48,7 @@ class GraphRunner:
         ]
         self.output_names = [info.name for info in graph.outputs]
         self.constant_outputs: dict[str, Any] = {
-            n: graph.constants[n] for n in self.output_names if n in graph.constants
+            n: plain_array(graph.constants[n], graph.dtypes[n]) for n in self.output_names if n in graph.constants
         }
         # Anything but a segment's result may share memory with an input, a constant or another output.
         fresh = {name for stage in stages if stage.native for name in stage.outputs}
@@ -62,10 +62,10 @@ class GraphRunner:
             runner.run(tensors, lods, profile)
             for name in runner.stage.dead:
                 del tensors[name]
-        for name in self.borrowed_outputs:
-            tensors[name] = plain_value(
-                self.constant_outputs.get(name, tensors.get(name)), self.graph.dtypes[name], copy
-            )
+        if self.constant_outputs:
+            tensors.update(self.constant_outputs)
+        for name in self.borrowed_outputs if copy else ():
+            tensors[name] = copied(tensors[name])
 
 
 class Session:

@@ -31,6 +31,10 @@ class OnnxNode:
         """An optional input's name, or an empty one."""
         return self.inputs[index] if index < len(self.inputs) else ""
 
+    def require_inputs(self, count: int) -> None:
+        if not all(map(self.input, range(count))):
+            raise OperandError("an input that it needs is left out")
+
     def get(self, name: str, default: T) -> T:
         """An attribute of the default's type."""
         value: T = self.attributes.get(name, default)

@@ -30,6 +30,7 @@ def _real_type(scale: DType) -> DType:
 @lowers("QuantizeLinear")
 @lowers("QuantizeLinear", domain="com.microsoft")
 def _quantize(g: GraphBuilder, node: OnnxNode) -> str:
+    node.require_inputs(2)
     to = _type_attribute(node, "output_dtype", g.dtype(node.inputs[2]) if node.input(2) else UINT8)
     precision = _type_attribute(node, "precision", _real_type(g.dtype(node.inputs[1])))
     saturate = node.flag("saturate", True) or not to.name.startswith("float8")
@@ -39,6 +40,7 @@ def _quantize(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("DequantizeLinear")
 @lowers("DequantizeLinear", domain="com.microsoft")
 def _dequantize(g: GraphBuilder, node: OnnxNode) -> str:
+    node.require_inputs(2)
     to = _type_attribute(node, "output_dtype", _real_type(g.dtype(node.inputs[1])))
     return g.add(Dequantize(to=to).replaced(**_granularity(node)), *node.inputs)
 
