@@ -3,6 +3,7 @@ import pytest
 
 import sampan
 from support.models import assert_same, check, kernels, model, node, noise, oracle
+from support.programs import load_program, op
 
 WINDOWS = [
     {"kernel_shape": [3], "strides": [2], "pads": [1, 0]},
@@ -107,3 +108,16 @@ def test_unpooling_infers_its_size_and_checks_its_indices():
     predictor = check([node("MaxUnpool", "x at", kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 0, 1])], feeds)
     with pytest.raises(sampan.InputError, match="index 40 is out of range"):
         predictor.run(feeds | {"at": feeds["at"] + 18})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 4), (9, 5)])
+def test_adaptive_maximum(isa, dtype, sizes):
+    x = noise(2, 19, 7, 5).astype(dtype)
+    operation = op("max_pool2d_with_index", "X=x", "Out=y Mask=at", ksize=sizes, adaptive=True)
+    pooled, at = load_program([operation], {"x": x}, outputs="y at").run({"x": x}).values()
+    for position in np.ndindex(sizes):
+        ends = zip(position, x.shape[2:], sizes, strict=True)
+        window = x[(..., *[slice(i * size // out, -(-(i + 1) * size // out)) for i, size, out in ends])]
+        assert_same(pooled[(..., *position)], window.max((2, 3)))
+    assert_same(np.take_along_axis(x.reshape(2, 19, -1), at.reshape(2, 19, -1), 2).reshape(pooled.shape), pooled)
