@@ -82,7 +82,8 @@ def record(group: dict[str, Any]) -> dict[str, Any]:
     executor.run(startup)
     randomize(main, np.random.default_rng(0))
     with tempfile.TemporaryDirectory() as folder:
-        paddle.static.save_inference_model(f"{folder}/model", inputs, outputs, executor, program=main)
+        clips = not group.get("keep_extras")
+        paddle.static.save_inference_model(f"{folder}/model", inputs, outputs, executor, program=main, clip_extra=clips)
         case = {f"file:{path.name}": np.fromfile(path, np.uint8) for path in sorted(Path(folder).iterdir())}
         program, fed, fetched = paddle.static.load_inference_model(f"{folder}/model", executor)
     for run in range(RUNS):
