@@ -13,6 +13,8 @@ CHANNELS = [1, 3, 8, 17, 33]
 def test_grid_sample(isa, mode, border, corners):
     sample = node("GridSample", "x grid", mode=mode, padding_mode=border, align_corners=corners)
     check([sample], [{"x": noise(2, c, 5, 7), "grid": noise(2, 3, 4, 2, seed=c) * 3} for c in CHANNELS], opset=20)
+    wide = {"x": noise(2, 3, 5, 7).astype(np.float64), "grid": noise(2, 3, 4, 2).astype(np.float64) * 3}
+    check([sample], wide, opset=20)
     if mode != "cubic":
         check([sample], {"x": noise(2, 3, 4, 2, 5), "grid": noise(2, 3, 2, 4, 3) * 2}, opset=20)
 

@@ -155,7 +155,8 @@ class GroupedAttention(Operator):
 
     def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
         batch, heads, queries, depth = query.shape
-        if key.shape != (batch, *value.shape[1:3], depth) or value.shape[0] != batch or heads % key.shape[1] != 0:
+        suited = key.shape == (batch, *value.shape[1:3], depth) and value.shape[0] == batch
+        if not suited or key.shape[1] == 0 or heads % key.shape[1] != 0:
             raise OperandError("the queries, keys and values do not suit each other")
         scores = batch, heads, queries, key.shape[2]
         if mask and broadcast(scores, mask.shape) != scores:

@@ -84,7 +84,7 @@ def sampling_taps(how: Sampling, size: int, out: int, scale: float | None, crop:
     reach = math.ceil((1 if how.mode == "linear" else 2) / squeeze)
     indices = np.floor(positions).astype(INT64)[:, None] + np.arange(1 - reach, reach + 1)
     distance = np.abs(indices - positions[:, None]) * squeeze
-    weights = np.maximum(1 - distance, 0) if how.mode == "linear" else _cubic(distance, how.cubic_coefficient)
+    weights = np.maximum(1 - distance, 0) if how.mode == "linear" else cubic_weights(distance, how.cubic_coefficient)
     if how.exclude_outside:
         weights = weights * ((indices >= 0) & (indices < size))
     total = weights.sum(axis=1, keepdims=True)
@@ -99,5 +99,5 @@ def _area_taps(size: int, out: int) -> Taps:
     return Taps(np.minimum(indices, ends - 1), ((indices < ends) / (ends - starts)).astype(FLOAT32), np.ones(out, bool))
 
 
-def _cubic(d: Array, a: float) -> Array:
+def cubic_weights(d: Array, a: float) -> Array:
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))

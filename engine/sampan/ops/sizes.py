@@ -62,6 +62,8 @@ class Range(Operator):
     shape_inputs = (0, 1, 2)
 
     def output_shapes(self, start: Value, limit: Value, delta: Value) -> list[Shape]:
+        if (start.size, limit.size, delta.size) != (1, 1, 1):
+            raise OperandError("a range's start, limit and step must be single numbers")
         [step] = delta.numbers
         if step == 0:
             raise OperandError("a range's step must not be 0")

@@ -1,22 +1,27 @@
 """Sampling images at places that the model computes. Results lie with the channels innermost."""
 
 import math
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from .. import native
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT32, INT64, Array, DType
+from ..graph.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
 from ..graph.shapes import Shape, channels_last, show
 from ..graph.tracing import lift
 from ..graph.value import Value
 from .axes import SwapLastAxes
 from .base import Operator
 from .matmul import MatMul
+from .sampling import cubic_weights
 from .steps import Steps
 from .window import Window
 
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+FARTHEST = 2.0**40  # wild coordinates are brought this near, as in the kernels
 MOST_SPATIAL_AXES = 4
 MOST_SAMPLES = 1 << 12  # along one axis of a region's bin; far above any real model's
 
@@ -60,11 +65,36 @@ class GridSample(ImageSampler):
             grid=steps.arranged(grid),
             out=out,
             points=math.prod(grid.shape[1:-1]),
-            taps={"nearest": 1, "linear": 2, "cubic": 4}[self.mode],
+            taps=TAPS[self.mode],
             border=native.enum("border_" + self.border),
             align_corners=self.align_corners,
         )
         return [out]
+
+    def compute(self, images: Array, grid: Array) -> list[Array]:
+        coordinates = np.moveaxis(grid.astype(FLOAT64), -1, 0)[::-1]
+        entries = np.indices(grid.shape[:-1], sparse=True)[0]
+        total: Any = 0
+        for taps in product(*map(self._taps, coordinates, images.shape[2:])):
+            positions, weights = zip(*taps, strict=True)
+            pixels = np.moveaxis(images, 1, -1)[entries, *positions]
+            total = total + pixels.astype(FLOAT64) * math.prod(weights)[..., None]
+        return [np.moveaxis(total, -1, 1)]
+
+    def _taps(self, given: Array, size: int) -> Iterator[tuple[Array, Array]]:
+        """The positions that each place reads along one axis, and their weights."""
+        x = (given + 1) / 2 * (size - 1) if self.align_corners else ((given + 1) * size - 1) / 2
+        x, count = np.nan_to_num(x, nan=-FARTHEST).clip(-FARTHEST, FARTHEST), TAPS[self.mode]
+        first = (np.rint(x) if count == 1 else np.floor(x)).astype(INT64) - (count - 1) // 2
+        for position in [first + step for step in range(count)]:
+            distance = np.abs(x - position)
+            weight = np.ones_like(x) if count == 1 else 1 - distance if count == 2 else cubic_weights(distance, -0.75)
+            if self.border == "zeros":
+                weight = weight * ((position >= 0) & (position < size))
+            elif self.border == "reflect":
+                period = max(1, 2 * (size - self.align_corners))
+                position = np.minimum(position % period, period - position % period - (not self.align_corners))
+            yield position.clip(0, size - 1), weight
 
 
 class AffineGrid(Operator):
@@ -74,6 +104,8 @@ class AffineGrid(Operator):
     align_corners: bool = False
 
     def output_shapes(self, maps: Value, images: Value) -> list[Shape]:
+        if images.size < 3:
+            raise OperandError(f"{show(images.ints)} is not the shape of a batch of images")
         batch, _, *sizes = images.ints
         if maps.shape != (wanted := (batch, len(sizes), len(sizes) + 1)):
             raise OperandError(f"images of {show(images.ints)} need maps of {show(wanted)}")
