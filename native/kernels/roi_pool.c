@@ -24,8 +24,8 @@ static bin_axis aligned_bin(const sampan_roi_pool_args *args, const float *corne
     return found;
 }
 
-static axis_taps sample_taps(const bin_axis *bin, int64_t sample, int64_t size) {
-    const float x = bin->start + ((float)sample + 0.5f) * bin->length / (float)bin->samples, last = (float)(size - 1);
+static axis_taps sample_taps(const bin_axis *bin, int64_t number, int64_t size) {
+    const float x = bin->start + ((float)number + 0.5f) * bin->length / (float)bin->samples, last = (float)(size - 1);
     if (x < -1 || x > (float)size) return (axis_taps){0};
     return taps_around(x < 0 ? 0 : x > last ? last : x, size, 2, SAMPAN_BORDER_EDGE, false);
 }

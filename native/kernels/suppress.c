@@ -34,23 +34,25 @@ static bool is_covered(const float box[FIELDS], const float *kept, int64_t pitch
 RANGE(suppress_classes, suppress_job) {
     const sampan_suppress_args *args = job->args;
     const int64_t length = args->length, most = args->most;
-    ranked *candidates =
-        thread_scratch(context, thread, 2 * length * (int64_t)sizeof(ranked) + FIELDS * most * (int64_t)sizeof(float));
-    if (!candidates) return;
-    float *kept = (float *)(candidates + 2 * length);
+    ranked *memory = thread_scratch(context, thread, shortlist_bytes(length) + FIELDS * most * (int64_t)sizeof(float));
+    if (!memory) return;
+    float *kept = (float *)((char *)memory + shortlist_bytes(length));
     for (int64_t index = begin; index < end; index++) {
         const float *scores = args->scores + index * length, *boxes = args->boxes + index / args->classes * length * 4;
-        int64_t count = 0, held = 0, *list = job->lists + index * (most + 1);
-        for (int64_t i = 0; i < length; i++)
-            if (!args->least_score || scores[i] > *args->least_score)
-                candidates[count++] = (ranked){ordered_key(scores[i]), i};
-        const ranked *sorted = sort_ranked(candidates, candidates + length, count);
-        for (int64_t i = 0; i < count && held < most; i++) {
-            float box[FIELDS];
-            measure(boxes + sorted[i].index * 4, args->centered, box);
-            if (is_covered(box, kept, most, held, *args->most_overlap)) continue;
-            for (int field = 0; field < FIELDS; field++) kept[field * most + held] = box[field];
-            list[++held] = sorted[i].index;
+        int64_t tried = 0, held = 0, *list = job->lists + index * (most + 1);
+        /* The best few boxes are often enough, so more are ranked only when those run out. */
+        for (int64_t wanted = min64(2 * most, length);; wanted = min64(8 * wanted, length)) {
+            shortlist best = start_shortlist(memory, wanted);
+            offer_floats(&best, scores, length, 1, args->least_score);
+            cut_shortlist(&best);
+            for (; tried < best.held && held < most; tried++) {
+                float box[FIELDS];
+                measure(boxes + best.entries[tried].index * 4, args->centered, box);
+                if (is_covered(box, kept, most, held, *args->most_overlap)) continue;
+                for (int field = 0; field < FIELDS; field++) kept[field * most + held] = box[field];
+                list[++held] = best.entries[tried].index;
+            }
+            if (held == most || best.held < wanted || wanted == length) break;
         }
         list[0] = held;
     }
@@ -62,7 +64,7 @@ KERNEL(suppress) {
     if (lists == 0 || args->most == 0) return;
     suppress_job job = {args, shared_scratch(context, lists * pitch * (int64_t)sizeof(int64_t))};
     if (!job.lists) return;
-    parallel_for(context, lists, 20 * (double)args->length, suppress_classes, &job);
+    parallel_for(context, lists, 4 * (double)args->length, suppress_classes, &job);
     if (context->status != SAMPAN_DONE) return;
     for (int64_t index = 0; index < lists; index++)
         for (int64_t i = 1; i <= job.lists[index * pitch]; i++) {

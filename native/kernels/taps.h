@@ -38,14 +38,18 @@ INLINE void spread_taps(image_taps *taps, const axis_taps *along, int64_t size) 
     taps->count *= along->count;
 }
 
-INLINE void blend(const sampan_images *images, const image_taps *taps, int64_t channel, int64_t count, float *out) {
-    for (int64_t i = 0; i < count; i += LANES) {
+INLINE void blend(const float *in, int64_t channels, const int64_t *pixels, const float *weights, const int taps,
+                  int64_t count, float *out) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
         vec sum = splat(0);
-        for (int t = 0; t < taps->count; t++) {
-            const float *pixel = images->data + taps->pixels[t] * images->channels + channel;
-            sum = fmadd(splat(taps->weights[t]), load_some(pixel + i, count - i), sum);
-        }
-        store_some(out + i, sum, count - i);
+        for (int t = 0; t < taps; t++) sum = fmadd(splat(weights[t]), load(in + pixels[t] * channels + i), sum);
+        store(out + i, sum);
+    }
+    for (; i < count; i++) { /* for a colour image this is quicker than a part of a vector */
+        float sum = 0;
+        for (int t = 0; t < taps; t++) sum += weights[t] * in[pixels[t] * channels + i];
+        out[i] = sum;
     }
 }
 
@@ -79,6 +83,29 @@ INLINE axis_taps taps_around(float x, int64_t size, const int64_t count, int64_t
                                                   : cubic_weight(fabsf(rest - (float)step));
     }
     return taps;
+}
+
+/* Writes `count` channels, from `channel` on, of one image at a place, times `weight`. */
+INLINE void sample(const sampan_images *images, int64_t image, const float *place, int64_t axis_count, int64_t border,
+                   bool align_corners, float weight, int64_t channel, int64_t count, float *out) {
+    const int64_t *sizes = images->sizes;
+    if (images->rank == 2 && axis_count == 2 && place[0] >= 0 && place[1] >= 0 && place[0] < (float)(sizes[0] - 1) &&
+        place[1] < (float)(sizes[1] - 1)) { /* bilinear and inside: nearly every place of nearly every model */
+        const int64_t row = (int64_t)place[0], column = (int64_t)place[1];
+        const int64_t corner = (image * sizes[0] + row) * sizes[1] + column;
+        const float right = place[1] - (float)column, lower = (place[0] - (float)row) * weight, upper = weight - lower;
+        const int64_t pixels[] = {corner, corner + 1, corner + sizes[1], corner + sizes[1] + 1};
+        const float weights[] = {upper * (1 - right), upper * right, lower * (1 - right), lower * right};
+        blend(images->data + channel, images->channels, pixels, weights, 4, count, out);
+        return;
+    }
+    image_taps taps;
+    start_taps(&taps, image, weight);
+    for (int64_t axis = 0; axis < images->rank; axis++) {
+        const axis_taps along = taps_around(place[axis], sizes[axis], axis_count, border, align_corners);
+        spread_taps(&taps, &along, sizes[axis]);
+    }
+    blend(images->data + channel, images->channels, taps.pixels, taps.weights, taps.count, count, out);
 }
 
 #endif

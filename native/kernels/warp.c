@@ -1,32 +1,22 @@
 /* Grid sampling, and the patches of deformable convolutions. */
 #include "taps.h"
 
-INLINE void sample_points(const sampan_grid_sample_args *args, int64_t begin, int64_t end, const int64_t rank,
-                          const int64_t count) {
-    const sampan_images *images = &args->images;
-    image_taps taps;
-    for (int64_t point = begin, image = begin / args->points; point < end; point++) {
-        image += point == (image + 1) * args->points;
-        start_taps(&taps, image, 1);
-        for (int64_t axis = 0; axis < rank; axis++) {
-            const float given = args->grid[(point + 1) * rank - 1 - axis] + 1, size = (float)images->sizes[axis];
-            const float x = args->align_corners ? given / 2 * (size - 1) : (given * size - 1) / 2;
-            const axis_taps along = taps_around(x, images->sizes[axis], count, args->border, args->align_corners);
-            spread_taps(&taps, &along, images->sizes[axis]);
+RANGE(sample_grid, sampan_grid_sample_args) {
+    const sampan_images *images = &job->images;
+    for (int64_t point = begin, image = begin / job->points; point < end; point++) {
+        float place[4] = {0};
+        image += point == (image + 1) * job->points;
+        for (int64_t axis = 0; axis < images->rank; axis++) {
+            const float given = job->grid[(point + 1) * images->rank - 1 - axis] + 1, size = (float)images->sizes[axis];
+            place[axis] = job->align_corners ? given / 2 * (size - 1) : (given * size - 1) / 2;
         }
-        blend(images, &taps, 0, images->channels, args->out + point * images->channels);
+        sample(images, image, place, job->taps, job->border, job->align_corners, 1, 0, images->channels,
+               job->out + point * images->channels);
     }
 }
 
-RANGE(sample_grid, sampan_grid_sample_args) {
-    if (job->images.rank == 2 && job->taps == 2)
-        sample_points(job, begin, end, 2, 2);
-    else
-        sample_points(job, begin, end, job->images.rank, job->taps);
-}
-
 KERNEL(grid_sample) {
-    parallel_for(context, args->images.batch * args->points, 60 + (double)args->images.channels, sample_grid, args);
+    parallel_for(context, args->images.batch * args->points, 25 + (double)args->images.channels, sample_grid, args);
 }
 
 RANGE(deform_pixels, sampan_deform_args) {
@@ -35,7 +25,6 @@ RANGE(deform_pixels, sampan_deform_args) {
     const int64_t in_offset_group = images->channels / job->offset_groups;
     int64_t window = 1;
     for (int64_t axis = 0; axis < rank; axis++) window *= job->axes[axis].kernel;
-    image_taps taps;
     for (int64_t pixel = begin; pixel < end; pixel++) {
         int64_t image = pixel, starts[3], steps[3] = {0};
         for (int64_t axis = rank - 1; axis >= 0; image /= job->axes[axis--].out)
@@ -45,15 +34,13 @@ RANGE(deform_pixels, sampan_deform_args) {
             for (int64_t channel = 0, count; channel < images->channels; channel += count) {
                 const int64_t at = (pixel * job->offset_groups + channel / in_offset_group) * window + tap;
                 count = min64(in_group - channel % in_group, in_offset_group - channel % in_offset_group);
-                start_taps(&taps, image, job->mask ? job->mask[at] : 1);
-                for (int64_t axis = 0; axis < rank; axis++) {
-                    const float x =
+                float place[3] = {0};
+                for (int64_t axis = 0; axis < rank; axis++)
+                    place[axis] =
                         (float)(starts[axis] + steps[axis] * job->axes[axis].dilation) + job->offsets[at * rank + axis];
-                    const axis_taps along = taps_around(x, images->sizes[axis], 2, SAMPAN_BORDER_ZEROS, false);
-                    spread_taps(&taps, &along, images->sizes[axis]);
-                }
                 const int64_t run = (pixel * job->groups + channel / in_group) * window + tap;
-                blend(images, &taps, channel, count, job->out + run * in_group + channel % in_group);
+                sample(images, image, place, 2, SAMPAN_BORDER_ZEROS, false, job->mask ? job->mask[at] : 1, channel,
+                       count, job->out + run * in_group + channel % in_group);
             }
             for (int64_t axis = rank - 1; axis >= 0 && ++steps[axis] == job->axes[axis].kernel; axis--) steps[axis] = 0;
         }

@@ -62,7 +62,7 @@ def test_an_index_out_of_range_is_named(kind, index, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
 @pytest.mark.parametrize(("axis", "largest"), [(-1, 1), (-1, 0), (0, 1)])
 def test_top_k_breaks_ties_by_position(isa, dtype, axis, largest):
-    sizes = [(1, 1), (5, 5), (9, 0), (300, 1), (700, 17), (257, 257)]
+    sizes = [(1, 1), (5, 5), (9, 0), (300, 1), (700, 16), (700, 17), (257, 257)]
     shape = lambda length: (3, length) if axis else (length, 3)  # noqa: E731
     runs = [{"x": integers(-40, 40, *shape(length), dtype=dtype), "k": np.array([k])} for length, k in sizes]
     check([node("TopK", "x k", "y i", axis=axis, largest=largest)], runs, outputs="y i")
@@ -72,6 +72,15 @@ def test_top_k_puts_nan_first_and_equates_the_zeros():
     x = np.array([-0.0, np.nan, -np.inf, 0.0, np.inf], np.float32)
     [indices] = run([node("TopK", "x k", "v y")], {"x": x}, {"k": [5]})
     assert indices.tolist() == [1, 4, 0, 3, 2]
+
+
+@pytest.mark.parametrize("count", [2, 20])
+def test_top_k_is_not_misled_by_runs_of_nan(isa, count):
+    x = np.float32([*[np.nan] * 70, *noise(90), *[np.nan] * 40])
+    [indices] = run([node("TopK", "x k", "v y", largest=0)], {"x": x}, {"k": [count]})
+    assert indices.tolist() == np.argsort(x)[:count].tolist()
+    [indices] = run([node("TopK", "x k", "v y")], {"x": x[70:]}, {"k": [count]})
+    assert indices.tolist() == list(range(90, 90 + count))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
@@ -99,7 +108,10 @@ def test_non_max_suppression(isa, centered):
         limits = {"most": np.array([most]), "overlap": np.float32([0.3]), "least": np.float32([least])}
         return {"boxes": boxes.astype(np.float32), "scores": noise(2, 3, count).round(1)} | limits
 
-    runs = [feeds(*case) for case in [(90, 2**62, -2), (90, 17, 0), (1, 5, -2), (40, 0, 0), (40, 9, 2)]]
+    runs = [
+        feeds(*case)
+        for case in [(90, 2**62, -2), (90, 17, 0), (900, 3, -2), (900, 40, -2), (1, 5, -2), (40, 0, 0), (40, 9, 2)]
+    ]
     check([node("NonMaxSuppression", "boxes scores most overlap least", center_point_box=centered)], runs)
 
 
