@@ -99,6 +99,14 @@ class SequenceInsert(ContainerOperator):
         return [[*tensors[:at], tensor, *tensors[at:]]]
 
 
+class SequencePut(SequenceInsert):
+    """Replaces the tensor at a position, or appends one."""
+
+    def compute(self, tensors: Tensors, tensor: Array, position: Array | None = None) -> list[Any]:
+        at = _position(position, tensors, len(tensors))
+        return [[*tensors[:at], tensor, *tensors[at + 1 :]]]
+
+
 class SequenceErase(ContainerOperator):
     def output_dtypes(self, sequence: DType, position: DType | None = None) -> list[DType]:
         element_of(sequence)

@@ -61,7 +61,7 @@ def source_positions(coordinates: str, size: int, out: int, scale: float, crop: 
         return start * (size - 1) + x * (end - start) * (size - 1) / (out - 1)
     if coordinates == "pytorch_half_pixel" and out == 1:
         return x
-    if coordinates == "half_pixel_or_edge" and out == 1:
+    if coordinates == "half_pixel_or_edge" and out == 1:  # a single position lies at the edge, not in the middle
         return x - 0.5
     offset = size / 2 * (1 - out / (size * scale)) if coordinates == "half_pixel_symmetric" else 0
     return offset + (x + 0.5) / factor - 0.5

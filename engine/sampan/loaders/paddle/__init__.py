@@ -6,6 +6,7 @@ from ..files import ModelFile
 from ..protobuf import WireError
 from . import (  # noqa: F401, they fill the table of lowerings
     activations,
+    arrays,
     constants,
     control,
     detection,
@@ -36,5 +37,5 @@ def load_paddle(file: ModelFile, stem: str, parameters: object) -> OpGraph:
         raise ModelError(printable(f"{file.label} is a Paddle model that is cut short or damaged: {detail}.")) from None
     if not program.main.results:
         raise ModelError(f"{file.label} has no outputs. Export it for inference, with paddle.jit.save.")
-    arrays = find_parameters(file, stem, program) if parameters is None else read_parameters(parameters, program)
-    return lower_program(file.label, program, arrays)
+    weights = find_parameters(file, stem, program) if parameters is None else read_parameters(parameters, program)
+    return lower_program(file.label, program, weights)

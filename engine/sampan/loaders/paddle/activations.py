@@ -23,6 +23,7 @@ _COMPOSED: dict[str, Callable[[GraphBuilder, str], str]] = {
     "rsqrt": lambda g, x: g.apply("Reciprocal", g.apply("Sqrt", x)),
     "softsign": lambda g, x: g.apply("Div", x, g.apply("Add", g.apply("Abs", x), 1)),
     "tanh_shrink": lambda g, x: g.apply("Sub", x, g.apply("Tanh", x)),
+    "trunc": lambda g, x: g.apply("Mul", g.apply("Sign", x), g.apply("Floor", g.apply("Abs", x))),
 }
 
 

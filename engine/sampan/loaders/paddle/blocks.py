@@ -14,7 +14,7 @@ from .lods import variables_without_lod
 from .node import LOWERINGS, PaddleNode
 from .program import Block, Operation, Program, Variable, element_type
 
-_MAIN_OUTPUTS = ("Out", "Output", "Y", "Result", "OutputBox")
+_MAIN_OUTPUTS = ("Out", "out", "Output", "Y", "Result", "OutputBox")
 
 
 class _Lost(Exception):

@@ -1,5 +1,7 @@
 """Short ways to add the views that lowerings are composed of."""
 
+from functools import partial, reduce
+
 from ...ops.movement import Concat
 from ...ops.sizes import Range, ShapeOf
 from ...ops.views import Expand, Reshape, Slice, Transpose, Unsqueeze
@@ -30,6 +32,11 @@ def shaped_like(g: GraphBuilder, x: str, other: str) -> str:
 
 def spread_like(g: GraphBuilder, x: str, other: str) -> str:
     return g.add(Expand(), x, g.add(ShapeOf(), other))
+
+
+def broadcast_all(g: GraphBuilder, tensors: list[str]) -> list[str]:
+    widest = reduce(partial(spread_like, g), tensors)
+    return [spread_like(g, tensor, widest) for tensor in tensors]
 
 
 def transposed(g: GraphBuilder, x: str, *axes: int) -> str:

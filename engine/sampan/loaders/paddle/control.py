@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...graph.dtypes import BOOL, FLOAT32, INT64, DType
+from ...graph.dtypes import BOOL, FLOAT32, INT64, DType, content_of, is_container
+from ...ops.containers import SequenceConstruct
 from ...ops.control import If, Loop
 from ..builder import GraphBuilder
 from .node import PaddleNode, Scope, lowers
@@ -10,13 +11,15 @@ from .node import PaddleNode, Scope, lowers
 
 def _held(scope: Scope, variable: str, dtype: DType) -> str:
     """A variable that is not set yet is never read for its value, so an empty tensor stands in for it."""
-    tensor = scope.find(variable)
-    return scope.builder.cast(tensor, dtype) if tensor else scope.builder.constant(np.empty(0), dtype)
+    g, tensor = scope.builder, scope.find(variable)
+    if is_container(dtype) and not (tensor and is_container(g.dtype(tensor))):
+        return g.add(SequenceConstruct(element=content_of(dtype)))
+    return g.cast(tensor, dtype) if tensor else g.constant(np.empty(0), dtype)
 
 
 @lowers("if(Cond) *Out")
 def _if(g: GraphBuilder, node: PaddleNode) -> list[str]:
-    condition, blocks = node["Cond"], node.operation.blocks
+    blocks = node.operation.blocks
     scopes = [node.scope.enter(block, []) for block in blocks]
     dtypes = []
     for variables in zip(*[block.results for block in blocks], strict=True):
@@ -28,7 +31,7 @@ def _if(g: GraphBuilder, node: PaddleNode) -> list[str]:
         for scope, block in zip(scopes, blocks, strict=True)
     )
     captured = dict.fromkeys(name for scope in scopes for name in scope.captured)
-    return g.add_many(If(branches=branches), [g.cast(condition, BOOL), *captured], len(dtypes))
+    return g.add_many(If(branches=branches), [g.cast(node["Cond"], BOOL), *captured], len(dtypes))
 
 
 @lowers("while(Condition *X) *Out")

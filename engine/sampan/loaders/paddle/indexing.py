@@ -2,12 +2,24 @@
 
 import numpy as np
 
+from ...graph.dtypes import BOOL, INT64
 from ...ops.indexing import GatherElements, GatherND, ScatterElements, ScatterND
-from ...ops.movement import Gather
+from ...ops.movement import Concat, Gather
 from ...ops.sizes import ShapeOf, Size
+from ...ops.views import Expand
 from ..builder import GraphBuilder, Unsupported
 from ..selections import nonzero
-from .compose import counting, reshaped, shaped_like, size_of, spread_like, transposed, unsqueezed
+from .compose import (
+    broadcast_all,
+    counting,
+    reshaped,
+    shaped_like,
+    size_of,
+    spread_like,
+    transposed,
+    unsqueezed,
+    vector,
+)
 from .constants import listed_values
 from .node import PaddleNode, lowers
 from .tensors import axis_of, slice_of
@@ -73,6 +85,26 @@ def _scatter(g: GraphBuilder, node: PaddleNode) -> str:
 @lowers("scatter_nd_add(X Index Updates)")
 def _scatter_nd_add(g: GraphBuilder, node: PaddleNode) -> str:
     return g.add(ScatterND(reduction="add"), node["X"], node["Index"], node["Updates"])
+
+
+@lowers("index_put(x indices value)")
+def _index_put(g: GraphBuilder, node: PaddleNode) -> str:
+    x, indices = node["x"], node.inputs("indices")
+    if BOOL not in map(g.dtype, indices):
+        count, columns = len(indices), [unsqueezed(g, g.cast(index, INT64), -1) for index in broadcast_all(g, indices)]
+        places = g.add(Concat(axis=-1), *columns)
+    elif len(indices) == 1:
+        count, places = node.rank("indices"), transposed(g, nonzero(g, indices[0]), 1, 0)
+    else:
+        raise Unsupported("with a mask among several indices")
+    shape = vector(g, g.add(ShapeOf(end=-1), places), g.add(ShapeOf(start=count), x))
+    op = ScatterND(reduction="add" if node.flag("accumulate") else "none")
+    return g.add(op, x, places, g.add(Expand(), g.cast(node["value"], g.dtype(x)), shape))
+
+
+@lowers("masked_fill(X Mask Value)")
+def _masked_fill(g: GraphBuilder, node: PaddleNode) -> str:
+    return g.apply("Where", node["Mask"], g.cast(node["Value"], g.dtype(node["X"])), node["X"])
 
 
 @lowers("set_value_v1")

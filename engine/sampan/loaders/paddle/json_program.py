@@ -58,7 +58,12 @@ class _Reader:
             element = kind["D"][0]["#"].removeprefix("0.t_")
             shape = tuple(map(int, kind["D"][1]))
             self.program.variables[name] = Variable(_TYPE_NAMES.get(element, element), shape)
+        else:
+            self.program.variables[name] = Variable(kind["#"], ())
         return name
+
+    def _ranks(self, names: list[str]) -> list[int]:
+        return [len(self.program.variables[name].shape) for name in names]
 
     def _define(self, number: int, kind: dict[str, Any], name: str) -> list[str]:
         if kind["#"] == "0.t_vec":
@@ -106,8 +111,10 @@ class _Reader:
         for result in op.get("O", ()):
             number = result["%"]
             results.append(self._define(number, result["TT"], self.fetched_as.get(number, f"{kind}.{number}")))
-        if kind != full_name and operands and (overwritten := _OVERWRITTEN.get(full_name, 0)) is not None:
-            results[0] = self.values[op["O"][0]["%"]] = operands[overwritten] or results[0]
+        changed = _OVERWRITTEN.get(full_name, 0) if kind != full_name and operands else None
+        # A change of rank leaves the operand unusable, so then the result can keep a name of its own.
+        if changed is not None and self._ranks(operands[changed]) == self._ranks(results[0]):
+            results[0] = self.values[op["O"][0]["%"]] = operands[changed]
         signature = SIGNATURES.get(kind, _ANY_OPERANDS)
         outer = set(self.program.variables).difference(*results) if "regions" in op else set()
         operation = Operation(

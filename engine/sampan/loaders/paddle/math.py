@@ -83,6 +83,11 @@ def _where(g: GraphBuilder, node: PaddleNode) -> str:
     return g.apply("Where", node["Condition"], *_operands(g, node))
 
 
+@lowers("lerp(X Y Weight)")
+def _lerp(g: GraphBuilder, node: PaddleNode) -> str:
+    return g.apply("Add", node["X"], g.apply("Mul", node["Weight"], g.apply("Sub", node["Y"], node["X"])))
+
+
 @lowers("add_n(X)")
 def _add_all(g: GraphBuilder, node: PaddleNode) -> str:
     return reduce(partial(g.apply, "Add"), node.inputs("X"))

@@ -6,6 +6,7 @@ from ...graph.dtypes import FLOAT32, INT64
 from ...ops.conv import Conv
 from ...ops.conv_transpose import ConvTranspose
 from ...ops.elementwise import ChannelAffine
+from ...ops.movement import Concat, Pad
 from ...ops.normalization import Normalize
 from ...ops.pooling import Pool
 from ...ops.reduction import Reduce
@@ -15,7 +16,18 @@ from ...ops.sizes import ShapeOf
 from ...ops.views import Expand, Slice
 from ...ops.window import LooseWindow, Window
 from ..builder import GraphBuilder, Unsupported
-from .compose import from_channels_first, reshaped, scaled, shaped_like, to_channels_first, unsqueezed
+from .compose import (
+    from_channels_first,
+    reshaped,
+    scaled,
+    shaped_like,
+    size_of,
+    sliced,
+    to_channels_first,
+    transposed,
+    unsqueezed,
+    vector,
+)
 from .node import PaddleNode, lowers
 
 
@@ -181,3 +193,26 @@ def _interpolate(g: GraphBuilder, node: PaddleNode) -> str:
         scales, sizes = "", g.cast(g.apply("Mul", before, scales), INT64)
     op = Resize(sampling=_sampling(node), axes=tuple(range(2, 2 + count)))
     return from_channels_first(g, node, "X", g.add(op, x, "", scales, sizes))
+
+
+@lowers("maxout(X)")
+def _maxout(g: GraphBuilder, node: PaddleNode) -> str:
+    x, axis = node["X"], node.get("axis", 1) % 4
+    grouped = reshaped(g, x, *[0] * axis, -1, node.get("groups", 1), g.add(ShapeOf(start=axis + 1), x))
+    return g.add(Reduce(function="Max", keep_dims=False), grouped, g.constant([axis + 1]))
+
+
+@lowers("temporal_shift(X)")
+def _temporal_shift(g: GraphBuilder, node: PaddleNode) -> str:
+    """Within each clip, some channels come from the frame before, and as many from the frame after."""
+    x = transposed(g, to_channels_first(g, node, "X"), 0, 2, 3, 1)
+    clips = reshaped(g, x, -1, node.get("seg_num", 1), g.add(ShapeOf(start=1), x))
+    shares = g.constant([node.get("shift_ratio", 0.25) * count for count in (1, 2)], FLOAT32)
+    cuts = g.cast(g.apply("Mul", g.cast(size_of(g, x, -1), FLOAT32), shares), INT64)
+    first, second = sliced(g, cuts, 0, 0, 1), sliced(g, cuts, 0, 1)
+    parts = [
+        g.add(Pad(), sliced(g, clips, -1, start, end), g.constant([delay, -delay]), "", g.constant([1]))
+        for start, end, delay in ((vector(g, 0), first, 1), (first, second, -1))
+    ]
+    shifted = shaped_like(g, g.add(Concat(axis=-1), *parts, sliced(g, clips, -1, second)), x)
+    return from_channels_first(g, node, "X", transposed(g, shifted, 0, 3, 1, 2))

@@ -1,7 +1,8 @@
 """Lowerings of the operators that convert and rearrange tensors."""
 
-from ...graph.dtypes import BOOL, FLOAT32, INT32, INT64
+from ...graph.dtypes import BOOL, FLOAT32, INT32, INT64, is_container
 from ...ops.axes import DropUnitAxes, InsertAxes, MergeAxes, Partition
+from ...ops.containers import SequenceAt
 from ...ops.movement import Concat, Gather, Pad, Tile
 from ...ops.patterns import MoveBlocks, Trilu
 from ...ops.sizes import ShapeOf, Size
@@ -9,6 +10,7 @@ from ...ops.views import Expand, Flatten, Reshape, Slice, Squeeze
 from ..builder import GraphBuilder
 from .compose import (
     END,
+    broadcast_all,
     from_channels_first,
     is_channels_last,
     old_scalar,
@@ -116,6 +118,8 @@ def slice_of(g: GraphBuilder, node: PaddleNode, x: str, steps: str, dropped: tup
 
 @lowers("slice(Input starts ends)", "strided_slice_v1", "strided_slice(Input starts ends strides)")
 def _slice(g: GraphBuilder, node: PaddleNode) -> str:
+    if is_container(g.dtype(node["Input"])) and node.ints("decrease_axis"):
+        return g.add(SequenceAt(), node["Input"], node.sizes("starts", "StartsTensor", "StartsTensorList"))
     steps = node.sizes("strides", "StridesTensor", "StridesTensorList") if node.type != "slice" else ""
     return old_scalar(g, node, slice_of(g, node, node["Input"], steps, node.ints("decrease_axis")))
 
@@ -144,6 +148,11 @@ def _expand(g: GraphBuilder, node: PaddleNode) -> str:
         return spread_like(g, node["X"], node["Y"])
     sizes = node.sizes("target_shape" if node.type == "expand_as_v2" else "shape", "Shape", "expand_shapes_tensor")
     return g.add(Expand(), node["X"], g.apply("Where", g.apply("Less", sizes, 0), 1, sizes))
+
+
+@lowers("broadcast_tensors(X)")
+def _broadcast(g: GraphBuilder, node: PaddleNode) -> list[str]:
+    return broadcast_all(g, node.inputs("X"))
 
 
 @lowers("tile(X repeat_times)")
