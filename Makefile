@@ -48,6 +48,7 @@ bench: build
 	$(BIN)/python tools/bench.py
 	$(BIN)/python tools/kernel_bench.py
 	$(BIN)/python tools/call_overhead.py
+	$(BIN)/python tools/behaviour_bench.py
 
 lint: .venv/linters
 	$(BIN)/ruff check .
