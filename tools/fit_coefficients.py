@@ -44,6 +44,8 @@ def show_odd(name: str, function: Callable[[float], float], limit: float, above:
 def main() -> None:
     r = nodes(-math.log(2) / 2, math.log(2) / 2)
     show("exp(r) = 1 + r P(r)", *fit_rational(r, np.expm1(r) / r, 5, 0))
+    r = nodes(-0.5, 0.5)
+    show("2^r = 1 + r P(r)", *fit_rational(r, np.expm1(r * math.log(2)) / r, 4, 0))
     s = nodes(0, 3 - 2 * math.sqrt(2))
     show("2 atanh(s) = s P(s^2)", *fit_rational(s * s, 2 * np.arctanh(s) / s, 3, 0))
     show_odd("sin", math.sin, math.pi / 2 + 0.001, 4, 0)

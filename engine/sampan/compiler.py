@@ -1,5 +1,6 @@
 """Takes a configuration through the loader and the passes to a model that is ready to run."""
 
+import warnings
 from collections.abc import Sequence
 
 from . import native, passes
@@ -9,6 +10,7 @@ from .graph.graph import TensorInfo
 from .loaders import load_graph
 from .ops.base import OpGraph
 from .ops.steps import WeightSteps
+from .passes.precision import lower_to_bf16
 from .passes.prune import prune
 from .passes.widen import widen_halves
 from .runtime.session import Model
@@ -23,6 +25,11 @@ def compile_model(config: Config) -> Model:
     widen_halves(graph)
     if config.optimize:
         passes.optimize(graph)
+    if config.precision == "bf16" and native.has_bf16(settings.isa):
+        lower_to_bf16(graph)
+    elif config.precision == "bf16":
+        message = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU, so the model runs in fp32."
+        warnings.warn(message, stacklevel=3)
     passes.prepare(graph, WeightSteps(native.Context(settings.isa, settings.threads)))
     return Model(graph, settings, unused)
 

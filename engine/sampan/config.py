@@ -53,9 +53,9 @@ def _place(value: Any) -> Place:
 
 
 def _precision(value: Any) -> str:
-    if str(value).strip().lower() != "fp32":
-        raise ValueError("'fp32'")
-    return "fp32"
+    if (precision := str(value).strip().lower()) not in ("fp32", "bf16"):
+        raise ValueError("'fp32' or 'bf16'")
+    return precision
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -76,7 +76,7 @@ OPTIONS = {
         lambda value: _integer(value, 1, MOST_THREADS), None, "threads of one run; default: all usable cores"
     ),
     "place": Option(_place, Place(), "the device; default: cpu"),
-    "precision": Option(_precision, "fp32", "of matrix products; default: fp32"),
+    "precision": Option(_precision, "fp32", "of matrix products and convolutions: fp32 (the default) or bf16"),
     "outputs": Option(_names, None, "any tensors of the graph to return instead of the model's outputs"),
     "optimize": Option(_switch, True, "fuse and fold operators; default: on"),
     "l3_size": Option(

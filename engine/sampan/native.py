@@ -67,6 +67,10 @@ def chosen_instruction_set() -> str:
     return wanted
 
 
+def has_bf16(isa: str) -> bool:
+    return bool(lib.sampan_has_bf16(isa.encode()))
+
+
 def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 

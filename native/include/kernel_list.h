@@ -32,6 +32,7 @@
     X(nonzero) \
     X(normalize) \
     X(pack) \
+    X(pair) \
     X(pool) \
     X(pool3d) \
     X(range) \

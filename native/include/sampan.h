@@ -37,6 +37,8 @@ typedef struct {
 
 /* The kernel sets that this CPU can run, fastest first; null past the last. */
 const char *sampan_isa_name(int64_t index);
+/* Whether this kernel set multiplies bfloat16 on this CPU. */
+int sampan_has_bf16(const char *isa);
 /* A kernel's number, or -1. */
 int64_t sampan_find_kernel(const char *name);
 
@@ -292,13 +294,21 @@ typedef struct {
     float *out;
     int64_t groups, group_stride, columns, column_stride;
     int64_t depths[4], depth_strides[4];
+    int64_t paired; /* rounds to bfloat16, and makes one word of each two along the last depth axis */
 } sampan_pack_args;
+
+/* Rounds rows to bfloat16, two to a word: the left side of a `paired` product, whose sizes then count words. */
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t rows, length;
+} sampan_pair_args;
 
 /* Rows times packed weights. */
 typedef struct {
     const float *in, *panels;
     float *out;
-    int64_t rows, depth, columns, in_stride, out_stride;
+    int64_t rows, depth, columns, in_stride, out_stride, paired;
     sampan_epilogue epilogue;
 } sampan_linear_args;
 
@@ -323,6 +333,7 @@ typedef struct {
     double scale, cap;        /* a cap above 0 squeezes the scaled scores to cap * tanh(score / cap) */
     int64_t zero_masked_rows; /* a row whose softmax is NaN gives zeros */
     int64_t zero_hidden_rows; /* so does one whose mask is all -infinity */
+    int64_t paired;           /* both products round their operands to bfloat16 */
 } sampan_attention_args;
 
 /* Each run is a first row of `in`, a first row of `out` and a number of rows. `in` moves on by `step` rows. */
@@ -446,6 +457,7 @@ typedef struct {
     sampan_window window;
     const float *panels;
     int64_t groups, in_channels, out_channels; /* channels of one group */
+    int64_t paired;
     sampan_epilogue epilogue;
 } sampan_conv_args;
 

@@ -2,6 +2,7 @@
  * the cache. Heads are addressed by their strides, so nothing is transposed beforehand. */
 #include "gemm.h"
 #include "matrices.h"
+#include "pairs.h"
 #include "softmax.h"
 
 enum { FEW_QUERIES = 3 };
@@ -17,13 +18,14 @@ static float weigh_row(const sampan_attention_args *args, float *scores, const f
     const float scale = (float)(args->cap > 0 ? args->cap : args->scale);
     for (int64_t i = 0; args->cap > 0 && i < keys; i += LANES)
         store(scores + i, vtanh(load(scores + i) * (float)(args->scale / args->cap)));
-    vec largest = splat(-INFINITY);
+    vec largest = splat(-INFINITY), other = largest;
     int64_t i = 0;
-    for (; i + LANES <= keys; i += LANES) {
+    PAIRED_FOR (; i + LANES <= keys; i += LANES) {
         vec x = mask ? load(scores + i) * scale + load(mask + i) : load(scores + i) * scale;
         store(scores + i, x);
-        largest = vmax(x, largest);
+        x = vmax(x, other), other = largest, largest = x; /* two chains, since a maximum takes several cycles */
     }
+    largest = vmax(other, largest);
     if (i < keys) {
         vec x = load(scores + i) * scale + (mask ? load_part(mask + i, keys - i) : splat(0));
         x = choose(first_lanes(keys - i), x, splat(-INFINITY));
@@ -42,11 +44,13 @@ RANGE(attend_parts, attention_job) {
     const int64_t keys = args->keys, key_floats = round_up(keys, PANEL) * args->depth;
     const int64_t value_floats = round_up(args->value_depth, PANEL) * keys;
     const int64_t pitch = (ceil_div(keys, PANEL) | 1) * PANEL; /* odd, so that rows do not share cache sets */
-    const int64_t floats = key_floats + value_floats + job->block_queries * (pitch + 1);
+    const int64_t floats = key_floats + value_floats + job->block_queries * (pitch + 1 + args->depth);
     float *key_panels = thread_scratch(context, thread, floats * (int64_t)sizeof(float));
     if (!key_panels) return;
     float *value_panels = key_panels + key_floats, *scores = value_panels + value_floats;
-    float *factors = scores + job->block_queries * pitch;
+    float *factors = scores + job->block_queries * pitch, *query_pairs = factors + job->block_queries;
+    const bool paired = args->paired;
+    const int64_t depth_words = paired ? ceil_div(args->depth, 2) : args->depth;
 
     for (int64_t index = begin; index < end; index++) {
         const int64_t head = index / job->parts, first = index % job->parts * job->part_queries;
@@ -55,31 +59,42 @@ RANGE(attend_parts, attention_job) {
                         args->key.strides[3], key_panels, args->depth * PANEL);
             pack_panels(matrix_row(&args->value, args->batch, head, 0), keys, args->value.strides[2], args->value_depth,
                         args->value.strides[3], value_panels, keys * PANEL);
+            if (paired) {
+                pair_panels(key_panels, key_panels, ceil_div(keys, PANEL), args->depth, PANEL);
+                pair_panels(value_panels, value_panels, ceil_div(args->value_depth, PANEL), keys, PANEL);
+            }
         }
         const int64_t last = min64(first + job->part_queries, args->queries);
         for (int64_t query = first; query < last; query += job->block_queries) {
             const int64_t rows = min64(job->block_queries, last - query);
             const float *mask = args->mask.data ? matrix_row(&args->mask, args->batch, head, query) : NULL;
             float *out = matrix_row(&args->out, args->batch, head, query);
+            const float *queries = matrix_row(&args->query, args->batch, head, query);
+            for (int64_t row = 0; paired && row < rows; row++)
+                pair_row(queries + row * args->query.strides[2], query_pairs + row * depth_words, args->depth);
             gemm(context, &(gemm_block){
-                              .in = matrix_row(&args->query, args->batch, head, query),
-                              .in_stride = args->query.strides[2],
+                              .in = paired ? query_pairs : queries,
+                              .in_stride = paired ? depth_words : args->query.strides[2],
                               .rows = rows,
                               .taps = 1,
-                              .depth = args->depth,
+                              .depth = depth_words,
+                              .paired = paired,
                               .columns = round_up(keys, LANES),
                               .panels = key_panels,
                               .out = scores,
                               .out_stride = pitch,
                           });
-            for (int64_t row = 0; row < rows; row++)
+            for (int64_t row = 0; row < rows; row++) {
                 factors[row] = weigh_row(args, scores + row * pitch, advance(mask, row * args->mask.strides[2]));
+                if (paired) pair_row(scores + row * pitch, scores + row * pitch, keys);
+            }
             gemm(context, &(gemm_block){
                               .in = scores,
                               .in_stride = pitch,
                               .rows = rows,
                               .taps = 1,
-                              .depth = keys,
+                              .depth = paired ? ceil_div(keys, 2) : keys,
+                              .paired = paired,
                               .columns = args->value_depth,
                               .panels = value_panels,
                               .following = key_panels,

@@ -94,6 +94,7 @@ RANGE(convolve_blocks, conv_job) {
                           .taps = job->taps,
                           .depth = job->depth,
                           .columns = part.columns,
+                          .paired = args->paired,
                           .panels = args->panels + (group * round_up(args->out_channels, PANEL) + part.column) *
                                                        job->taps * job->depth,
                           .out = window->out + corner,

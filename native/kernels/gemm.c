@@ -1,5 +1,7 @@
 #include "gemm.h"
 
+#include "pairs.h"
+
 /* One or two rows need a wider tile to keep enough sums in flight. */
 #define WIDE_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 && TILE_VECTORS < 4 ? 4 : TILE_VECTORS)
 enum { MOST_VECTORS = 8, MOST_BLOCK_ROWS = 264 };
@@ -24,8 +26,20 @@ INLINE const float *panel_column(const strip *s, uint64_t column) {
     return s->panels + (int64_t)(column / PANEL) * s->panel_stride + column % PANEL;
 }
 
-INLINE void multiply_tile(const int rows, const int vectors, const strip *s, int64_t column, uintptr_t *prefetch,
-                          vec *sums) {
+#define FOR_TILE(r, v) \
+    UNROLLED_FOR (int r = 0; r < rows; r++) \
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+
+INLINE vec multiply_add(const bool paired, const float *left, vec weights, vec sum) {
+#ifdef WITH_PAIRS
+    if (paired) return dot_pairs(repeat_pair(left), weights, sum);
+#endif
+    (void)paired;
+    return fmadd(splat(*left), weights, sum);
+}
+
+INLINE void multiply_tile(const bool paired, const int rows, const int vectors, const strip *s, int64_t column,
+                          uintptr_t *prefetch, vec *sums) {
     const float *right = panel_column(s, (uint64_t)column);
     uintptr_t ahead = *prefetch;
     for (int64_t tap = 0; tap < s->taps; tap++) {
@@ -37,21 +51,14 @@ INLINE void multiply_tile(const int rows, const int vectors, const strip *s, int
             vec weights[MOST_VECTORS];
             UNROLLED_FOR (int v = 0; v < vectors; v++)
                 weights[v] = load(right + v * LANES / PANEL * s->panel_stride + v * LANES % PANEL);
-            UNROLLED_FOR (int r = 0; r < rows; r++) {
-                vec x = splat(left[r][k]);
-                UNROLLED_FOR (int v = 0; v < vectors; v++)
-                    sums[r * vectors + v] = fmadd(x, weights[v], sums[r * vectors + v]);
-            }
+            FOR_TILE (r, v)
+                sums[r * vectors + v] = multiply_add(paired, left[r] + k, weights[v], sums[r * vectors + v]);
         }
     }
     *prefetch = ahead;
 }
 
-#define FOR_TILE(r, v) \
-    UNROLLED_FOR (int r = 0; r < rows; r++) \
-        UNROLLED_FOR (int v = 0; v < vectors; v++)
-
-INLINE void multiply_strip(const int rows, const int vectors, const bool partial, const strip *s) {
+INLINE void multiply_strip(const bool paired, const int rows, const int vectors, const bool partial, const strip *s) {
     uintptr_t prefetch = s->prefetch;
     for (int64_t tile = 0, column = s->column; tile < s->tiles; tile++, column += vectors * LANES) {
         vec sums[TILE_ROWS * TILE_VECTORS];
@@ -69,7 +76,7 @@ INLINE void multiply_strip(const int rows, const int vectors, const bool partial
                 __builtin_prefetch(out + r * stride + v * LANES, 1);
                 if (s->residual) __builtin_prefetch(s->residual + r * stride + column + v * LANES);
             }
-        multiply_tile(rows, vectors, s, column, &prefetch, sums);
+        multiply_tile(paired, rows, vectors, s, column, &prefetch, sums);
         if (s->residual) {
             FOR_TILE (r, v)
                 sums[r * vectors + v] += load_some(s->residual + r * stride + column + v * LANES, LANES_OF(v));
@@ -89,32 +96,55 @@ typedef void (*strip_function)(const strip *);
 #define FOR_SHAPES(X) \
     FOR_WIDTHS(X, 1) FOR_WIDTHS(X, 2) FOR_WIDTHS(X, 3) FOR_WIDTHS(X, 4) FOR_WIDTHS(X, 5) FOR_WIDTHS(X, 6)
 
+typedef struct {
+    strip_function shaped[TILE_ROWS][TILE_VECTORS][2]; /* whole and partial */
+    strip_function wide[2];
+} strip_set;
+
+#define DEFINE_STRIP(name, ...) \
+    STRIP_TARGET static void STRIP_NAME(name)(const strip *s) { multiply_strip(STRIP_PAIRED, __VA_ARGS__, s); }
 #define DEFINE_STRIPS(rows, vectors) \
-    static void whole_##rows##x##vectors(const strip *s) { multiply_strip(rows, vectors, false, s); } \
-    static void partial_##rows##x##vectors(const strip *s) { multiply_strip(rows, vectors, true, s); }
-FOR_SHAPES(DEFINE_STRIPS)
+    DEFINE_STRIP(whole_##rows##x##vectors, rows, vectors, false) \
+    DEFINE_STRIP(partial_##rows##x##vectors, rows, vectors, true)
+#define LIST_STRIPS(rows, vectors) \
+    [rows - 1][vectors - 1] = {STRIP_NAME(whole_##rows##x##vectors), STRIP_NAME(partial_##rows##x##vectors)},
+#define DEFINE_STRIP_SET(name) \
+    FOR_SHAPES(DEFINE_STRIPS) \
+    DEFINE_STRIP(wide_1, 1, WIDE_VECTORS(1), false) \
+    DEFINE_STRIP(wide_2, 2, WIDE_VECTORS(2), false) \
+    static const strip_set name = {{FOR_SHAPES(LIST_STRIPS)}, {STRIP_NAME(wide_1), STRIP_NAME(wide_2)}};
+#define STRIP_NAME(name) JOIN(name, STRIP_PAIRED)
 
-#define LIST_STRIPS(rows, vectors) [rows - 1][vectors - 1] = {whole_##rows##x##vectors, partial_##rows##x##vectors},
-static const strip_function strips[TILE_ROWS][TILE_VECTORS][2] = {FOR_SHAPES(LIST_STRIPS)};
+#define STRIP_TARGET
+#define STRIP_PAIRED 0
+DEFINE_STRIP_SET(float_strips)
 
-static void wide_1(const strip *s) { multiply_strip(1, WIDE_VECTORS(1), false, s); }
-static void wide_2(const strip *s) { multiply_strip(2, WIDE_VECTORS(2), false, s); }
+#ifdef WITH_PAIRS
+#undef STRIP_TARGET
+#undef STRIP_PAIRED
+#define STRIP_TARGET WITH_PAIRS
+#define STRIP_PAIRED 1
+DEFINE_STRIP_SET(paired_strips)
+#define STRIPS_FOR(block) ((block)->paired ? &paired_strips : &float_strips)
+#else
+#define STRIPS_FOR(block) (&float_strips)
+#endif
 
 /* Covers the columns from `column` up to `end`, widest tiles first. */
-INLINE void run_strips(strip *s, int64_t rows, int64_t column, int64_t end) {
+INLINE void run_strips(const strip_set *strips, strip *s, int64_t rows, int64_t column, int64_t end) {
     if (rows <= 2) {
         int64_t width = WIDE_VECTORS(rows) * LANES;
         s->column = column, s->tiles = (end - column) / width;
-        if (s->tiles) (rows == 1 ? wide_1 : wide_2)(s);
+        if (s->tiles) strips->wide[rows - 1](s);
         column += s->tiles * width;
     }
     s->column = column, s->tiles = (end - column) / TILE_COLUMNS;
-    if (s->tiles) strips[rows - 1][TILE_VECTORS - 1][0](s);
+    if (s->tiles) strips->shaped[rows - 1][TILE_VECTORS - 1][0](s);
     s->column += s->tiles * TILE_COLUMNS;
     if (s->column == end) return;
     int64_t vectors = ceil_div(end - s->column, LANES);
     s->tiles = 1, s->last_lanes = end - s->column - (vectors - 1) * LANES;
-    strips[rows - 1][vectors - 1][s->last_lanes < LANES](s);
+    strips->shaped[rows - 1][vectors - 1][s->last_lanes < LANES](s);
 }
 
 /* One slice of the depth. A strip's rows stay in the first-level cache, and a group of panels in the second while all
@@ -156,7 +186,7 @@ static void multiply_slice(const sampan_context *context, const gemm_block *bloc
             s->start = first ? block->bias : s->out;
             s->residual = last ? advance(block->residual, row * block->out_stride) : NULL;
             s->prefetch = next + (uintptr_t)(run * s->panel_stride * (int64_t)sizeof(float) + piece * piece_bytes);
-            run_strips(s, rows, column, end);
+            run_strips(STRIPS_FOR(block), s, rows, column, end);
             if (s->finish && !narrow) finish_stored(s->finish, s->out + column, block->out_stride, rows, end - column);
             row += rows;
             if (++run == runs) run = 0, piece++;

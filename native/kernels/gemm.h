@@ -15,6 +15,7 @@ typedef struct {
     int64_t in_stride;
     const float *const *pointers;
     int64_t rows, taps, depth, columns;
+    bool paired; /* both sides hold pairs of bfloat16, which `depth` then counts */
     const float *panels;
     const float *following; /* the panels to fetch for the next call; null for those right after these */
     float *out;

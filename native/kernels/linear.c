@@ -18,6 +18,7 @@ RANGE(multiply_blocks, linear_job) {
                           .taps = 1,
                           .depth = args->depth,
                           .columns = part.columns,
+                          .paired = args->paired,
                           .panels = args->panels + part.column * args->depth,
                           .out = args->out + corner,
                           .out_stride = args->out_stride,

@@ -1,5 +1,6 @@
 /* Lays weights out in the order that the product reads them. The layout is the same on every instruction set. */
 #include "gemm.h"
+#include "pairs.h"
 #include "strided.h"
 
 void pack_panels(const float *in, int64_t depth, int64_t depth_stride, int64_t columns, int64_t column_stride,
@@ -21,11 +22,14 @@ void pack_panels(const float *in, int64_t depth, int64_t depth_stride, int64_t c
 RANGE(pack_range, sampan_pack_args) {
     const int64_t *depths = job->depths, *strides = job->depth_strides;
     const int64_t panels = ceil_div(job->columns, PANEL), taps = depths[0] * depths[1] * depths[2];
+    const int64_t floats = taps * depths[3] * PANEL;
+    float *unpaired = job->paired ? thread_scratch(context, thread, floats * (int64_t)sizeof(float)) : NULL;
+    if (job->paired && !unpaired) return;
     for (int64_t index = begin; index < end; index++) {
         const int64_t group = index / panels, column = index % panels * PANEL,
                       width = min64(PANEL, job->columns - column);
         const float *in = (const float *)job->in + group * job->group_stride + column * job->column_stride;
-        float *out = job->out + index * taps * depths[3] * PANEL;
+        float *out = job->paired ? unpaired : job->out + index * floats;
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t offset = tap / depths[2] / depths[1] * strides[0] + tap / depths[2] % depths[1] * strides[1] +
                              tap % depths[2] * strides[2];
@@ -37,6 +41,8 @@ RANGE(pack_range, sampan_pack_args) {
             for (int64_t k = 0; k < taps * depths[3]; k++)
                 store(out + k * PANEL + lane, load(out + k * PANEL + lane) * scale);
         }
+        if (job->paired)
+            pair_panels(out, job->out + index * taps * ceil_div(depths[3], 2) * PANEL, taps, depths[3], PANEL);
     }
 }
 

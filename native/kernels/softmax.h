@@ -11,14 +11,14 @@ INLINE float exponentiate(const float *in, float *out, int64_t length, float lar
     while (i + LANES <= length) {
         vec sum = splat(0);
         for (int64_t end = min64(length, i + BLOCK); i + LANES <= end; i += LANES) {
-            vec x = vexp(load(in + i) - largest);
+            vec x = vexp_of_negative(load(in + i) - largest);
             if (out) store(out + i, x);
             sum += x;
         }
         total += sum;
     }
     if (i < length) {
-        vec x = vexp(load_or(in + i, length - i, -INFINITY) - largest);
+        vec x = vexp_of_negative(load_or(in + i, length - i, -INFINITY) - largest);
         if (out) store_part(out + i, x, length - i);
         total += x;
     }

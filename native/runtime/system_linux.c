@@ -68,6 +68,14 @@ bool system_has_byte_dot(void) {
 #endif
 }
 
+EXPORT int sampan_has_bf16(const char *isa) {
+#if defined(__x86_64__)
+    return strcmp(isa, "avx512") == 0 && __builtin_cpu_supports("avx512bf16");
+#else
+    return strcmp(isa, "neon") == 0 && getauxval(AT_HWCAP2) & HWCAP2_BF16;
+#endif
+}
+
 static int64_t page_bytes(void) { return sysconf(_SC_PAGESIZE); }
 
 EXPORT void *sampan_map(int64_t bytes) {

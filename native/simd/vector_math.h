@@ -48,6 +48,15 @@ INLINE vec vexp(vec x) {
     return twice * (vec)((uvec)rounded << 23);
 }
 
+/* For x <= 0, as in a softmax, in three quarters of the steps. The error is under 3e-7 of exp(0). */
+INLINE vec vexp_of_negative(vec x) {
+    const float rounder = 0x1.8p23f + 127, log2_e = 1.44269504f;
+    x = vmax(splat(-88), x);
+    vec rounded = fmadd(x, splat(log2_e), splat(rounder)), r = fmadd(x, splat(log2_e), rounder - rounded);
+    return POLYNOMIAL(r, 1.33335385e-03f, 9.66624542e-03f, 5.55050021e-02f, 2.40223513e-01f, 6.93147144e-01f, 1) *
+           (vec)((uvec)rounded << 23);
+}
+
 /* Relative error under 3e-7. */
 INLINE vec vlog(vec x) {
     ivec exponent = (ivec)((uvec)x - (uvec)splat(0.70710678f)) >> 23;

@@ -16,6 +16,7 @@ class Attention(Operator):
     scale: float = 1.0
     axis: int = -1  # of the softmax
     flattens: bool = False
+    bf16: bool = False  # the products round their operands to bfloat16
     zero_masked_rows: bool = False  # a row whose softmax is NaN attends to nothing
     # These two need the kernel: matrices, a softmax along the keys, and a mask that does not widen the scores.
     zero_hidden_rows: bool = False  # a row whose mask is all -infinity attends to nothing
@@ -62,6 +63,7 @@ class Attention(Operator):
                 scale=self.scale,
                 cap=self.cap,
                 zero_masked_rows=self.zero_masked_rows,
+                paired=self.bf16,
                 zero_hidden_rows=self.zero_hidden_rows,
             )
         return [out]

@@ -56,16 +56,19 @@ class Conv(Convolution):
         return {"direct": self.pack_panels(steps, grouped)}
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
-        data, axes = steps.with_unit_stride(data, 1), self.window.axes(data.shape, weights.shape[2:])
+        data, axes = self.left_side(steps, data), self.window.axes(data.shape, weights.shape[2:])
         panels, window = self.weight_forms(steps, weights)["direct"], window_arguments(data, out, axes)
-        channels = {"in_channels": weights.shape[1], "out_channels": weights.shape[0] // self.groups}
+        channels = {
+            "in_channels": ceil_div(weights.shape[1], 1 + self.bf16),
+            "out_channels": weights.shape[0] // self.groups,
+        }
         pointwise = all(axis[1:] == (1, 1, 1, 0, 0) for axis in axes)
         if self.is_depthwise(weights):
             steps.call("depthwise", window=window, panels=panels, channels=self.groups, epilogue=epilogue)
         elif pointwise and self.groups == 1 and data.is_dense(channels_last(data.rank)):
-            columns, depth = weights.shape[:2]
+            columns, depth = weights.shape[0], data.shape[1]
             sizes = {"rows": out.size // columns, "depth": depth, "columns": columns}
-            strides = {"in_stride": depth, "out_stride": columns}
+            strides = {"in_stride": depth, "out_stride": columns, "paired": self.bf16}
             steps.call("linear", **{"in": data}, panels=panels, out=out, epilogue=epilogue, **sizes, **strides)
         elif tile := self._winograd_tile(weights, out, axes):
             panels = steps.weight_form(weights, tile, lambda steps: _winograd_panels(steps, panels, tile, channels))
@@ -75,7 +78,8 @@ class Conv(Convolution):
             panels = steps.weight_form(weights, "line", lambda steps: _line_panels(steps, panels, taps, channels))
             steps.call("winograd_line", window=window, panels=panels, epilogue=epilogue, **channels)
         else:
-            steps.call("conv", window=window, panels=panels, groups=self.groups, epilogue=epilogue, **channels)
+            options = {"groups": self.groups, "paired": self.bf16}
+            steps.call("conv", window=window, panels=panels, epilogue=epilogue, **options, **channels)
 
     def _may_transform(self, weights: Value) -> bool:
         """Winograd's transforms cost more than they save on few channels, or on weights that change."""

@@ -73,11 +73,11 @@ class ConvTranspose(Convolution):
             for i, (axis, remainder) in enumerate(zip(axes, phase, strict=True), 2):
                 taps = _phase_taps(axis, remainder)
                 view = view.sliced(i, taps.start, len(taps), taps.step)
-            forms[phase] = pack_panels(steps, view, scale)
+            forms[phase] = pack_panels(steps, view, scale, self.bf16)
         return forms
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
-        data, axes = steps.with_unit_stride(data, 1), self.axes(data, weights)
+        data, axes = self.left_side(steps, data), self.axes(data, weights)
         forms, merged = self.weight_forms(steps, weights), self._merged_phases(weights)
         if merged > 1:
             axes[-1] = _merge_phases(axes[-1], merged)
@@ -98,7 +98,8 @@ class ConvTranspose(Convolution):
                 window=window_arguments(data, part, plain_axes),
                 panels=forms.get(phase, out),
                 groups=self.groups,
-                in_channels=weights.shape[0] // self.groups if phase in forms else 0,  # no taps: only the bias
+                paired=self.bf16,
+                in_channels=data.shape[1] // self.groups if phase in forms else 0,  # no taps: only the bias
                 out_channels=weights.shape[1] * merged,
                 epilogue=epilogue | {"residual": residual and residual.view((), (), part.offset)},
             )

@@ -25,6 +25,7 @@ class Product(Operator):
     scale: float = 1.0
     shift: float = 0.0
     least_rank: int = 0  # of the constants that were fused in
+    bf16: bool = False  # the input and the weights are rounded to bfloat16
 
     @property
     def type(self) -> str:
@@ -103,15 +104,22 @@ class Product(Operator):
         return weights.packed.forms if weights.packed else self.pack(steps, weights) or {}
 
     def pack_panels(self, steps: Steps, weights: Value) -> Value:
-        return pack_panels(steps, weights, self.weight_scale)
+        return pack_panels(steps, weights, self.weight_scale, self.bf16)
+
+    def left_side(self, steps: Steps, data: Value) -> Value:
+        """The input as the kernel reads it: with its channels contiguous, and in pairs for bfloat16."""
+        axis = self.channel_axis() % data.rank
+        return steps.paired(data, axis) if self.bf16 else steps.with_unit_stride(data, axis)
 
 
-def pack_panels(steps: Steps, weights: Value, scale: Array | None = None) -> Value:
+def pack_panels(steps: Steps, weights: Value, scale: Array | None = None, paired: bool = False) -> Value:
     """Packs a view of [groups, columns, depth...], with up to four depth axes."""
     groups, columns, *depths = weights.shape
+    depths[-1] = ceil_div(depths[-1], 1 + paired)
     panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), *depths, native.PANEL), FLOAT32))
     if panels.size != 0:
-        steps.call("pack", scale=None if scale is None else Value.of(scale), out=panels, **packing_arguments(weights))
+        factors = None if scale is None else Value.of(scale)
+        steps.call("pack", scale=factors, out=panels, paired=paired, **packing_arguments(weights))
     return panels
 
 

@@ -40,7 +40,8 @@ class Linear(Product):
         return {"direct": self.pack_panels(steps, columns_first.expanded((1, *columns_first.shape)))}
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
-        depth, columns = weights.shape
+        data = self.left_side(steps, data)
+        depth, columns = data.shape[-1], weights.shape[1]
         rows = steps.with_unit_stride(steps.reshaped(data, (math.prod(data.shape[:-1]), depth)), 1)
         steps.call(
             "linear",
@@ -52,6 +53,7 @@ class Linear(Product):
             columns=columns,
             in_stride=rows.strides[0],
             out_stride=columns,
+            paired=self.bf16,
             epilogue=epilogue,
         )
 

@@ -1,0 +1,29 @@
+"""Marks the products that may round their operands to bfloat16. It runs only when the caller asks for that."""
+
+from ..graph.dtypes import FLOAT32
+from ..ops.attention import Attention
+from ..ops.base import Operator, OpGraph
+from ..ops.conv import Conv
+from ..ops.conv_transpose import ConvTranspose
+from ..ops.matmul import Linear
+from .weights import choose_linear
+
+# Winograd saves more arithmetic than bfloat16 does, but from this size on its larger weights cost more than that.
+WINOGRAD_CHANNEL_PAIRS = 256 * 256
+
+
+def lower_to_bf16(graph: OpGraph) -> None:
+    choose_linear(graph)
+    for position, op in enumerate(graph.nodes):
+        for inner in op.subgraphs:
+            lower_to_bf16(inner)
+        if _gains(op, graph) and graph.dtypes[op.inputs[0]] == FLOAT32:
+            graph.nodes[position] = op.replaced(bf16=True, **{"allow_winograd": False} if type(op) is Conv else {})
+
+
+def _gains(op: Operator, graph: OpGraph) -> bool:
+    if type(op) is Conv and op.allow_winograd and set(op.window.strides + op.window.dilations) <= {1}:
+        shape = graph.constants[op.inputs[1]].shape if op.inputs[1] in graph.constants else ()
+        if shape[2:] == (3, 3) and min(shape[:2]) >= 16 and shape[0] * shape[1] < WINOGRAD_CHANNEL_PAIRS:
+            return False
+    return type(op) in (Linear, Conv, ConvTranspose, Attention) and getattr(op, "groups", 1) == 1
