@@ -146,12 +146,22 @@ def test_padding_with_zero_is_not_padding_with_the_zero_point():
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize("other", [(3, 37), (37,)])
-def test_conversions_join_chains(isa, dtype, other):
-    nodes = [DEQUANTIZE, node("DequantizeLinear", "o os", "b"), node("Add", "a b", "s"), node("Relu", "s", "r")]
-    feeds = {"x": pixels(3, 37).astype(dtype), "o": small(*other)}
-    constants = {"xs": powers(), "xz": dtype(9), "os": powers() * 2, "ys": powers(), "yz": dtype(30)}
-    assert len(check([*nodes, QUANTIZE], feeds, constants).ops) == 1
+@pytest.mark.parametrize(
+    ("kind", "activation", "other", "kernel"),
+    [
+        ("Add", "Identity", (3, 1403), "add_bytes"),
+        ("Add", "Relu", (3, 1403), "add_bytes"),
+        ("Add", "Relu", (1403,), "map"),
+        ("Add", "Abs", (3, 1403), "map"),
+        ("Sub", "Identity", (3, 1403), "map"),
+    ],
+)
+def test_conversions_join_chains(isa, dtype, kind, activation, other, kernel):
+    nodes = [DEQUANTIZE, node("DequantizeLinear", "o os", "b"), node(kind, "b a", "s"), node(activation, "s", "r")]
+    feeds = {"x": pixels(3, 1403).astype(dtype), "o": small(*other)}
+    constants = {"xs": powers(), "xz": dtype(9), "os": powers() / 2, "ys": powers(), "yz": dtype(30)}
+    predictor = check([*nodes, QUANTIZE], feeds, constants)
+    assert (len(predictor.ops), kernels(predictor, feeds)[-1]) == (1, kernel)
 
 
 SWISH = [

@@ -3,6 +3,7 @@
 #define SAMPAN_KERNEL_LIST_H
 
 #define FOR_EACH_KERNEL(X) \
+    X(add_bytes) \
     X(arg_extreme) \
     X(arg_extreme_integers) \
     X(attention) \

@@ -519,6 +519,19 @@ typedef struct {
 /* One group, with `out_channels` channels. */
 typedef sampan_integer_product_args sampan_integer_depthwise_args;
 
+typedef struct {
+    uint8_t *data;
+    int64_t dtype;
+    double scale, zero;
+} sampan_quantized;
+
+/* The real sum is kept between `low` and `high`. */
+typedef struct {
+    sampan_quantized a, b, out;
+    int64_t count;
+    double low, high;
+} sampan_add_bytes_args;
+
 /* out[i] = table[in[i]] */
 typedef struct {
     const uint8_t *in, *table;

@@ -8,7 +8,7 @@ typedef struct {
     const sampan_integer_product_args *args;
     gemm_split split;
     int64_t depth;
-    bool signed_rows, flips, in_place;
+    bool signed_rows, flips, plain_rows, in_place;
 } product_job;
 
 void locate_taps(const sampan_window *window, const uint8_t *in, int64_t first_pixel, int64_t count,
@@ -54,6 +54,30 @@ static void gather_rows(const sampan_integer_product_args *args, const uint8_t *
     }
 }
 
+static void copy_flipped(const uint8_t *in, uint8_t *out, int64_t count, uint32_t flip) {
+    const int64_t step = sizeof(uvec);
+    int64_t i = 0;
+    for (; i + step <= count; i += step) store_words(out + i, load_words(in + i) ^ flip);
+    for (; i < count; i++) out[i] = in[i] ^ (uint8_t)flip;
+}
+
+/* The copies, and one pixel of padding, follow the taps in scratch memory. */
+static const uint8_t *copy_rows(const product_job *job, const uint8_t *in, const integer_block *block,
+                                const uint8_t **taps, int64_t stride) {
+    const sampan_integer_product_args *args = job->args;
+    uint8_t *rows = (uint8_t *)(taps + tap_count(&args->window) * BLOCK_ROWS), *padding = rows + BLOCK_ROWS * stride;
+    const uint32_t flip = job->flips ? 0x80808080 : 0;
+    if (job->plain_rows && args->window.width.in_stride == stride && job->depth == stride) {
+        copy_flipped(in + block->row * stride, rows, block->rows * stride, flip);
+        return rows;
+    }
+    memset(padding, *args->in_zero, (size_t)args->in_channels);
+    locate_taps(&args->window, in, block->row, block->rows, padding, taps);
+    gather_rows(args, taps, padding, block->rows, rows, stride);
+    if (flip) copy_flipped(rows, rows, block->rows * stride, flip);
+    return rows;
+}
+
 static void sum_rows(const uint8_t *rows, int64_t stride, const integer_block *block, uint32_t *sums) {
     const uint8_t to_unsigned = block->signed_rows ? 0x80 : 0;
     for (int64_t row = 0; row < block->rows; row++) {
@@ -82,17 +106,7 @@ RANGE(multiply_blocks, product_job) {
         block.group = part.copy;
         for (block.row = part.row; block.row < part.row + part.rows; block.row += BLOCK_ROWS) {
             block.rows = min64(BLOCK_ROWS, part.row + part.rows - block.row);
-            const uint8_t *rows;
-            if (job->in_place) {
-                rows = in + block.row * stride;
-            } else {
-                uint8_t *gathered = (uint8_t *)(taps + pointers), *padding = gathered + BLOCK_ROWS * stride;
-                memset(padding, *args->in_zero, (size_t)args->in_channels);
-                locate_taps(&args->window, in, block.row, block.rows, padding, taps);
-                gather_rows(args, taps, padding, block.rows, gathered, stride);
-                for (int64_t i = 0, count = job->flips ? block.rows * stride : 0; i < count; i++) gathered[i] ^= 0x80;
-                rows = gathered;
-            }
+            const uint8_t *rows = job->in_place ? in + block.row * stride : copy_rows(job, in, &block, taps, stride);
             if (block.row_sums) sum_rows(rows, stride, &block, row_sums);
             for (block.column = part.column; block.column < part.column + part.columns; block.column += BLOCK_COLUMNS) {
                 const int64_t panel = block.group * ceil_div(args->out_channels, PANEL) + block.column / PANEL;
@@ -123,7 +137,8 @@ KERNEL(integer_product) {
                        .depth = tap_count(&args->window) * args->in_channels,
                        .signed_rows = multiplies_signed_rows(context)};
     job.flips = job.signed_rows != (args->in_dtype == SAMPAN_INT8);
-    job.in_place = !job.flips && job.depth % 8 == 0 && reads_plain_rows(&args->window);
+    job.plain_rows = reads_plain_rows(&args->window);
+    job.in_place = job.plain_rows && !job.flips && job.depth % 8 == 0;
     const int64_t rows = line_count(&args->window) * args->window.width.out;
     job.split = split_gemm(context, args->groups, rows, job.depth / 2, args->out_channels);
     parallel_for(context, args->groups * job.split.blocks, job.split.block_cycles, multiply_blocks, &job);

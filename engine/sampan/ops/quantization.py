@@ -10,8 +10,8 @@ from ..graph.shapes import Shape, ceil_div, normalize_axis, replace, show, with_
 from ..graph.tracing import minimum
 from ..graph.value import Value
 from .base import Operator
-from .elementwise import Cast, Elementwise, Instruction, emit_map
-from .steps import Steps, prevailing_order, scalar
+from .elementwise import Cast, Chain, Elementwise, Instruction, emit_map
+from .steps import Steps, dtype_code, prevailing_order, scalar
 from .views import View
 
 INT8: DType = np.dtype(np.int8)
@@ -206,3 +206,21 @@ class Lookup(Operator):
         steps.call("lookup", **{"in": data}, table=table, out=out, count=data.size)
         steps.allow_in_place(out, [data])
         return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
+
+
+class AddBytes(Chain):
+    """The chain that dequantises its two inputs in order, adds them, may clip the sum, and quantises it."""
+
+    def emit(self, steps: Steps, outs: list[Value], *inputs: Value) -> list[Value]:
+        if any(value.shape != outs[0].shape for value in inputs):
+            return super().emit(steps, outs, *inputs)
+        order = prevailing_order(inputs, outs[0].rank)
+        values = [*(steps.arranged(value, order) for value in inputs), steps.new(outs[0], order)]
+        a, b, out = (
+            {"data": value, "dtype": dtype_code(value.dtype), "scale": conversion.alpha, "zero": conversion.beta}
+            for value, conversion in zip(values, (*self.program[:2], self.program[-1]), strict=True)
+        )
+        low, high = next(((i.alpha, i.beta) for i in self.program if i.kernel == "clip"), (-np.inf, np.inf))
+        steps.call("add_bytes", a=a, b=b, out=out, count=outs[0].size, low=low, high=high)
+        steps.allow_in_place(values[2], values[:2])
+        return values[2:]

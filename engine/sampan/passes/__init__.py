@@ -12,7 +12,7 @@ from .layer_norm import fuse_layer_norm
 from .one_hot import fuse_one_hot
 from .padding import fuse_padding
 from .prune import prune
-from .quantized import choose_integer_products, fuse_integer_scales, fuse_quantizers
+from .quantized import choose_byte_sums, choose_integer_products, fuse_integer_scales, fuse_quantizers
 from .recurrences import join_recurrences
 from .simplify import bypass_output_copies, simplify
 from .tables import tabulate_bytes
@@ -35,6 +35,7 @@ OPTIMIZATIONS = (
     tabulate_bytes,
     join_recurrences,
     fuse_chains,
+    choose_byte_sums,
 )
 
 

@@ -7,13 +7,15 @@ import numpy as np
 from ..graph.dtypes import FLOAT32, Array
 from ..ops.base import Operator, OpGraph
 from ..ops.conv import Conv
-from ..ops.elementwise import Cast, Elementwise
+from ..ops.elementwise import Cast, Chain, Elementwise
 from ..ops.integer import IntegerConv, IntegerMatMul, IntegerProduct
 from ..ops.matmul import MatMul
-from ..ops.quantization import BYTES, Dequantize, DynamicQuantize, Quantize, ScalarDequantize, ScalarQuantize
+from ..ops.quantization import BYTES, AddBytes, Dequantize, DynamicQuantize, Quantize, ScalarDequantize, ScalarQuantize
 from ..ops.views import Transpose
 from .constants import fold_constants
 from .matcher import Index
+
+_SUM = [("dequantize", 0), ("dequantize", 1), ("add", 2, 3)]
 
 
 class _Weights(NamedTuple):
@@ -150,3 +152,12 @@ def _as_function(op: Quantize | Dequantize, index: Index) -> Elementwise | None:
     if op.to not in BYTES or not data == op.precision == FLOAT32:
         return None
     return ScalarQuantize(function="Quantize" + op.to.name.capitalize(), to=op.to, alpha=alpha, beta=beta)
+
+
+def choose_byte_sums(graph: OpGraph) -> None:
+    for position, op in enumerate(graph.nodes):
+        if not isinstance(op, Chain) or len(op.inputs) != 2 or op.result not in BYTES:
+            continue
+        steps = [(instruction.kernel, *sorted(instruction.operands)) for instruction in op.program[:-1]]
+        if steps in (_SUM, [*_SUM, ("clip", 4)]):
+            graph.nodes[position] = AddBytes(**vars(op))
