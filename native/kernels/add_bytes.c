@@ -13,8 +13,8 @@ INLINE void add_vector(const sampan_add_bytes_args *args, int64_t at, int64_t la
     const sampan_quantized *out = &args->out;
     vec sum = dequantized(&args->a, at, lanes) + dequantized(&args->b, at, lanes);
     sum = vclamp(sum, (float)args->low, (float)args->high);
-    sum = quantized(sum, (float)out->scale, (float)out->zero, out->dtype == SAMPAN_INT8 ? -128 : 0);
-    store_some_bytes(out->data + at, low_bytes(sum), lanes);
+    const float lowest = out->dtype == SAMPAN_INT8 ? -128 : 0;
+    store_some_bytes(out->data + at, quantized_bytes(sum, (float)out->scale, (float)out->zero, lowest), lanes);
 }
 
 RANGE(add_chunks, sampan_add_bytes_args) {

@@ -1,7 +1,7 @@
 #include "convert.h"
 
+#include "bytes.h"
 #include "half.h"
-#include "quantize.h"
 
 /* Towards zero. C leaves the result undefined out of range; this gives what x86 does. */
 INLINE int64_t truncated(double x) { return x > -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN; }
@@ -62,6 +62,9 @@ static void read_byte_rows(const tensor_block b, float *dense) {
             store_some(dense + i, as_floats((load_some_bytes(in + i, left) ^ sign) - sign), left);
     }
 }
+
+/* Towards zero. A float too large for a lane is a multiple of 256, so 0 is its right low byte. */
+INLINE uvec low_bytes(vec x) { return (uvec) __builtin_convertvector(choose(vabs(x) < 0x1p31f, x, splat(0)), ivec); }
 
 static void write_byte_rows(const tensor_block b, const float *dense) {
     for (int64_t row = 0; row < b.rows; row++, dense += b.columns) {

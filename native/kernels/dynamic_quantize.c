@@ -27,8 +27,7 @@ RANGE(quantize_chunks, quantize_job) {
     const float scale = *args.scale, zero = *args.zero;
     const int64_t last = min64(end * CHUNK, args.count);
     for (int64_t i = begin * CHUNK; i < last; i += LANES)
-        store_some_bytes(args.out + i, low_bytes(quantized(load_some(args.in + i, last - i), scale, zero, 0)),
-                         last - i);
+        store_some_bytes(args.out + i, quantized_bytes(load_some(args.in + i, last - i), scale, zero, 0), last - i);
 }
 
 KERNEL(dynamic_quantize) {
@@ -41,6 +40,6 @@ KERNEL(dynamic_quantize) {
         above = fmaxf(above, job.extremes[2 * chunk]), below = fmaxf(below, job.extremes[2 * chunk + 1]);
     const float scale = (above + below) / 255;
     *args->scale = scale == 0 ? 1 : scale;
-    *args->zero = (uint8_t)low_bytes(quantized(splat(below), *args->scale, 0, 0))[0];
+    *args->zero = (uint8_t)quantized_bytes(splat(below), *args->scale, 0, 0)[0];
     parallel_for(context, chunks, 4 * CHUNK / LANES, quantize_chunks, &job);
 }

@@ -54,8 +54,8 @@ typedef struct {
 } target;
 
 INLINE void store_quantized(const target *to, int64_t row, int64_t column, vec x, int64_t lanes) {
-    const vec whole = quantized(x, to->scale, to->zero, to->lowest);
-    store_some_bytes((uint8_t *)to->data + row * to->stride + column, low_bytes(whole), lanes);
+    const uvec bytes = quantized_bytes(x, to->scale, to->zero, to->lowest);
+    store_some_bytes((uint8_t *)to->data + row * to->stride + column, bytes, lanes);
 }
 
 /* Unless the block is `ragged`, it consists of whole runs and vectors. */

@@ -5,13 +5,16 @@
 #include "bytes.h"
 #include "kernel.h"
 
+#define ROUNDER 0x1.8p23f /* a sum this large has no fraction, and counts in its last bits */
+
 /* round(x / scale) + zero, with halves to even, kept within the 256 values from `lowest` on. */
 INLINE vec quantized(vec x, float scale, float zero, float lowest) {
-    const float rounder = 0x1.8p23f; /* a sum this large has no fraction */
-    return vclamp(x / scale, lowest - zero, lowest + 255 - zero) + rounder - (rounder - zero);
+    return vclamp(x / scale, lowest - zero, lowest + 255 - zero) + ROUNDER - (ROUNDER - zero);
 }
 
-/* Towards zero. A float too large for a lane is a multiple of 256, so 0 is its right low byte. */
-INLINE uvec low_bytes(vec x) { return (uvec) __builtin_convertvector(choose(vabs(x) < 0x1p31f, x, splat(0)), ivec); }
+/* The same as the lowest byte of each lane. */
+INLINE uvec quantized_bytes(vec x, float scale, float zero, float lowest) {
+    return (uvec)(quantized(x, scale, zero, lowest) + ROUNDER);
+}
 
 #endif
