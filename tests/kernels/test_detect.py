@@ -3,7 +3,8 @@ import pytest
 
 import sampan
 from support.models import assert_same
-from support.programs import op, program
+from support.program_files import program
+from support.programs import op
 
 INPUTS = {"boxes": ("float32", [-1, -1, 4]), "scores": ("float32", [-1, -1, -1])}
 

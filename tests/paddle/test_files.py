@@ -9,7 +9,8 @@ import pytest
 import sampan
 from sampan import ModelError
 from support.models import assert_same, model, node, noise
-from support.programs import combined, op, program, record
+from support.program_files import combined, program, record
+from support.programs import op
 from support.recordings import FOLDER, read_archive, tensors, write_files
 
 WEIGHTS = {"w_2": noise(3, 4), "w_10": noise(4)}

@@ -6,7 +6,8 @@ import pytest
 from sampan import ConfigError, InputError
 from sampan.lite import CxxConfig, Place, PowerMode, PrecisionType, TargetType, create_paddle_predictor
 from support.models import assert_same, noise
-from support.programs import combined, op, program
+from support.program_files import combined, program
+from support.programs import op
 
 pytestmark = pytest.mark.filterwarnings("error")
 WEIGHTS = {"w": noise(3, 2)}

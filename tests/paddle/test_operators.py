@@ -5,7 +5,8 @@ import pytest
 
 import sampan
 from support.models import assert_same, kernels, noise, types
-from support.programs import combined, op, program
+from support.program_files import combined, program
+from support.programs import op
 
 X = noise(1, 2, 3, 4)
 

@@ -1,66 +1,23 @@
-"""Writes small Paddle programs in the protobuf format."""
+"""Small Paddle programs, handed to the loader without a file."""
 
-import struct
+from unittest import mock
 
-import numpy as np
-
-TYPES = {"int32": 2, "int64": 3, "float16": 4, "float32": 5}
-
-
-def _varint(number):
-    number &= (1 << 64) - 1
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _message(*fields):
-    """Fields are pairs of a number and an integer, a float, a text or a message."""
-    parts = []
-    for number, value in fields:
-        if isinstance(value, float):
-            parts.append(_varint(number << 3 | 5) + struct.pack("<f", value))
-        elif isinstance(value, int):
-            parts.append(_varint(number << 3) + _varint(value))
-        else:
-            content = value.encode() if isinstance(value, str) else value
-            parts.append(_varint(number << 3 | 2) + _varint(len(content)) + content)
-    return b"".join(parts)
+import sampan
+from sampan.loaders.paddle.blocks import lower_program
+from sampan.loaders.paddle.program import Block, Operation, Program, Variable
 
 
 def op(kind, inputs, outputs="Out=y", **attributes):
-    """Slots are written as in "X=a Y=b,c"."""
-    fields = [(3, kind)]
-    for side, text in enumerate((inputs, outputs), 1):
-        for slot, _, names in (word.partition("=") for word in text.split()):
-            fields.append((side, _message((1, slot), *[(2, name) for name in names.split(",")])))
-    for name, value in attributes.items():
-        code, field = {int: (0, 3), float: (1, 4), str: (2, 5), list: (3, 6), bool: (6, 10)}[type(value)]
-        values = [(field, item) for item in (value if isinstance(value, list) else [value])]
-        fields.append((4, _message((1, name), (2, code), *values)))
-    return _message(*fields)
+    """Slots are separated by spaces, as in "X=a,b Y=c"."""
+    slots = [dict(slot.split("=") for slot in text.split()) for text in (inputs, outputs)]
+    return Operation(kind, *[{slot: names.split(",") for slot, names in side.items()} for side in slots], attributes)
 
 
-def _description(dtype, shape):
-    return _message((1, TYPES[str(dtype)]), *[(2, size) for size in shape])
-
-
-def program(ops, inputs, parameters=None, outputs="y"):
-    """`inputs` maps names to a dtype and a shape, and `parameters` maps them to arrays."""
-    parameters = parameters or {}
-    declared = inputs | {name: (array.dtype, array.shape) for name, array in parameters.items()}
-    variables = [
-        _message((1, name), (2, _message((1, 7), (3, _message((1, _description(*kind)))))), (3, name in parameters))
-        for name, kind in declared.items()
-    ]
-    feeds = [op("feed", "X=feed", f"Out={name}", col=column) for column, name in enumerate(inputs)]
-    fetches = [op("fetch", f"X={name}", "Out=fetch", col=column) for column, name in enumerate(outputs.split())]
-    operations = [*reversed(feeds), *ops, *reversed(fetches)]  # the columns give the order
-    return _message((1, _message((1, 0), (2, -1), *[(3, v) for v in variables], *[(4, o) for o in operations])))
-
-
-def record(array):
-    description = _description(array.dtype, array.shape)
-    return struct.pack("<IQIi", 0, 0, 0, len(description)) + description + np.ascontiguousarray(array).tobytes()
-
-
-def combined(parameters):
-    return b"".join(record(parameters[name]) for name in sorted(parameters))
+def load_program(operations, inputs, weights=None, outputs="y", **options):
+    """`inputs` maps names to example arrays, which fix only the type and the rank."""
+    weights = weights or {}
+    variables = {name: Variable(array.dtype.name, (-1,) * array.ndim) for name, array in inputs.items()}
+    variables |= {name: Variable(array.dtype.name, array.shape) for name, array in weights.items()}
+    program = Program(Block(operations, list(inputs), outputs.split()), variables, list(weights))
+    with mock.patch("sampan.compiler.load_graph", return_value=lower_program("test", program, weights)):
+        return sampan.load(b"test", **{"threads": 2} | options)
