@@ -5,6 +5,9 @@ C_FILES := $(shell find native tests tools -name '*.[ch]')
 FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
 TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
+# The requirements of some extras. Installing them through the package would compile it again.
+extra = $(shell $(PYTHON) -c "import tomllib; extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+	print(*[repr(package) for name in '$(1)'.split() for package in extras[name]])")
 
 .PHONY: build demo test test-downloads test-emulated test-programs bench lint format clean
 
@@ -19,7 +22,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/linters: pyproject.toml | build
-	$(BIN)/pip install --quiet --editable '.[test,lint,hub]'
+	$(BIN)/pip install --quiet $(call extra,lint hub)
 	touch $@
 
 demo: build
@@ -28,7 +31,8 @@ demo: build
 test: build
 	$(BIN)/pytest --quiet
 
-test-downloads: .venv/linters
+test-downloads: build
+	$(BIN)/pip install --quiet $(call extra,hub compat)
 	$(BIN)/pytest --quiet -m downloads
 
 # Needs cmake, qemu-user and the other architecture's gcc.
