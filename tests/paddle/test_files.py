@@ -137,3 +137,9 @@ def test_onnx_models_do_not_import_the_paddle_loader(tmp_path):
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 0
     with pytest.raises(ModelError, match="takes no file of parameters"):
         sampan.load((path, PARAMETERS))
+
+
+def test_a_program_whose_length_reads_like_another_format_loads():
+    sources = [program([op("relu", "X=x", note="n" * n)], {"x": ("float32", [1])}) for n in range(200)]
+    [source] = [source for source in sources if source.startswith(b"\n\x80\x02")]
+    assert sampan.load(source).run({"x": [-1.0]})["y"] == 0

@@ -42,9 +42,10 @@ def open_model(source: object, buffer_label: str = "the model") -> ModelFile:
         file = ModelFile(f"'{path}'", map_file(path), lambda name: map_file(path.parent / _inside(name)))
     if not file.data:
         raise ModelError(f"{file.label} is empty.")
-    start = bytes(file.data[:64]).lstrip().lower()
+    start = bytes(file.data[:64]).lower()
     for magic, description in _FOREIGN.items():
-        if start.startswith(magic):
+        # Only HTML may follow white space: a Paddle program starts with the byte of a line feed, and then any length.
+        if (start.lstrip() if magic.startswith(b"<") else start).startswith(magic):
             raise ModelError(f"{file.label} is not a model that sampan reads: it is {description}.")
     return file
 
