@@ -22,18 +22,24 @@ PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 INTRODUCTION = """\
 # Operators
 
-`python tools/list_operators.py` writes this page from the loaders' tables. It covers opsets up to {opset}.
+`python tools/operator_table.py` writes this page from the loaders' tables. It covers opsets up to {opset}.
 
 - An operator runs in C, as a part of its model's plan, or on NumPy, which ends one C call and starts the next.
   `sampan profile` shows which way each node of a model takes: some attributes change it.
 - The types are those of the first input. *Integers* are int8 to int64 and uint8 to uint32, and *narrow* types
   are those of 8 bits or fewer from ml_dtypes.
-- float16 and bfloat16 run as float32 does. Weights are widened at load, and values are rounded only by a cast and
-  at the outputs, which have their declared types.
+- float16 and bfloat16 run as float32 does. Weights are widened at load, and values are rounded only by a cast,
+  at the outputs, and on their way into a subgraph, a sequence or a custom operator.
 - A sequence is passed as a list of arrays, an empty optional as `None`, and a map as a dict.
 - A model's own functions are inlined. So is the standard's function for an operator marked *, which imports `onnx`.
 - If, Loop, Scan and SequenceMap are driven from Python, and their bodies run in C. An If whose condition follows from
   shapes or from small integer inputs is decided while planning.
+- `sampan.backend` implements `onnx.backend`: `prepare(model, threads=2).run(inputs)`, `run_model`, `run_node`,
+  `is_compatible` and `supports_device`.
+
+In two places sampan follows ONNX Runtime against the standard's text, because exported models rely on it. A Loop
+obeys its body's condition even if it was given none, and SplitToSequence obeys `keepdims=0` with a size of 1.
+RegexFullMatch uses Python's `re`, and refuses RE2 patterns that it cannot read.
 """
 
 GROUPS = {
@@ -165,7 +171,7 @@ def page() -> str:
     families = defaultdict(list)
     for name, lowering in PADDLE_LOWERINGS.items():
         families[lowering.__module__.rpartition(".")[2]].append(f"`{name}`")
-    parts.append("## Paddle\n\nThese lower to the same kernels as their ONNX counterparts, and take the same types.")
+    parts.append("## Paddle\n\nAn operator with an ONNX counterpart runs as that one does, on the same types.")
     table = [f"| {family} | {', '.join(sorted(names))} |" for family, names in sorted(families.items())]
     parts.append("\n".join(["| Family | Operators, in either format |", "|---|---|", *table]))
     return "\n\n".join(parts) + "\n"
