@@ -73,12 +73,12 @@ class GridSample(ImageSampler):
 
     def compute(self, images: Array, grid: Array) -> list[Array]:
         coordinates = np.moveaxis(grid.astype(FLOAT64), -1, 0)[::-1]
-        entries = np.indices(grid.shape[:-1], sparse=True)[0]
+        entries = np.arange(len(grid)).reshape(-1, *[1] * len(coordinates))
         total: Any = 0
         for taps in product(*map(self._taps, coordinates, images.shape[2:])):
             positions, weights = zip(*taps, strict=True)
             pixels = np.moveaxis(images, 1, -1)[entries, *positions]
-            total = total + pixels.astype(FLOAT64) * math.prod(weights)[..., None]
+            total = total + pixels.astype(FLOAT64) * np.prod(weights, 0)[..., None]
         return [np.moveaxis(total, -1, 1)]
 
     def _taps(self, given: Array, size: int) -> Iterator[tuple[Array, Array]]:
