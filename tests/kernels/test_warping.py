@@ -27,6 +27,20 @@ def test_wild_coordinates_stay_inside_the_image(isa, border):
     assert y.ravel().tolist() == ([0, 0, 1] if border == "zeros" else [1, 1, 1])
 
 
+@pytest.mark.parametrize(
+    ("mode", "pixels", "wanted"),
+    [
+        ("nearest", np.array([1, 2**62 + 1]), [2**62 + 1, 0]),
+        ("nearest", np.array(["a", "b"], object), ["b", ""]),
+        ("linear", np.complex64([4, 4j]), [1 + 3j, 0]),
+    ],
+)
+def test_grid_sample_of_other_types(mode, pixels, wanted):
+    feeds = {"x": pixels.reshape(1, 1, 2), "grid": np.float32([[[0.5], [9]]])}
+    predictor = sampan.load(model([node("GridSample", "x grid", mode=mode, align_corners=1)], feeds))
+    assert predictor.run(feeds)["y"].ravel().tolist() == wanted
+
+
 @pytest.mark.parametrize("corners", [0, 1])
 def test_affine_grid(isa, corners):
     grid = node("AffineGrid", "maps size", align_corners=corners)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import native
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
+from ..graph.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType
 from ..graph.shapes import Shape, channels_last, show
 from ..graph.tracing import lift
 from ..graph.value import Value
@@ -78,7 +78,11 @@ class GridSample(ImageSampler):
         for taps in product(*map(self._taps, coordinates, images.shape[2:])):
             positions, weights = zip(*taps, strict=True)
             pixels = np.moveaxis(images, 1, -1)[entries, *positions]
-            total = total + pixels.astype(FLOAT64) * np.prod(weights, 0)[..., None]
+            weight = np.prod(weights, 0)[..., None]
+            if self.mode == "nearest":  # exact for any type
+                total = np.where(weight != 0, pixels, np.array("" if images.dtype == STRING else 0, images.dtype))
+            else:
+                total = total + pixels * weight
         return [np.moveaxis(total, -1, 1)]
 
     def _taps(self, given: Array, size: int) -> Iterator[tuple[Array, Array]]:
