@@ -59,11 +59,12 @@ add_engine(sampan ${kernel_sets})
 # The pool's threads outlive any handle to the library.
 target_link_options(sampan PRIVATE -Wl,-z,nodelete)
 
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS include/*.h)
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_custom_command(
   OUTPUT _ffi.py
   COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/generate_ffi.py ${PROJECT_SOURCE_DIR}/include/sampan.h _ffi.py
-  DEPENDS generate_ffi.py include/sampan.h)
+  DEPENDS generate_ffi.py ${headers})
 add_custom_target(ffi ALL DEPENDS _ffi.py)
 
 install(TARGETS sampan LIBRARY DESTINATION sampan)

@@ -7,10 +7,14 @@ from pathlib import Path
 import cffi
 
 
+def with_includes(header: Path) -> str:
+    return re.sub(r'#include "(.*)"', lambda match: (header.parent / match[1]).read_text(), header.read_text())
+
+
 def main(header: str, output: str) -> None:
     directives_but_numbers = r"(?m)^#(?!define \w+ \d).*$"
     ffi = cffi.FFI()
-    ffi.cdef(re.sub(directives_but_numbers, "", Path(header).read_text()))
+    ffi.cdef(re.sub(directives_but_numbers, "", with_includes(Path(header))))
     ffi.set_source("sampan._ffi", None)
     ffi.emit_python_code(output)
 
