@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial.polynomial import polyval
+from numpy.polynomial.polynomial import polyfit, polyval
 from numpy.typing import NDArray
 
 Samples = NDArray[np.float64]
@@ -30,7 +30,7 @@ def nodes(low: float, high: float) -> Samples:
 
 
 def show(title: str, p: Samples, q: Samples, error: float) -> None:
-    print(f"{title}: relative error {error:.1e}")
+    print(f"{title}: error {error:.1e}")
     for name, coefficients in (("P", p), ("Q", q)):
         print(f"  {name}, highest power first:", ", ".join(f"{c:.8e}f" for c in coefficients[::-1]))
 
@@ -39,6 +39,18 @@ def show_odd(name: str, function: Callable[[float], float], limit: float, above:
     x = nodes(0, limit)
     y = np.array([function(value) for value in x])
     show(f"{name}(x) = x P(x^2) / Q(x^2) up to {limit}", *fit_rational(x * x, y / x, above, below))
+
+
+def show_normal_tail(limit: float, degree: int) -> None:
+    """Weighted so that the error is small in x times the tail, which is what GELU needs."""
+    x = nodes(0, limit)
+    tail = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in x])
+    effect, weights = np.maximum(x, 1) * tail + 1e-7, np.ones_like(x)
+    for _ in range(300):
+        p = polyfit(x, np.log2(tail), degree, w=effect * np.sqrt(weights))
+        errors = np.abs(polyval(x, p) - np.log2(tail)) * effect
+        weights = weights * errors / np.dot(weights, errors) + 1e-12
+    show(f"normal tail = 2^P(x) up to {limit}", p, np.ones(1), float(errors.max()))
 
 
 def main() -> None:
@@ -50,6 +62,7 @@ def main() -> None:
     show("2 atanh(s) = s P(s^2)", *fit_rational(s * s, 2 * np.arctanh(s) / s, 3, 0))
     show_odd("sin", math.sin, math.pi / 2 + 0.001, 4, 0)
     show_odd("erf", math.erf, 3.92, 5, 5)
+    show_normal_tail(6.0, 7)
     show_odd("tanh", math.tanh, 9.0, 4, 4)
 
 

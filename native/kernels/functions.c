@@ -38,7 +38,7 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
     case SAMPAN_AFFINE: return fmadd(x, splat(alpha), splat(beta));
     case SAMPAN_SIGMOID: return vsigmoid(x);
     case SAMPAN_SWISH: return x / (1 + vexp(x * -alpha));
-    case SAMPAN_GELU: return x * fmadd(verf(x * 0.70710678f), splat(0.5f), splat(0.5f));
+    case SAMPAN_GELU: return vgelu(x);
     case SAMPAN_GELU_TANH: return x / (1 + vexp(x * fmadd(x * x, splat(-0.07135482f), splat(-1.59576912f))));
     case SAMPAN_TANH: return vtanh(x);
     case SAMPAN_ERF: return verf(x);

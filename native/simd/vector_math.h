@@ -48,13 +48,24 @@ INLINE vec vexp(vec x) {
     return twice * (vec)((uvec)rounded << 23);
 }
 
-/* For x <= 0, as in a softmax, in three quarters of the steps. The error is under 3e-7 of exp(0). */
-INLINE vec vexp_of_negative(vec x) {
-    const float rounder = 0x1.8p23f + 127, log2_e = 1.44269504f;
-    x = vmax(splat(-88), x);
-    vec rounded = fmadd(x, splat(log2_e), splat(rounder)), r = fmadd(x, splat(log2_e), rounder - rounded);
+/* 2^(x * factor), from -127 up to 0, in three quarters of vexp's steps. The error is under 3e-7 of 2^0. */
+INLINE vec power_of_two(vec x, float factor) {
+    const float rounder = 0x1.8p23f + 127;
+    vec rounded = fmadd(x, splat(factor), splat(rounder)), r = fmadd(x, splat(factor), rounder - rounded);
     return POLYNOMIAL(r, 1.33335385e-03f, 9.66624542e-03f, 5.55050021e-02f, 2.40223513e-01f, 6.93147144e-01f, 1) *
            (vec)((uvec)rounded << 23);
+}
+
+INLINE vec vexp_of_negative(vec x) { return power_of_two(vmax(splat(-88), x), 1.44269504f); }
+
+/* Through the normal distribution's tail, since 1 + erf(x) cancels for negative x. */
+INLINE vec vgelu(vec x) {
+    vec size = vabs(x),
+        tail = power_of_two(POLYNOMIAL(size, 6.11713274e-06f, -3.24598063e-05f, -4.94772088e-04f, 7.50838161e-03f,
+                                       -5.27847680e-02f, -4.59120267e-01f, -1.15111497e+00f, -9.99999822e-01f),
+                            1);
+    tail = choose(size < 6, tail, splat(0));
+    return x * choose(x > 0, 1 - tail, tail);
 }
 
 /* Relative error under 3e-7. */
