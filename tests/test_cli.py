@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,14 @@ def test_errors_are_one_message(cli, arguments, message):
     np.save("pickled.npy", np.array([{}], object))
     text = cli(*arguments.split(), status=1)
     assert message in text and text.count("\n") == 1
+
+
+def test_a_warning_is_one_line(cli, monkeypatch):
+    monkeypatch.setenv("SAMPAN_ISA", "baseline")
+    with warnings.catch_warnings(action="default"):
+        assert (
+            cli("run", DIGITS, "--random", "--precision", "bf16").splitlines()[-1].startswith("Warning: The baseline")
+        )
 
 
 def test_inspect(cli):

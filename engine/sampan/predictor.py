@@ -148,4 +148,4 @@ def create_predictor(config: Config) -> Predictor:
 
 def load(model: Source, **options: Any) -> Predictor:
     """Loads a model from a path, from bytes or from hf://owner/repository/file. The options are those of `Config`."""
-    return create_predictor(Config(model, **options))
+    return Predictor(compile_model(Config(model, **options)))

@@ -3,13 +3,14 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
 from ..errors import SampanError
 from . import bench, check, inspect, profile, run
-from .output import report_error
+from .output import report_error, report_warning
 
 SUBCOMMANDS = (run, inspect, bench, profile, check)
 
@@ -45,7 +46,9 @@ class _Subparser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(arguments)
     try:
-        status: int = args.execute(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = report_warning
+            status: int = args.execute(args)
         sys.stdout.flush()
     except SampanError as error:
         report_error(error)

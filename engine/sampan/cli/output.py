@@ -18,6 +18,10 @@ def report_error(error: SampanError) -> None:
     print(printable(f"{kind.__name__}: {error}"), file=sys.stderr)
 
 
+def report_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(printable(f"Warning: {message}"), file=sys.stderr)
+
+
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become strings."""
     if isinstance(value, np.ndarray | np.generic):
