@@ -21,6 +21,7 @@ NUMBERS = {
 NUMBERS |= {"cubic": 0.044715, "slope": math.sqrt(2 / math.pi), "sixth": 1 / 6, "minus": -1.5}
 CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()} | {
     "six4d": np.full((1, 1, 1, 1, 1), 6, np.float32),
+    "pair": np.float32([1, 2]),
     "last": np.array([-1]),
     "middle": np.array([1]),
     "both": np.array([1, 2]),
@@ -131,7 +132,9 @@ def test_attention_whose_weights_are_an_output_keeps_them():
     [
         ("n = BatchNormalization(c g8 b8 g8 v8) | y = Clip(n zero six)", ["Conv+Clip"]),
         ("m = Mul(c811 c) | a = Add(m odd) | h = HardSwish(a) | s = Mul(h minus) | y = Add(s two)", ["Conv+HardSwish"]),
-        ("r = Add(x c) | t = Tanh(r) | y = Div(t six)", ["Conv+Add+Tanh"]),
+        ("r = Add(x c) | t = Tanh(r) | y = Div(t two)", ["Conv+Add+Tanh"]),
+        ("y = Div(c six)", ["Conv", "Div"]),
+        ("m = Mul(c six4d) | y = BatchNormalization(m pair pair pair pair)", ["Conv", "ChannelAffine"]),
         ("r = Add(c x) | y = Mul(r half)", ["Conv+Add"]),
         ("y = Add(c b8)", ["Conv+Add"]),  # along the width, so it is no bias
         ("y = Mul(c g8)", ["Conv", "Mul"]),
@@ -184,6 +187,41 @@ def test_a_one_hot_times_a_matrix_is_a_lookup(classes, ids, wanted):
     nodes = [node("Equal", "ids classes", "e"), node("Cast", "e", "hot", to=1), node("MatMul", "hot w")]
     predictor = check(nodes, {"ids": np.int32(ids)}, {"classes": np.int32(classes), "w": noise(4, 7)})
     assert types(predictor)[-1] == wanted
+
+
+@pytest.mark.parametrize(
+    ("steps", "constants"),
+    [
+        (["Div", "Floor"], [41]),
+        (["Sub", "Mul"], [41, -1.2345678e9]),
+        (["Mul", "Add", "Sub"], [0.25, 12582912, 12582912]),
+        (["Mul", "Mul"], [[1, 1e-30], 1e30]),
+        (["Neg", "Relu", "Mul", "Reciprocal"], [-1]),
+        (["Sub", "Relu", "Mul", "Reciprocal"], [50, -1]),
+    ],
+)
+def test_epilogues_keep_what_exact_arithmetic_relies_on(steps, constants):
+    nodes, operands = [node("MatMul", "x w", "t0")], {"w": np.float32([[1, 1], [1e-10, 1e-10]])}
+    for i, kind in enumerate(steps):
+        if kind in ("Add", "Sub", "Mul", "Div"):
+            operands[f"c{i}"] = np.float32(constants[len(operands) - 1])
+        nodes.append(node(kind, f"t{i} c{i}" if f"c{i}" in operands else f"t{i}", f"t{i + 1}"))
+    check(nodes, {"x": np.float32([[41, 0], [0, 1e10]])}, operands, outputs=f"t{len(steps)}", atol=0)
+
+
+@pytest.mark.parametrize("inner", [node("MatMul", "x w", "t"), node("Relu", "x", "t")])
+@pytest.mark.parametrize(("operands", "winner"), [("z t", "z"), ("t z", "x")])
+def test_the_first_operands_lod_wins_after_fusion_too(inner, operands, winner):
+    feeds, lods = {"x": noise(4, 2), "z": noise(4, 2)}, {"x": [[0, 4]], "z": [[0, 1, 4]]}
+    predictor = check([inner, node("Add", operands)], feeds, {"w": noise(2, 2)})
+    assert (len(predictor.ops), predictor.run(feeds, lods).lods) == (1, {"y": lods[winner]})
+
+
+def test_fusions_on_empty_axes():
+    nodes = [node("MatMul", "x w", "p"), node("Mul", "p c")]
+    check(nodes, {"x": noise(3, 4)}, {"w": noise(4, 0), "c": noise(0)}, reference=lambda _: [noise(3, 0)])
+    nodes = [node("MatMul", "q k", "s"), node("Softmax", "s", "p"), node("MatMul", "p v")]
+    check(nodes, {"q": noise(2, 3), "k": noise(3, 0), "v": noise(0)}, reference=lambda _: [np.zeros(2, np.float32)])
 
 
 def test_constants_and_repeats_are_folded():

@@ -96,6 +96,14 @@ def test_sizes_that_happen_to_match_or_be_one_are_not_baked_in():
         predictor.run({"a": noise(3, 4), "b": noise(3, 5)})
 
 
+def test_traced_products_wrap_as_the_kernels_do():
+    nodes = [node("Shape", "x", "s"), node("Cast", "s", "n", to=6), node("Mul", "n big", "p"), node("Div", "p seven")]
+    predictor = sampan.load(model(nodes, {"x": noise(1)}, {"big": np.int32(500_000_000), "seven": np.int32(7)}))
+    for length in (2, 3, 5, 9, 4):
+        wrapped = (np.int32([length]) * np.int32(500_000_000)).item()
+        assert predictor.run({"x": noise(length)})["y"].tolist() == [int(wrapped / 7)]
+
+
 def test_a_size_that_comes_from_data_starts_a_new_segment():
     nodes = [
         node("ReduceSum", "x", "total", keepdims=0),

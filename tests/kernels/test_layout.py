@@ -24,6 +24,17 @@ def test_every_transpose(isa, dtype):
     )
 
 
+def test_more_axes_than_a_kernel_takes(isa):
+    check([node("Tile", "x repeats")], {"x": noise(2, 3, 2, 3, 2)}, ints(repeats=[2] * 5))
+    check([node("Transpose", "x", "t"), node("Add", "t x")], {"x": noise(*[2] * 10)})
+
+
+def test_an_empty_output_that_numpy_cannot_shape():
+    predictor = sampan.load(model([node("Expand", "x shape")], {"x": noise(1), "shape": np.array([1, 1])}))
+    with pytest.raises(sampan.SampanError, match="too large"):
+        predictor.run({"x": noise(1), "shape": np.array([2**62, 0])})
+
+
 def test_views_leave_no_step():
     nodes = [
         node("Transpose", "x", "t", perm=[1, 0, 2]),

@@ -1,5 +1,7 @@
 """Fused attention."""
 
+import math
+
 from ..graph.dtypes import FLOAT32, DType
 from ..graph.shapes import Shape, broadcast
 from ..graph.value import Value
@@ -33,7 +35,7 @@ class Attention(Operator):
         return [matmul_shape(self.score_shape(query, key, mask), value.shape)]
 
     def flops(self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None) -> int:
-        return 2 * outs[0].size // value.shape[-1] * key.shape[-1] * (query.shape[-1] + value.shape[-1])
+        return 2 * math.prod(self.score_shape(query, key, mask)) * (query.shape[-1] + value.shape[-1])
 
     def emit(
         self, steps: Steps, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None

@@ -15,7 +15,7 @@ from ..graph.tracing import maximum, minimum, peek
 from ..graph.value import Value
 from .base import Operator
 from .functions import FUNCTIONS, arity
-from .steps import Steps, dtype_code, loop_nest, prevailing_order
+from .steps import Steps, dtype_code, kernel_nests, prevailing_order
 
 
 class Instruction(NamedTuple):
@@ -39,26 +39,29 @@ def emit_map(
     domain = computing_type([value.dtype for value in inputs]) if domain is None else domain
     out = steps.new(like, prevailing_order(inputs, like.rank))
     spread = [value.expanded(out.shape) for value in inputs]
-    shape, strides = loop_nest(out, *spread)
-    operands = [
-        {"data": value, "dtype": dtype_code(value.dtype), "strides": own}
-        for value, own in zip([out, *spread], strides, strict=True)
+    instructions = [
+        {"function": native.enum(kernel), "operands": registers, "alpha": alpha, "beta": beta}
+        for kernel, registers, alpha, beta in program
     ]
-    steps.call(
-        "map",
-        rank=len(shape),
-        shape=shape,
-        domain=dtype_code(domain),
-        input_count=len(inputs),
-        instruction_count=len(program),
-        out=operands[0],
-        inputs=operands[1:],
-        instructions=[
-            {"function": native.enum(kernel), "operands": registers, "alpha": alpha, "beta": beta}
-            for kernel, registers, alpha, beta in program
-        ],
-    )
-    steps.allow_in_place(out, spread)
+    nests = list(kernel_nests(out, *spread))
+    for values, shape, strides in nests:
+        operands = [
+            {"data": value, "dtype": dtype_code(value.dtype), "strides": own}
+            for value, own in zip(values, strides, strict=True)
+        ]
+        steps.call(
+            "map",
+            rank=len(shape),
+            shape=shape,
+            domain=dtype_code(domain),
+            input_count=len(inputs),
+            instruction_count=len(program),
+            out=operands[0],
+            inputs=operands[1:],
+            instructions=instructions,
+        )
+    if len(nests) == 1:
+        steps.allow_in_place(out, spread)
     return out
 
 
@@ -138,7 +141,10 @@ class Elementwise(Operator):
                 return [np.where(*[value.elements for value in inputs])]
             if self.function in _ON_SIZES and inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4:
                 columns = [np.broadcast_to(value.elements, outs[0].shape).ravel().tolist() for value in inputs]
-                return [np.array(list(map(_ON_SIZES[self.function], *columns)), object).reshape(outs[0].shape)]
+                results, limit = list(map(_ON_SIZES[self.function], *columns)), 1 << 8 * inputs[0].dtype.itemsize - 1
+                # Python's integers do not wrap. Only a product can get there by a change of size, so it has a guard.
+                if all(-limit <= (n if self.function == "Mul" else peek(n)) < limit for n in results):
+                    return [np.array(results, object).reshape(outs[0].shape)]
         return super().fold(outs, *inputs)
 
 

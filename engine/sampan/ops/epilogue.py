@@ -6,6 +6,7 @@ from typing import Any
 from .. import native
 from ..errors import OperandError
 from ..graph.dtypes import FLOAT32, Array, DType
+from ..graph.lod import Lod
 from ..graph.shapes import Order, Shape, broadcast, ceil_div, with_rank
 from ..graph.value import Value
 from .base import Operator
@@ -25,6 +26,7 @@ class Product(Operator):
     scale: float = 1.0
     shift: float = 0.0
     least_rank: int = 0  # of the constants that were fused in
+    residual_first: bool = False  # it was the sum's first operand, so its LoD wins
     bf16: bool = False  # the input and the weights are rounded to bfloat16
 
     @property
@@ -80,6 +82,9 @@ class Product(Operator):
             return [emit_map(steps, outs[0], [out, residual], self._finishing_program())]
         self.emit_product(steps, data, weights, out, self.epilogue_arguments(steps, bias, residual, order))
         return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
+
+    def output_lods(self, shapes: list[Shape], *inputs: Value | None) -> list[Lod]:
+        return super().output_lods(shapes, *inputs[3:4] * self.residual_first, *inputs)
 
     def epilogue_arguments(
         self, steps: Steps, bias: Value | None, residual: Value | None, order: Order | None

@@ -209,13 +209,13 @@ class Lookup(Operator):
 
 
 class AddBytes(Chain):
-    """The chain that dequantises its two inputs in order, adds them, may clip the sum, and quantises it."""
+    """The chain that dequantises its two inputs, adds them, may clip the sum, and quantises it."""
 
     def emit(self, steps: Steps, outs: list[Value], *inputs: Value) -> list[Value]:
         if any(value.shape != outs[0].shape for value in inputs):
             return super().emit(steps, outs, *inputs)
         order = prevailing_order(inputs, outs[0].rank)
-        values = [*(steps.arranged(value, order) for value in inputs), steps.new(outs[0], order)]
+        values = [*(steps.arranged(inputs[i.operands[0]], order) for i in self.program[:2]), steps.new(outs[0], order)]
         a, b, out = (
             {"data": value, "dtype": dtype_code(value.dtype), "scale": conversion.alpha, "zero": conversion.beta}
             for value, conversion in zip(values, (*self.program[:2], self.program[-1]), strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import native
 from ..errors import OperandError
 from ..graph.dtypes import BOOL, COMPUTABLE, FLOAT32, FLOAT64, INT64, Array, DType
-from ..graph.shapes import Shape, normalize_axes, normalize_axis, replace
+from ..graph.shapes import Shape, normalize_axis, replace
 from ..graph.tracing import identical
 from ..graph.value import Value
 from .base import Operator
@@ -35,7 +35,7 @@ class Reduce(Operator):
 
     def axes(self, rank: int, given: Value | None) -> tuple[int, ...]:
         if given and given.size:
-            return normalize_axes([normalize_axis(axis, rank) for axis in dict.fromkeys(given.ints)], rank)
+            return tuple(dict.fromkeys(normalize_axis(axis, rank) for axis in given.ints))
         return () if self.first_axis is None else tuple(range(rank)[self.first_axis :])
 
     def output_shapes(self, data: Value, given: Value | None = None) -> list[Shape]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,9 +51,9 @@ class Steps:
     def copy(self, source: Value, target: Value) -> None:
         if target.size == 0:
             return
-        shape, (into, out_of) = loop_nest(target, source.expanded(target.shape))
-        arguments = {"in": source, "out": target, "shape": shape, "in_strides": out_of, "out_strides": into}
-        self.call("copy", item_bytes=target.dtype.itemsize, rank=len(shape), **arguments)
+        for (out, part), shape, (into, out_of) in kernel_nests(target, source.expanded(target.shape)):
+            arguments = {"in": part, "out": out, "shape": shape, "in_strides": out_of, "out_strides": into}
+            self.call("copy", item_bytes=target.dtype.itemsize, rank=len(shape), **arguments)
 
     def arranged(self, value: Value, order: Order | None = None) -> Value:
         """The value, dense in this order. It is copied only if it lies otherwise."""
@@ -133,7 +133,18 @@ def scalar(number: Any, dtype: DType) -> Value:
     return Value.of(np.array(number, dtype))
 
 
-def loop_nest(target: Value, *sources: Value) -> tuple[list[int], list[list[int]]]:
+def kernel_nests(*values: Value) -> Iterator[tuple[Sequence[Value], list[int], list[list[int]]]]:
+    """The loops over values of one shape. If they are deeper than a kernel goes, the shortest axis is unrolled."""
+    shape, strides = _loop_nest(*values)
+    if len(shape) <= native.RANK:
+        yield values, shape, strides
+        return
+    _, axis = min((peek(size), axis) for axis, size in enumerate(values[0].shape) if not identical(size, 1))
+    for index in range(values[0].shape[axis]):
+        yield from kernel_nests(*[value.sliced(axis, index, 1) for value in values])
+
+
+def _loop_nest(target: Value, *sources: Value) -> tuple[list[int], list[list[int]]]:
     """The sizes, and each value's strides, of loops that go through `target` in the order of its memory."""
     values = (target, *sources)
     shape: list[int] = []

@@ -56,8 +56,14 @@ def _as_affine(op: Elementwise, index: Index) -> Elementwise:
 
 
 def _sources(members: list[Elementwise], index: Index) -> list[str]:
-    written = {op.outputs[0] for op in members}
-    return list(dict.fromkeys(name for op in members for name in _as_affine(op, index).inputs if name not in written))
+    """From left to right in the expression, so that the same operand's LoD wins as without fusion."""
+    written = {op.outputs[0]: _as_affine(op, index).inputs for op in members}
+    pending, seen = list(written.keys() - {name for names in written.values() for name in names}), {}
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen[name] = name not in written
+            pending += reversed(written.get(name, ()))
+    return [name for name, is_source in seen.items() if is_source]
 
 
 def _chain(members: list[Elementwise], index: Index) -> Chain:

@@ -44,6 +44,8 @@ class _Fusion:
             scale, shift = (self.index.constant(name) for name in op.inputs[1:])
             if scale is None or shift is None or not scale.size == shift.size == self._channels():
                 return None
+            if self.weights is None or product.least_rank > self.weights.ndim:  # the channels have moved
+                return None
             return self._affine(scale.ravel(), shift.ravel(), 0)
         if not isinstance(op, Elementwise):
             return None
@@ -58,9 +60,8 @@ class _Fusion:
         if constant is not None and self._is_per_channel(constant) and (fused := self._arithmetic(op, side, constant)):
             return fused
         if op.function == "Add" and not self._is_finished() and not product.operand(3):
-            return product.replaced(
-                inputs=(*product.inputs[:2], product.operand(2), op.inputs[1 - side], *product.inputs[4:])
-            )
+            inputs = (*product.inputs[:2], product.operand(2), op.inputs[1 - side], *product.inputs[4:])
+            return product.replaced(inputs=inputs, residual_first=side == 1)
         return None
 
     def _is_finished(self) -> bool:
@@ -74,7 +75,7 @@ class _Fusion:
         return int(self.weights.shape[0 if self.product.channel_axis() == 1 else 1])
 
     def _is_per_channel(self, constant: Array) -> bool:
-        if constant.size == 1 or self.weights is None:
+        if constant.size <= 1 or self.weights is None:
             return constant.size == 1
         trailing = 0 if self.product.channel_axis() == -1 else self.weights.ndim - 2
         shape = (self._channels(), *[1] * trailing)
@@ -89,16 +90,13 @@ class _Fusion:
             return self._affine(*((one, -values) if side == 0 else (-one, values)), constant.ndim)
         if op.function == "Mul":
             return self._affine(values, zero, constant.ndim)
-        return (
-            self._affine(1 / values, zero, constant.ndim)
-            if op.function == "Div" and side == 0 and values.all()
-            else None
-        )
+        # Only a power of two has an exact reciprocal. With another, 41 / 41 could fall just short of 1.
+        exact = op.function == "Div" and side == 0 and (np.abs(np.frexp(values)[0]) == 0.5).all()
+        return self._affine(1 / values, zero, constant.ndim) if exact else None
 
     def _affine(self, scale: Array, shift: Array, rank: int) -> Product | None:
         product = self.product.replaced(least_rank=max(self.product.least_rank, rank))
-        # Extreme factors could overflow or vanish in the weights, where they would not in the result.
-        if not (np.abs(scale) < 1e12).all() or not (np.abs(shift) < 1e30).all() or 0 < np.abs(scale).max() < 1e-12:
+        if not _is_moderate(scale * product.scale, shift):
             return None
         bias, channels = self.index.constant(product.operand(2)), self._channels()
         scales = bool((scale != 1).any())
@@ -112,4 +110,11 @@ class _Fusion:
             return product.replaced(inputs=(*product.inputs[:2], name, *product.inputs[3:]))
         if scale.size > 1 or shift.size > 1:
             return None
-        return product.replaced(scale=product.scale * scale.item(), shift=product.shift * scale.item() + shift.item())
+        total_shift = product.shift * scale.item() + shift.item() or -0.0  # adding -0 keeps the sign of a zero
+        return product.replaced(scale=product.scale * scale.item(), shift=total_shift)
+
+
+def _is_moderate(scale: Array, shift: Array) -> bool:
+    """Merging extreme constants could overflow, vanish, or lose a cancellation that a mask or a rounding relies on."""
+    sizes = np.abs(scale[scale != 0])
+    return bool(((sizes > 1e-12) & (sizes < 1e4)).all() and (np.abs(shift) < 1e4).all())

@@ -159,5 +159,5 @@ def choose_byte_sums(graph: OpGraph) -> None:
         if not isinstance(op, Chain) or len(op.inputs) != 2 or op.result not in BYTES:
             continue
         steps = [(instruction.kernel, *sorted(instruction.operands)) for instruction in op.program[:-1]]
-        if steps in (_SUM, [*_SUM, ("clip", 4)]):
+        if sorted(steps[:2]) + steps[2:] in (_SUM, [*_SUM, ("clip", 4)]):
             graph.nodes[position] = AddBytes(**vars(op))

@@ -128,6 +128,11 @@ class Plan:
         self.has_lods = any(self.lods)
         self.output_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.outputs)
         device.check_memory(self.output_bytes)
+        for shape, dtype in self.outputs:
+            if math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 63:
+                raise SampanError(
+                    f"An output of this run is empty, but its shape {list(shape)} is too large for NumPy."
+                )
         try:
             self.native = variant.linked.plan(values)
         except OverflowError:
