@@ -97,7 +97,7 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
 
 INLINE void apply(const int function, float alpha, float beta, const float_rows *in, float *out, int64_t out_stride,
                   int64_t rows, int64_t columns) {
-    const int arity = function < SAMPAN_ADD ? 1 : function < SAMPAN_WHERE ? 2 : 3;
+    const int arity = arity_of(function);
     for (int64_t row = 0; row < rows; row++) {
         /* A repeated value is read again and again from a full vector of it, so one loop serves all cases. */
         float repeated[3][LANES];

@@ -16,6 +16,8 @@ INLINE double floored_mod(double x, double y) {
     return rest == 0 ? copysign(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
+INLINE int arity_of(int64_t function) { return function < SAMPAN_ADD ? 1 : function < SAMPAN_WHERE ? 2 : 3; }
+
 #define apply_function FOR_ISA(apply_function)
 /* `in` holds the instruction's operands in order. `out` may be one of them. */
 void apply_function(const sampan_instruction *instruction, const float_rows *in, float *out, int64_t out_stride,

@@ -18,8 +18,6 @@ static tensor_block block_of(const map_job *job, const nest_block *block, int64_
                           strides[0],    block->rows,    block->columns};
 }
 
-INLINE int arity_of(int64_t function) { return function < SAMPAN_ADD ? 1 : function < SAMPAN_WHERE ? 2 : 3; }
-
 static void map_floats(const map_job *job, const nest_block *block, char *scratch) {
     const sampan_map_args *args = job->args;
     float_rows registers[MOST_REGISTERS];

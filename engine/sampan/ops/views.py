@@ -123,27 +123,6 @@ class Transpose(Operator):
         return [data.transpose(self.axes(data.ndim))]
 
 
-class SwapLastAxes(Operator):
-    """Transposes each matrix of a stack. A vector stays as it is."""
-
-    moves_elements = True
-
-    def _transpose(self, rank: int) -> Transpose:
-        return Transpose(permutation=(*range(rank)[:-2], *reversed(range(rank)[-2:])))
-
-    def output_shapes(self, data: Value) -> list[Shape]:
-        return self._transpose(data.rank).output_shapes(data)
-
-    def keeps_rows(self, data: Value) -> bool:
-        return data.rank != 2
-
-    def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
-        return self._transpose(data.rank).emit(steps, outs, data)
-
-    def compute(self, data: Array) -> list[Array]:
-        return self._transpose(data.ndim).compute(data)
-
-
 class Expand(Operator):
     shape_inputs = (1,)
     moves_elements = True

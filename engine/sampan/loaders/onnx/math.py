@@ -6,9 +6,11 @@ from functools import partial, reduce
 import numpy as np
 
 from ...graph.dtypes import FLOAT32, FLOAT64, kind_of, widened
+from ...ops.axes import SwapLastAxes
+from ...ops.elementwise import relu
 from ...ops.matmul import MatMul
 from ...ops.reduction import ArgExtreme, Reduce
-from ...ops.views import AlignAxes, SwapLastAxes, Transpose
+from ...ops.views import AlignAxes, Transpose
 from ..builder import GraphBuilder
 from .node import OnnxNode, lowers
 
@@ -33,7 +35,7 @@ def _aligned(g: GraphBuilder, node: OnnxNode) -> list[str]:
 @lowers("Relu")
 def _relu(g: GraphBuilder, node: OnnxNode) -> str:
     [x] = node.inputs
-    return g.apply("Relu", x, beta=math.inf) if kind_of(g.dtype(x)) == "f" else g.apply("Max", x, 0)
+    return g.add(relu(), x) if kind_of(g.dtype(x)) == "f" else g.apply("Max", x, 0)
 
 
 @lowers("LeakyRelu", "Swish")
