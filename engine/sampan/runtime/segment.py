@@ -27,6 +27,8 @@ MOST_VARIANTS = 16
 
 
 class SegmentRunner:
+    variant_type, plan_type = Variant, Plan  # another place has its own kinds of both
+
     def __init__(self, stage: Stage, graph: OpGraph, device: DeviceContext, choices: Choices) -> None:
         self.stage, self.graph, self.device, self.choices = stage, graph, device, choices
         self._deciding = [position for position, name in enumerate(stage.inputs) if name in stage.deciding]
@@ -89,12 +91,12 @@ class SegmentRunner:
     def _make_plan(self, arrays: list[Array], lods: list[Lod]) -> Plan:
         for variant in self._variants:
             if (values := variant.replay(arrays, lods)) is not None:
-                return Plan(variant, values, self.device)
+                return self.plan_type(variant, values, self.device)
         self.traces += 1
         self._shown = None
-        variant = Variant(self.stage, self.graph, self.device, arrays, lods)
+        variant = self.variant_type(self.stage, self.graph, self.device, arrays, lods)
         self._variants = [variant, *self._variants[: MOST_VARIANTS - 1]]
-        return Plan(variant, variant.trace.values, self.device)
+        return self.plan_type(variant, variant.trace.values, self.device)
 
     def _run_with_care(
         self, plan: Plan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None

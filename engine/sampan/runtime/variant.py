@@ -13,6 +13,7 @@ from ..graph.shapes import Shape
 from ..graph.tracing import Trace, replayed
 from ..graph.value import Buffer, Value
 from ..ops.base import OpGraph
+from ..ops.steps import Step
 from .device import DeviceContext
 from .linker import LinkedProgram
 from .planner import FOLDED_ELEMENTS, Planner
@@ -70,9 +71,13 @@ class Variant:
         self.kernels = [step.kernel for step in planner.steps.steps]
         self.traced_ops = sum(application.key is None for application in self.applications)
         try:
-            self.linked = LinkedProgram(self.trace, planner.steps.steps, callers)
+            self._link(planner.steps.steps, callers, device)
         except (OverflowError, ValueError) as error:
             raise SampanError(f"A tensor of this run is beyond what the kernels can address: {error}.") from None
+
+    def _link(self, steps: Sequence[Step], callers: Sequence[Buffer | None], device: DeviceContext) -> None:
+        """Each place links in its own way. `callers` are the buffers of the inputs, then those of the outputs."""
+        self.linked = LinkedProgram(self.trace, steps, callers)
 
     def _leaf(self, value: Any, traced: bool = False, name: Any = None) -> Any:
         position, self._leaf_count = self._leaf_count, self._leaf_count + 1
@@ -134,8 +139,12 @@ class Plan:
                     f"An output of this run is empty, but its shape {list(shape)} is too large for NumPy."
                 )
         try:
-            self.native = variant.linked.plan(values)
+            self._settle(device)
         except OverflowError:
             raise SampanError("A tensor of this run is too large to address.") from None
+
+    def _settle(self, device: DeviceContext) -> None:
+        """Gives the buffers their locations. Each place does that in its own way."""
+        self.native = self.variant.linked.plan(self.values)
         self.placement = Placement(self.native, device.settings)
         device.check_memory(self.output_bytes + self.placement.bytes)

@@ -1,4 +1,4 @@
-"""The C library. No other module knows cffi."""
+"""The C library. No other package knows cffi."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _ffi
-from .errors import ConfigError, SampanError
+from .. import _ffi
+from ..errors import ConfigError, SampanError
 
 ffi = _ffi.ffi
 lib = ffi.dlopen(os.path.join(os.path.dirname(_ffi.__file__), "libsampan.so"))
