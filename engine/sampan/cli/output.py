@@ -1,16 +1,14 @@
 """What the subcommands print and write."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
 from ..errors import ConfigError, InputError, ModelError, SampanError, printable
+from ..json_values import json_safe
 
 
 def report_error(error: SampanError) -> None:
@@ -22,19 +20,8 @@ def report_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(printable(f"Warning: {message}"), file=sys.stderr)
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become strings."""
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def print_json(value: Any) -> None:
-    print(json.dumps(_plain(value), default=str))
+    print(json.dumps(json_safe(value)))
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

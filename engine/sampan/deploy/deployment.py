@@ -1,58 +1,104 @@
-"""A model with the steps before and after it."""
+"""Models with the steps before and after them.
+
+`from_yaml`, `run` and `predictor` are public. The batch job and the server also use the rest.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..config import OPTIONS
-from ..errors import InputError, suggestion
-from ..predictor import Predictor, load
+from ..errors import SampanError
+from ..predictor import Predictor
+from .batching import batch_key, length_of
 from .document import Document
-from .schema import Steps, read_entry
+from .schema import read_entries
+from .stage import Stage
+from .steps.base import Kind, Sample
+
+
+class Prepared(NamedTuple):
+    """An item that is ready for the model. It serves for one run."""
+
+    key: Hashable  # items with other keys are never batched with it
+    length: int  # tokens for text, and else elements
+    samples: dict[str, Sample]
 
 
 class Deployment:
     """Made by `from_yaml`."""
 
-    def __init__(self, document: Document, entry: Steps, options: Mapping[str, Any]) -> None:
-        self.predictor: Predictor = load(
-            entry.model, **{name: getattr(entry, name) for name in OPTIONS} | dict(options)
-        )
-        inputs, outputs = self.predictor.get_input_names(), self.predictor.get_output_names()
-        self._before: dict[str, Any] = {}
-        self._after: dict[str, tuple[str, Any]] = {}
-        for position, (kind, step) in enumerate(item.step() for item in entry.preprocess):
-            where, name = ("preprocess", position, kind, "input"), step.input or (len(inputs) == 1 and inputs[0])
-            if name not in inputs or name in self._before:
-                free = [other for other in inputs if other not in self._before]
-                hint = suggestion(name or "", free) if free else "Each one has its step already."
-                raise document.error(where, f"{kind} needs the name of the model's input that it fills. {hint}")
-            self._before[name] = step
-        for position, (kind, step) in enumerate(item.step() for item in entry.postprocess):
-            where, name = ("postprocess", position, kind, "output"), step.output or outputs[0]
-            if name not in outputs:
-                raise document.error(where, f"the model has no output '{name}'. {suggestion(name, outputs)}")
-            self._after[kind if kind not in self._after else f"{kind}_{position + 1}"] = name, step
+    def __init__(self, stages: dict[str, Stage]) -> None:
+        self._stages = stages
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str], **options: Any) -> Deployment:
         """Options given here win over the file's."""
         document = Document(Path(path))
-        return cls(document, read_entry(document), options)
+        return cls({name: Stage(document, entry, options) for name, entry in read_entries(document).items()})
 
-    def feeds(self, item: Any) -> Mapping[str, Any]:
-        if self._before:
-            return {name: step.apply(item) for name, step in self._before.items()}
-        if not isinstance(item, Mapping):
-            raise InputError("This deployment has no preprocess step, so its input must be arrays by name.")
-        return item
+    @property
+    def predictors(self) -> dict[str, Predictor]:
+        """By model name. The one model of a file without `models:` is named after the file."""
+        return {name: stage.predictor for name, stage in self._stages.items()}
 
-    def results(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: step.apply(outputs[name]) for key, (name, step) in self._after.items()} or dict(outputs)
+    @property
+    def predictor(self) -> Predictor:
+        [stage] = self._stages.values()
+        return stage.predictor
+
+    @property
+    def takes(self) -> Kind:
+        """What an item is.
+
+        picture: a path, a file's bytes or a Pillow image
+        text: a string, UTF-8 bytes, or the `Path` of a file
+        arrays: arrays or lists by name, or a .npy or .npz file as a path or bytes
+        """
+        [stage] = self._stages.values()
+        return stage.takes
+
+    def prepare(self, item: Any) -> Prepared:
+        """Decodes or tokenises an item, or raises a SampanError. Any number of threads may call it at once."""
+        samples = {name: Sample(item) for name in self._stages}
+        for name, sample in samples.items():
+            self._stages[name].feed([sample])
+        return Prepared(tuple(map(batch_key, samples.values())), max(map(length_of, samples.values())), samples)
+
+    def run_prepared(self, items: Sequence[Prepared]) -> list[dict[str, Any] | SampanError]:
+        """Each item's results or error, in order; `json_values.json_safe` makes results fit for JSON.
+
+        Any mix of items will do: they are sorted by length here, and cut into batches of a size that runs best. So a
+        longer list wastes less on padding. An item gets what `run` would give it, but for the rounding of floats.
+        """
+        [(name, stage)] = self._stages.items()
+        samples = [item.samples[name] for item in items]
+        results: list[dict[str, Any] | SampanError] = []
+        for sample, outputs in zip(samples, stage.batcher.run(samples), strict=True):
+            try:
+                if isinstance(outputs, SampanError):
+                    raise outputs
+                sample.outputs = outputs
+                results.append(stage.read(sample))
+            except SampanError as error:
+                results.append(error)
+        return results
 
     def run(self, item: Any) -> dict[str, Any]:
         """Each postprocess step's result under its name, or the model's outputs if there is no such step."""
-        return self.results(self.predictor.run(self.feeds(item)))
+        [results] = self.run_prepared([self.prepare(item)])
+        if isinstance(results, SampanError):
+            raise results
+        return results
+
+    def feeds(self, item: Any) -> Mapping[str, Any]:
+        """What the preprocess steps give the one model."""
+        [sample] = self.prepare(item).samples.values()
+        return sample.feeds
+
+    def results(self, outputs: Any) -> dict[str, Any]:
+        """What the postprocess steps make of the one model's outputs."""
+        [stage] = self._stages.values()
+        return stage.read(Sample(None, outputs=outputs))

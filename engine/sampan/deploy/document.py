@@ -8,6 +8,8 @@ import yaml
 
 from ..errors import ConfigError, printable
 
+Where = tuple[str | int, ...]  # the keys and positions that lead to a value
+
 MOST_VALUES = 100_000  # aliases can make a short file stand for very many values
 
 

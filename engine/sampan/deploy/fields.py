@@ -32,12 +32,3 @@ def beside_file(path: Path, info: ValidationInfo) -> Path:
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise ValueError(f"cannot read '{path}': {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"'{path}' must be saved as UTF-8") from None

@@ -9,15 +9,16 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ..errors import InputError
-from ..extras import import_extra
-from ..graph.dtypes import Array
-from .fields import AnyCase, OneOrMore, Section
+from ...errors import InputError
+from ...extras import import_extra
+from ...graph.dtypes import Array
+from ..fields import AnyCase, OneOrMore
+from .base import Binding, Feeder, Kind, Preprocess, one_by_one
 
 Side = Annotated[int, Field(gt=0, le=1 << 14)]
 
 
-class ImageStep(Section):
+class ImageStep(Preprocess):
     """Gives (pixels * scale - mean) / std, as float32 with a batch of one."""
 
     input: str | None = Field(None, description="The model's input; needed only if it has several")
@@ -43,8 +44,16 @@ class ImageStep(Section):
             raise ValueError("fit needs a size")
         return self
 
-    def apply(self, source: Any) -> Array:
-        picture = open_picture(source).convert("RGB" if self.channels == 3 else "L")
+    @property
+    def takes(self) -> Kind:
+        return "picture"
+
+    def bind(self, model: Binding) -> Feeder:
+        name = model.claim(self.input).name
+        return one_by_one(lambda sample: sample.feeds.update({name: self._tensor(sample.item)}))
+
+    def _tensor(self, picture: Any) -> Array:
+        picture = picture.convert("RGB" if self.channels == 3 else "L")
         if self.size:
             picture = _fitted(picture, (self.size[-1], self.size[0]), self.fit)
         pixels = np.asarray(picture, np.float32).reshape(picture.height, picture.width, self.channels)

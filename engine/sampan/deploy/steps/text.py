@@ -1,0 +1,90 @@
+"""The step that turns text into token numbers."""
+
+import os
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from ...errors import ConfigError, InputError
+from ...extras import import_extra
+from ..sources import Address, read_text
+from .base import Binding, Feeder, Kind, Preprocess, Sample, SettingError, blame, one_by_one
+
+USUAL_NAMES = {"input": "input_ids", "mask": "attention_mask", "types": "token_type_ids", "positions": "position_ids"}
+
+
+def as_text(item: Any) -> str:
+    """A string is the text itself. Bytes and a path's file are UTF-8."""
+    try:
+        if isinstance(item, os.PathLike):
+            return read_text(os.fspath(item))
+        if isinstance(item, bytes):
+            return item.decode("utf-8-sig")
+        if isinstance(item, str):
+            item.encode()  # refuses lone surrogates, which stand for undecodable bytes
+            return item
+    except UnicodeError:
+        raise InputError("The text is not valid UTF-8.") from None
+    except ConfigError as error:
+        raise InputError(str(error)) from None
+    raise InputError(f"This deployment takes text, not {type(item).__name__}.")
+
+
+class TextStep(Preprocess):
+    """Tokenises text with a Hugging Face tokenizer."""
+
+    tokenizer: Address = Field(description="A tokenizer.json")
+    max_length: int | None = Field(None, gt=0, le=1 << 20, description="Tokens kept; default: the tokenizer's limit")
+    prefix: str = Field("", description="Put in front of each text, such as 'query: '")
+    input: str | None = Field(None, description="The input for the token numbers; default: input_ids, or the only one")
+    mask: str | None = Field(None, description="The input for the attention mask; default: attention_mask, if any")
+    types: str | None = Field(None, description="The input for the token types; default: token_type_ids, if any")
+    positions: str | None = Field(None, description="The input for the positions; default: position_ids, if any")
+
+    @property
+    def takes(self) -> Kind:
+        return "text"
+
+    def bind(self, model: Binding) -> Feeder:
+        names = {key: getattr(self, key) or (name if name in model.free else None) for key, name in USUAL_NAMES.items()}
+        inputs = {key: model.claim(name, key) for key, name in reversed(names.items()) if name or key == "input"}
+        declared = inputs["input"].shape
+        fixed = declared[-1] if declared and isinstance(declared[-1], int) else None
+        tokenizer, pad_id = self._tokenizer(fixed)
+        paddable = "mask" in inputs and not fixed
+        fillers = {info.name: pad_id if key == "input" else 0 for key, info in inputs.items()} if paddable else {}
+        skipped = len(self.prefix)
+
+        def feed(sample: Sample) -> None:
+            tokens = tokenizer.encode(self.prefix + sample.item)
+            if not len(tokens):
+                raise InputError("The text has no tokens.")
+            sample.spans = [(max(start - skipped, 0), max(end - skipped, 0)) for start, end in tokens.offsets]
+            if fixed:
+                tokens.pad(fixed, pad_id=pad_id)
+            rows = {"input": tokens.ids, "mask": tokens.attention_mask, "types": tokens.type_ids}
+            for key, info in inputs.items():
+                sample.feeds[info.name] = np.array([rows.get(key, range(len(tokens)))], info.dtype)
+            sample.fillers |= fillers
+
+        return one_by_one(feed)
+
+    def _tokenizer(self, fixed: int | None) -> tuple[Any, int]:
+        """The tokenizer without its padding, and the number that it pads with."""
+        tokenizers = import_extra("tokenizers", "tokenizers", "The text step")
+        with blame("tokenizer"):
+            text = read_text(self.tokenizer)
+        try:
+            tokenizer = tokenizers.Tokenizer.from_str(text)
+        except Exception as error:  # it raises plain Exceptions
+            raise SettingError("tokenizer", f"tokenizer: '{self.tokenizer}' is no tokenizer.json: {error}.") from None
+        if limit := self.max_length or fixed:
+            least = tokenizer.num_special_tokens_to_add(False) + 1
+            if limit < least or (fixed and limit > fixed):
+                most = f" and, for this model, at most {fixed}" if fixed else ""
+                raise SettingError("max_length", f"max_length: must be at least {least}{most}.")
+            tokenizer.enable_truncation(limit)
+        pad_id = (tokenizer.padding or {}).get("pad_id", 0)
+        tokenizer.no_padding()
+        return tokenizer, pad_id
