@@ -11,7 +11,7 @@ from ..errors import SampanError
 from ..graph.dtypes import Array
 from ..ops.base import Operator
 from ..ops.quantization import DynamicQuantize
-from ..predictor import Outputs, Predictor
+from ..predictor import Feeds, Lods, Outputs, Predictor
 from .steps.base import Sample
 
 # Past these a batch gains nothing, and its tensors leave the cache.
@@ -54,6 +54,7 @@ class Batcher:
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
+        self.timeout: float | None = None  # for each run of the model; the server sets it
         self._trusted: dict[bool, bool] = {}  # by whether a batch is padded
         self._token_axes: dict[str, list[int]] = {}  # of each output, along which padding is cut off
         fixed_batch = any(info.shape and isinstance(info.shape[0], int) for info in predictor.inputs)
@@ -87,9 +88,12 @@ class Batcher:
                 total, previous = total + padding + length, length
             yield batch
 
+    def _run(self, feeds: Feeds, lods: Lods) -> Outputs:
+        return self._predictor.run(feeds, lods, timeout=self.timeout)
+
     def _alone(self, sample: Sample) -> Outputs | SampanError:
         try:
-            return self._predictor.run(sample.feeds, sample.lods)
+            return self._run(sample.feeds, sample.lods)
         except SampanError as error:
             return error
 
@@ -99,7 +103,7 @@ class Batcher:
         if len(batch) == 1 or self._trusted.get(padded) is False:
             return None
         try:
-            parts = _split(self._predictor.run(*_joined(batch)), batch)
+            parts = _split(self._run(*_joined(batch)), batch)
             if padded not in self._trusted and (parts is None or not _same_feeds(batch[0], batch[-1])):
                 self._trusted[padded] = parts is not None and self._check(batch, parts, padded)
         except SampanError:
@@ -109,7 +113,7 @@ class Batcher:
         return [self._trimmed(*pair) for pair in zip(parts, batch, strict=True)] if padded else parts
 
     def _check(self, batch: list[Sample], parts: list[Outputs], padded: bool) -> bool:
-        first, last = (self._predictor.run(sample.feeds, sample.lods) for sample in (batch[0], batch[-1]))
+        first, last = (self._run(sample.feeds, sample.lods) for sample in (batch[0], batch[-1]))
         if padded:
             self._token_axes = {name: _differing_axes(first[name], parts[0][name]) for name in first}
         return _close(self._trimmed(parts[0], batch[0]) if padded else parts[0], first) and _close(parts[-1], last)

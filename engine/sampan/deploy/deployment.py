@@ -60,6 +60,11 @@ class Deployment:
         [stage] = self._stages.values()
         return stage.takes
 
+    def limit_runs(self, seconds: float) -> None:
+        """Gives each run of a model a timeout."""
+        for stage in self._stages.values():
+            stage.batcher.timeout = seconds
+
     def prepare(self, item: Any) -> Prepared:
         """Decodes or tokenises an item, or raises a SampanError. Any number of threads may call it at once."""
         samples = {name: Sample(item) for name in self._stages}
