@@ -27,6 +27,10 @@ class OperandError(Exception):
 OPERAND_FAULTS = (OperandError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
+def timeout_error() -> SampanError:
+    return SampanError("The run was stopped at its timeout.")
+
+
 def printable(text: str) -> str:
     """Escapes control characters, so that text from a file cannot steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)

@@ -85,14 +85,20 @@ class Predictor:
             session = self._local.session
         except AttributeError:
             session = self._session()
-        session.device.deadline = math.inf if timeout is None else _deadline(timeout)
+        if session.running:  # a signal handler or a custom operator has called back, and the arena is in use
+            session = Session(self._model)
+        if timeout is not None or session.device.deadline != math.inf:
+            session.device.set_deadline(math.inf if timeout is None else _deadline(timeout))
         outputs = Outputs()
         try:
+            session.running = True
             tensors = self._checker.arrays(feeds)
             levels = self._checker.lods(lods, tensors) if lods else {}
             session.main.run(tensors, levels, profile)
         except MemoryError as error:
             raise SampanError(f"The system refused the memory for this run. {error}") from None
+        finally:
+            session.running = False
         for name in session.main.output_names:
             outputs[name] = tensors[name]
         outputs.lods = {name: list(map(list, levels[name])) for name in outputs if levels.get(name)} if levels else {}
@@ -116,6 +122,8 @@ class Predictor:
 
     def try_shrink_memory(self) -> bool:
         """Frees this thread's arena, scratch memory and plans. The next run takes what it needs again."""
+        if self._session().running:
+            return False
         self._session().shrink()
         if self._model.settings.l3_locked:
             SHARED_HOT_REGION.release()

@@ -6,7 +6,7 @@
 
 /* ---- Running ------------------------------------------------------------------------------------ */
 
-enum sampan_status { SAMPAN_DONE, SAMPAN_PAUSED, SAMPAN_NO_MEMORY, SAMPAN_BAD_INDEX };
+enum sampan_status { SAMPAN_DONE, SAMPAN_PAUSED, SAMPAN_NO_MEMORY, SAMPAN_BAD_INDEX, SAMPAN_STOPPED };
 
 /* What a kernel needs from its device: a kernel set, threads, scratch memory. One for each calling thread. */
 typedef struct sampan_context sampan_context;
@@ -46,6 +46,10 @@ int64_t sampan_find_kernel(const char *name);
 sampan_context *sampan_create_context(const char *isa, int64_t threads);
 void sampan_destroy_context(sampan_context *context);
 void sampan_release_scratch(sampan_context *context);
+/* Steps end early, with SAMPAN_STOPPED, once the monotonic clock has passed these seconds. */
+void sampan_set_deadline(sampan_context *context, double seconds);
+/* They also do if this function says so. A long step asks it about ten times a second, on the calling thread. */
+void sampan_set_interrupter(sampan_context *context, int (*is_interrupted)(void));
 
 /* Runs from `first_step` to the end, or to the first step boundary past `seconds`. */
 int sampan_run(sampan_context *context, sampan_plan *plan, int64_t first_step, double seconds);

@@ -67,6 +67,7 @@ RANGE(attend_parts, attention_job) {
         const int64_t last = min64(first + job->part_queries, args->queries);
         for (int64_t query = first; query < last; query += job->block_queries) {
             const int64_t rows = min64(job->block_queries, last - query);
+            if (query > first && must_stop(context, (double)(rows * keys))) return;
             const float *mask = args->mask.data ? matrix_row(&args->mask, args->batch, head, query) : NULL;
             float *out = matrix_row(&args->out, args->batch, head, query);
             const float *queries = matrix_row(&args->query, args->batch, head, query);

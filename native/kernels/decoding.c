@@ -66,8 +66,10 @@ RANGE(decode_paths, crf_job) {
         if (!scores) return;
         const float *emissions = args->in + s.start * tags;
         for (int64_t tag = 0; tag < tags; tag++) scores[tag] = job->transitions[tag] + emissions[tag];
-        for (int64_t step = 1; step < s.length; step++)
+        for (int64_t step = 1; step < s.length; step++) {
+            if (step % 64 == 0 && must_stop(context, 64 * (double)(tags * pitch) / LANES)) return;
             extend_paths(job, scores + (step - 1) * pitch, emissions + step * tags, scores + step * pitch);
+        }
         int64_t tag = best_tag(scores + (s.length - 1) * pitch, job->transitions + pitch, 1, tags);
         for (int64_t step = s.length - 1; step >= 0; step--) {
             args->out[s.start + step] = args->labels ? args->labels[s.start + step] == tag : tag;

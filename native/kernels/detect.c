@@ -59,12 +59,14 @@ static float decay(const sampan_detect_args *args, float box[FIELDS], const box_
     return (gaussian ? vexp(lowest) : lowest)[0];
 }
 
-static int64_t thin(const sampan_detect_args *args, int64_t label, detection *list, int64_t count, box_table *table) {
+static int64_t thin(sampan_context *context, const sampan_detect_args *args, int64_t label, detection *list,
+                    int64_t count, box_table *table) {
     const bool greedy = args->thinning == SAMPAN_THINNING_GREEDY;
     const float border = (float)args->border;
     float most_overlap = (float)args->most_overlap;
     int64_t held = 0;
     for (int64_t i = 0; i < count && !(greedy && held == args->kept); i++) {
+        if (i % 256 == 255 && must_stop(context, 256 * (double)table->count)) break;
         detection found = list[i];
         float box[FIELDS] = {0};
         memcpy(box, args->boxes + box_number(args, found.box, label) * 4, 4 * sizeof(float));
@@ -97,7 +99,7 @@ RANGE(thin_classes, detect_job) {
         for (int64_t i = 0; i < min64(count, most); i++)
             list[i] = (detection){sorted[i].index, scores[sorted[i].index]};
         box_table table = {(float *)(entries + 2 * length), most, 0};
-        job->counts[index] = thin(args, label, list, min64(count, most), &table);
+        job->counts[index] = thin(context, args, label, list, min64(count, most), &table);
     }
 }
 

@@ -4,7 +4,7 @@
 
 /* One or two rows need a wider tile to keep enough sums in flight. */
 #define WIDE_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 && TILE_VECTORS < 4 ? 4 : TILE_VECTORS)
-enum { MOST_VECTORS = 8, MOST_BLOCK_ROWS = 264 };
+enum { MOST_VECTORS = 8, MOST_BLOCK_ROWS = 264, LEAST_COUNTED_CYCLES = 1 << 14 };
 
 /* A strip is a few rows across `tiles` tiles. */
 typedef struct {
@@ -149,7 +149,7 @@ INLINE void run_strips(const strip_set *strips, strip *s, int64_t rows, int64_t 
 
 /* One slice of the depth. A strip's rows stay in the first-level cache, and a group of panels in the second while all
  * strips pass it. Meanwhile they fetch the next group. */
-static void multiply_slice(const sampan_context *context, const gemm_block *block, strip *s, int64_t first_tap,
+static void multiply_slice(sampan_context *context, const gemm_block *block, strip *s, int64_t first_tap,
                            const float *following) {
     const bool first = first_tap == 0 && s->skip == 0;
     const bool last = first_tap + s->taps == block->taps && s->skip + s->depth == block->depth;
@@ -169,6 +169,8 @@ static void multiply_slice(const sampan_context *context, const gemm_block *bloc
     const bool narrow = block->columns <= PANEL;
 
     for (int64_t column = 0; column < block->columns; column += group) {
+        const int64_t cycles = block->rows * depth * group / (2 * LANES);
+        if (cycles > LEAST_COUNTED_CYCLES && must_stop(context, (double)cycles)) return;
         const int64_t end = min64(column + group, block->columns);
         uintptr_t next = end < block->columns ? (uintptr_t)panel_column(s, (uint64_t)end) : (uintptr_t)following;
         if (strip_count == 1) next = (uintptr_t)s->panels + 2048, s->prefetch_step = CACHE_LINE;
@@ -200,7 +202,7 @@ static int64_t slice_depth(const sampan_context *context, int64_t rows) {
     return rows <= TILE_ROWS ? INT32_MAX : context->l2_bytes / 2 / (COLUMN_UNIT * (int64_t)sizeof(float));
 }
 
-void gemm(const sampan_context *context, const gemm_block *block) {
+void gemm(sampan_context *context, const gemm_block *block) {
     const int64_t most = slice_depth(context, block->rows), whole = block->taps * block->depth;
     const int64_t depth = block->depth <= most ? block->depth : even_block(block->depth, most, PANEL);
     const int64_t taps = whole <= most ? block->taps : even_block(block->taps, most / block->depth, 1);

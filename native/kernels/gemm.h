@@ -26,7 +26,7 @@ typedef struct {
 
 #define gemm FOR_ISA(gemm)
 /* Every sum is taken in the order of depth, so no blocking or thread count changes a result. */
-void gemm(const sampan_context *context, const gemm_block *block);
+void gemm(sampan_context *context, const gemm_block *block);
 
 /* A product cut into blocks for the threads. Blocks are numbered along the columns first. */
 typedef struct {

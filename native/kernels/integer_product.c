@@ -103,8 +103,10 @@ RANGE(multiply_blocks, product_job) {
     while (begin < end) {
         const gemm_part part = take_part(&job->split, &begin, end);
         const uint8_t *in = (const uint8_t *)args->window.in + part.copy * args->in_group_stride;
+        const double cycles = BLOCK_ROWS * (double)job->depth * (double)part.columns / (4 * LANES);
         block.group = part.copy;
         for (block.row = part.row; block.row < part.row + part.rows; block.row += BLOCK_ROWS) {
+            if (cycles > WATCHED_CYCLES / 16 && must_stop(context, cycles)) return;
             block.rows = min64(BLOCK_ROWS, part.row + part.rows - block.row);
             const uint8_t *rows = job->in_place ? in + block.row * stride : copy_rows(job, in, &block, taps, stride);
             if (block.row_sums) sum_rows(rows, stride, &block, row_sums);

@@ -92,8 +92,17 @@ INLINE int64_t counted_taps(int64_t pooling, const sampan_axis *axis, int64_t ou
     return steps_inside(out * axis->stride, axis->dilation, axis->kernel, axis->pad + axis->in + axis->pad_after).end;
 }
 
-INLINE void pool_segments(const bool planar, const sampan_pool_args *args, int64_t begin, int64_t end) {
+INLINE double pixel_cycles(const sampan_pool_args *args) {
     const sampan_window *window = &args->window;
+    const double taps = (double)window->depth.kernel * (double)window->height.kernel * (double)window->width.kernel;
+    return 20 + taps * (double)ceil_div(args->channels, LANES);
+}
+
+INLINE void pool_segments(const bool planar, sampan_context *context, const sampan_pool_args *args, int64_t begin,
+                          int64_t end) {
+    const sampan_window *window = &args->window;
+    const double cycles = pixel_cycles(args);
+    const bool watched = cycles * SEGMENT > WATCHED_CYCLES;
     const sampan_axis *width = &window->width;
     const int64_t segments = ceil_div(width->out, SEGMENT), pooling = args->pooling;
     for (int64_t index = begin; index < end; index++) {
@@ -104,6 +113,7 @@ INLINE void pool_segments(const bool planar, const sampan_pool_args *args, int64
                             (float)counted_taps(pooling, &window->height, at.y, high);
         const int64_t first = index % segments * SEGMENT;
         for (int64_t x = first; x < min64(first + SEGMENT, width->out); x++) {
+            if (watched && must_stop(context, cycles)) return;
             patch p = {.deep = deep,
                        .high = high,
                        .wide = reach_of(args, width, x),
@@ -124,13 +134,12 @@ INLINE void pool_segments(const bool planar, const sampan_pool_args *args, int64
     }
 }
 
-RANGE(pool_planes, sampan_pool_args) { pool_segments(true, job, begin, end); }
-RANGE(pool_volumes, sampan_pool_args) { pool_segments(false, job, begin, end); }
+RANGE(pool_planes, sampan_pool_args) { pool_segments(true, context, job, begin, end); }
+RANGE(pool_volumes, sampan_pool_args) { pool_segments(false, context, job, begin, end); }
 
 static void share_segments(sampan_context *context, const sampan_pool_args *args, range_function function) {
     const sampan_window *window = &args->window;
-    double taps = (double)window->depth.kernel * (double)window->height.kernel * (double)window->width.kernel;
-    double cycles = (double)min64(SEGMENT, window->width.out) * (20 + taps * (double)ceil_div(args->channels, LANES));
+    const double cycles = (double)min64(SEGMENT, window->width.out) * pixel_cycles(args);
     parallel_for(context, line_count(window) * ceil_div(window->width.out, SEGMENT), cycles, function, args);
 }
 

@@ -29,7 +29,7 @@ typedef struct {
     float *sums, *before, *after, *memory;
 } group;
 
-static void multiply(const sampan_context *context, const group *g, int64_t column, int64_t columns) {
+static void multiply(sampan_context *context, const group *g, int64_t column, int64_t columns) {
     const int64_t width = g->kind.args->width, pitch = g->job->pitch;
     gemm(context, &(gemm_block){
                       .in = g->phase == GRU_UPDATE ? g->memory : g->before,
@@ -146,6 +146,7 @@ RANGE(run_groups, recurrent_job) {
         for (;; g.step++) {
             while (g.live && g.first[(g.live - 1) * job->groups].length == g.step) finish_sequence(&g, --g.live);
             if (!g.live) break;
+            if (g.step % 16 == 15 && must_stop(context, 16 * (double)job->pitch * unit_cycles(job, g.live))) return;
             switch (args->cell) {
             case SAMPAN_CELL_RNN: take_phase(context, thread, &g, RNN_STEP); break;
             case SAMPAN_CELL_LSTM: take_phase(context, thread, &g, LSTM_STEP); break;

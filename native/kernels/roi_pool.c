@@ -1,6 +1,8 @@
 /* Pooling over regions of interest. */
 #include "taps.h"
 
+enum { MANY_SAMPLES = 64 }; /* more than the estimate of a bin's cost allows for */
+
 /* One axis of one bin: `samples` evenly spaced places, of which only those in `near` can touch the image. */
 typedef struct {
     float start, length;
@@ -35,7 +37,8 @@ static void fill(float *out, int64_t count, float value) {
 }
 
 /* The maximum is taken over the weighted pixels, not over their sums, as ONNX's implementations do. */
-static void pool_aligned(const sampan_roi_pool_args *args, int64_t region, const int64_t bin[2], float *out) {
+static void pool_aligned(sampan_context *context, const sampan_roi_pool_args *args, int64_t region,
+                         const int64_t bin[2], float *out) {
     const sampan_images *images = &args->images;
     const int64_t channels = images->channels;
     const bin_axis y = aligned_bin(args, args->corners + 4 * region, 0, bin[0]);
@@ -46,6 +49,8 @@ static void pool_aligned(const sampan_roi_pool_args *args, int64_t region, const
     image_taps taps;
     fill(out, channels, largest ? -INFINITY : 0);
     for (int64_t row = y.near.begin; row < y.near.end; row++) {
+        if (samples > MANY_SAMPLES && must_stop(context, (double)((x.near.end - x.near.begin) * (40 + channels))))
+            return;
         const axis_taps down = sample_taps(&y, row, images->sizes[0]);
         for (int64_t column = x.near.begin; down.count && column < x.near.end; column++) {
             const axis_taps across = sample_taps(&x, column, images->sizes[1]);
@@ -77,11 +82,14 @@ static span whole_pixel_bin(const sampan_roi_pool_args *args, const float *corne
                   clamp64(start + (int64_t)ceilf((float)(bin + 1) * length), 0, args->images.sizes[axis])};
 }
 
-static void pool_pixels(const sampan_roi_pool_args *args, int64_t region, const int64_t bin[2], float *out) {
+static void pool_pixels(sampan_context *context, const sampan_roi_pool_args *args, int64_t region, const int64_t bin[2],
+                        float *out) {
     const sampan_images *images = &args->images;
     const span y = whole_pixel_bin(args, args->corners + 4 * region, 0, bin[0]);
     const span x = whole_pixel_bin(args, args->corners + 4 * region, 1, bin[1]);
     fill(out, images->channels, y.begin < y.end && x.begin < x.end ? -INFINITY : 0);
+    const int64_t pixels = (y.end - y.begin) * (x.end - x.begin);
+    if (pixels > MANY_SAMPLES && must_stop(context, (double)(pixels * images->channels))) return;
     for (int64_t row = y.begin; row < y.end; row++)
         for (int64_t column = x.begin; column < x.end; column++) {
             const int64_t pixel = (args->owners[region] * images->sizes[0] + row) * images->sizes[1] + column;
@@ -99,7 +107,10 @@ RANGE(pool_bins, sampan_roi_pool_args) {
             return;
         }
         float *out = job->out + index * job->images.channels;
-        (job->pooling == SAMPAN_ROI_MAX_OF_PIXELS ? pool_pixels : pool_aligned)(job, region, bin, out);
+        if (job->pooling == SAMPAN_ROI_MAX_OF_PIXELS)
+            pool_pixels(context, job, region, bin, out);
+        else
+            pool_aligned(context, job, region, bin, out);
     }
 }
 

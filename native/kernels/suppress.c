@@ -46,6 +46,7 @@ RANGE(suppress_classes, suppress_job) {
             offer_floats(&best, scores, length, 1, args->least_score);
             cut_shortlist(&best);
             for (; tried < best.held && held < most; tried++) {
+                if (tried % 256 == 255 && must_stop(context, 256 * (double)held)) return;
                 float box[FIELDS];
                 measure(boxes + best.entries[tried].index * 4, args->centered, box);
                 if (is_covered(box, kept, most, held, *args->most_overlap)) continue;

@@ -19,6 +19,13 @@ static const struct {
 
 enum { USUAL_L2_BYTES = 512 << 10 };
 
+/* AddressSanitizer can guard scratch memory only if each request gets exactly what it asks for. */
+#ifdef __SANITIZE_ADDRESS__
+enum { SCRATCH_UNIT = 1 };
+#else
+enum { SCRATCH_UNIT = 256 << 10 };
+#endif
+
 EXPORT const char *sampan_isa_name(int64_t index) {
     for (int set = 0; kernel_sets[set].name; set++)
         if (system_supports(kernel_sets[set].name) && index-- == 0) return kernel_sets[set].name;
@@ -57,6 +64,12 @@ EXPORT sampan_context *sampan_create_context(const char *isa, int64_t threads) {
     return NULL;
 }
 
+EXPORT void sampan_set_deadline(sampan_context *context, double seconds) { context->deadline = seconds; }
+
+EXPORT void sampan_set_interrupter(sampan_context *context, int (*is_interrupted)(void)) {
+    context->is_interrupted = is_interrupted;
+}
+
 static void release(scratch_area *area) {
     if (area->memory) sampan_unmap(area->memory, area->bytes);
     *area = (scratch_area){0};
@@ -73,9 +86,9 @@ EXPORT void sampan_destroy_context(sampan_context *context) {
 }
 
 static void *reserve(sampan_context *context, scratch_area *area, int64_t bytes) {
-    if (area->memory && bytes <= area->bytes) return area->memory;
+    if (area->memory && bytes <= area->bytes && SCRATCH_UNIT > 1) return area->memory;
     release(area);
-    bytes = round_up(max64(bytes, 1), 256 << 10);
+    bytes = round_up(max64(bytes, 1), SCRATCH_UNIT);
     area->memory = sampan_map(bytes);
     if (area->memory)
         area->bytes = bytes;

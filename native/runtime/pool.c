@@ -14,6 +14,7 @@ static const double LEAST_SHARED_CYCLES = 6000; /* less than this is done before
 static const double LEAST_TASK_CYCLES = 2500;
 static const double BUSY_SECONDS = 50e-6; /* waiting longer than this lets other processes run */
 static const double SPIN_SECONDS = 1e-3;  /* waiting longer than this sleeps */
+static const double QUESTION_SECONDS = 0.1;
 
 /* One atomic word, so that a claim also proves that the job is current and admits the claiming thread. */
 typedef union {
@@ -35,9 +36,47 @@ static struct {
     range_function function;
     const void *job;
     int64_t count, tasks;
+    double cycles;
     _Alignas(2 * CACHE_LINE) atomic_bool held;
     int workers;
 } pool;
+
+static _Thread_local struct {
+    bool is_worker;
+    double unwatched_cycles;
+} this_thread;
+
+/* A run shorter than one interval is never held up by a question. */
+static bool is_interrupted(sampan_context *context, double now) {
+    if (this_thread.is_worker || !context->is_interrupted || now < context->next_question) return false;
+    const bool due = context->next_question > 0;
+    context->next_question = now + QUESTION_SECONDS;
+    return due && context->is_interrupted();
+}
+
+bool must_stop(sampan_context *context, double cycles) {
+    if (context->status != SAMPAN_DONE) return true;
+    if ((this_thread.unwatched_cycles += cycles) < WATCHED_CYCLES) return false;
+    this_thread.unwatched_cycles = 0;
+    const double now = system_seconds();
+    if (!(context->deadline > 0 && now > context->deadline) && !is_interrupted(context, now)) return false;
+    context->status = SAMPAN_STOPPED;
+    return true;
+}
+
+/* Goes through a long range in pieces, between which it can stop. */
+static void cover(sampan_context *context, int thread, range_function function, const void *job, int64_t begin,
+                  int64_t end, double cycles) {
+    if (cycles * (double)(end - begin) <= WATCHED_CYCLES) {
+        function(context, thread, job, begin, end);
+        return;
+    }
+    const int64_t piece = (int64_t)(WATCHED_CYCLES / cycles) + 1;
+    for (int64_t count; begin < end && !must_stop(context, WATCHED_CYCLES); begin += count) {
+        count = min64(piece, end - begin);
+        function(context, thread, job, begin, begin + count);
+    }
+}
 
 /* Takes a task from the front of a thread's own queue or the back of another's; -1 if there is none. */
 static int claim(int owner, int thread, int *threads) {
@@ -62,7 +101,7 @@ static void work(int thread, int threads) {
     for (int turn = 0; turn < threads; turn++) {
         int owner = (thread + turn) % threads;
         for (int task; (task = claim(owner, thread, &threads)) >= 0; finished++)
-            pool.function(pool.context, thread, pool.job, task_start(task), task_start(task + 1));
+            cover(pool.context, thread, pool.function, pool.job, task_start(task), task_start(task + 1), pool.cycles);
     }
     if (finished) atomic_fetch_sub(&pool.unfinished, finished);
 }
@@ -89,6 +128,7 @@ static void keep_waiting(waiting *wait) {
 static void *serve(void *argument) {
     int thread = (int)(intptr_t)argument;
     thread_slot *slot = &pool.slots[thread];
+    this_thread.is_worker = true;
     set_float_mode(KERNEL_FLOAT_MODE);
     for (;;) {
         for (waiting wait = {0}; !has_tasks(thread);) {
@@ -120,13 +160,14 @@ static bool hold_pool(sampan_context *context) {
 void release_pool(sampan_context *context) {
     if (context->holds_pool) atomic_store(&pool.held, false);
     context->holds_pool = false;
+    context->next_question = 0;
 }
 
 void parallel_for(sampan_context *context, int64_t count, double cycles, range_function function, const void *job) {
     if (count <= 0) return;
     double total = cycles * (double)count;
     if (count == 1 || context->threads == 1 || total < LEAST_SHARED_CYCLES || !hold_pool(context)) {
-        function(context, 0, job, 0, count);
+        cover(context, 0, function, job, 0, count, cycles);
         return;
     }
     int64_t tasks = min64(count, context->threads * TASKS_PER_THREAD);
@@ -135,6 +176,7 @@ void parallel_for(sampan_context *context, int64_t count, double cycles, range_f
     if (tasks < count) tasks -= tasks % threads;
 
     pool.context = context, pool.function = function, pool.job = job, pool.count = count, pool.tasks = tasks;
+    pool.cycles = cycles;
     atomic_store(&pool.unfinished, (int)tasks);
     for (int thread = threads - 1; thread >= 0; thread--) {
         thread_slot *slot = &pool.slots[thread];
@@ -144,5 +186,8 @@ void parallel_for(sampan_context *context, int64_t count, double cycles, range_f
         if (atomic_load(&slot->asleep) && atomic_exchange(&slot->asleep, 0)) system_wake(&slot->asleep);
     }
     work(0, threads);
-    for (waiting wait = {0}; atomic_load(&pool.unfinished);) keep_waiting(&wait);
+    for (waiting wait = {0}; atomic_load(&pool.unfinished);) {
+        keep_waiting(&wait);
+        if (wait.seconds > SPIN_SECONDS) must_stop(context, WATCHED_CYCLES); /* no worker can ask for Ctrl-C */
+    }
 }

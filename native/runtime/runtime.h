@@ -11,6 +11,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 enum { MAX_THREADS = 256, CACHE_LINE = 64 };
+enum { WATCHED_CYCLES = 1 << 24 }; /* the work between two looks at the clock */
 
 typedef void (*kernel_function)(sampan_context *context, const void *args);
 
@@ -27,6 +28,8 @@ struct sampan_context {
     bool holds_pool;
     atomic_int status;
     int64_t bad_index, bad_limit;
+    double deadline, next_question; /* 0 for none */
+    int (*is_interrupted)(void);
     scratch_area shared_scratch;
     scratch_area scratch[]; /* one for each thread */
 };
@@ -36,8 +39,11 @@ typedef void (*range_function)(sampan_context *context, int thread, const void *
 
 /* Covers [0, count) exactly once. `cycles` is a rough cost of one item; cheap jobs stay on the caller's thread. */
 void parallel_for(sampan_context *context, int64_t count, double cycles, range_function function, const void *job);
-/* Lets other contexts use the pool, which parallel_for keeps for the rest of a run. */
+/* Ends a call from the host. Lets other contexts use the pool, which parallel_for keeps for the rest of a run. */
 void release_pool(sampan_context *context);
+/* Counts `cycles` of work, and says whether the run has failed or is to end. parallel_for asks between items, so
+ * only a kernel whose single items can take long has to. Ask for a hundred cycles or more at a time. */
+bool must_stop(sampan_context *context, double cycles);
 
 /* Aligned memory that lasts until this thread's next request. Null, with the run marked as failed, if there is none. */
 void *thread_scratch(sampan_context *context, int thread, int64_t bytes);

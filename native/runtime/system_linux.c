@@ -78,6 +78,16 @@ EXPORT int sampan_has_bf16(const char *isa) {
 
 static int64_t page_bytes(void) { return sysconf(_SC_PAGESIZE); }
 
+#ifdef __SANITIZE_ADDRESS__
+/* The sanitizer guards only what comes from its own allocator. */
+EXPORT void *sampan_map(int64_t bytes) {
+    void *memory;
+    return bytes > 0 && posix_memalign(&memory, CACHE_LINE, (size_t)bytes) == 0 ? memset(memory, 0, (size_t)bytes)
+                                                                                : NULL;
+}
+
+EXPORT void sampan_unmap(void *memory, __attribute__((unused)) int64_t bytes) { free(memory); }
+#else
 EXPORT void *sampan_map(int64_t bytes) {
     if (bytes <= 0 || bytes > INT64_MAX / 2) return NULL;
     bytes = round_up(bytes, page_bytes());
@@ -93,6 +103,7 @@ EXPORT void *sampan_map(int64_t bytes) {
 }
 
 EXPORT void sampan_unmap(void *memory, int64_t bytes) { munmap(memory, (size_t)bytes); }
+#endif
 
 EXPORT void sampan_evict(const void *memory, int64_t bytes) {
     uintptr_t start = (uintptr_t)memory / (uintptr_t)page_bytes() * (uintptr_t)page_bytes();

@@ -5,7 +5,12 @@ INLINE vec vmin(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vsqrt(vec x) { return _mm256_sqrt_ps(x); }
 
-INLINE vec load_part(const float *from, int64_t count) { return _mm256_maskload_ps(from, (__m256i)first_lanes(count)); }
+INLINE vec load_part(const float *from, int64_t count) {
+#ifdef __SANITIZE_ADDRESS__ /* which does not see masked loads */
+    if (count > 0) (void)((volatile const char *)from)[0], (void)((volatile const char *)(from + count))[-1];
+#endif
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+}
 
 /* In pieces, since AMD's masked stores are microcoded. */
 INLINE void store_part(float *to, vec x, int64_t count) {

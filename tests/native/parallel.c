@@ -14,7 +14,8 @@ int main(int count, char **arguments) {
     if (count != 3) return 1;
     sampan_context *context = calloc(1, sizeof *context);
     context->threads = atoi(arguments[2]);
-    parallel_for(context, strtoll(arguments[1], NULL, 10), 1e6, print_range, NULL);
+    const int64_t items = strtoll(arguments[1], NULL, 10);
+    parallel_for(context, items, 1e6 / (double)items, print_range, NULL);
     release_pool(context);
     free(context);
     return 0;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -12,16 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _ffi
-from ..errors import ConfigError, SampanError
+from ..errors import ConfigError, SampanError, timeout_error
 
 ffi = _ffi.ffi
-lib = ffi.dlopen(os.path.join(os.path.dirname(_ffi.__file__), "libsampan.so"))
+lib = ffi.dlopen(os.environ.get("SAMPAN_LIBRARY") or os.path.join(os.path.dirname(_ffi.__file__), "libsampan.so"))
 
 Array = NDArray[Any]
 
 DONE: int = lib.SAMPAN_DONE
 PAUSED: int = lib.SAMPAN_PAUSED
 BAD_INDEX: int = lib.SAMPAN_BAD_INDEX
+STOPPED: int = lib.SAMPAN_STOPPED
 FIRST_CALLER_BASE: int = lib.SAMPAN_BASE_CALLER
 RANK: int = lib.SAMPAN_RANK
 PANEL: int = lib.SAMPAN_PANEL
@@ -127,6 +129,18 @@ def encode_step(kernel: str, arguments: Mapping[str, Any], words: list[int]) -> 
     return unresolved
 
 
+_interruptions: list[BaseException] = []
+
+
+@cache
+def _interrupter() -> Any:
+    """Entering Python runs the signal handlers that are due. What one of them raises ends the step."""
+    try:
+        return ffi.callback("int(void)", lambda: 0, 1, lambda _, error, __: _interruptions.append(error))
+    except MemoryError:  # SELinux may forbid callbacks; then Ctrl-C waits for the end of the step
+        return ffi.NULL
+
+
 class Context:
     """A kernel set, a thread count and scratch memory. One thread uses it at a time."""
 
@@ -135,6 +149,15 @@ class Context:
         if not handle:
             raise SampanError("The system refused the memory for a context.")
         self.handle = ffi.gc(handle, lib.sampan_destroy_context)
+        self._hears_signals = threading.current_thread() is threading.main_thread()
+        if self._hears_signals:
+            lib.sampan_set_interrupter(handle, _interrupter())
+
+    def set_deadline(self, seconds: float) -> None:
+        lib.sampan_set_deadline(self.handle, seconds)
+
+    def cause_of_stop(self) -> BaseException:
+        return _interruptions.pop() if self._hears_signals and _interruptions else timeout_error()
 
     def release_scratch(self) -> None:
         lib.sampan_release_scratch(self.handle)
@@ -196,4 +219,7 @@ class Plan:
     def run(self, context: Context, bases: Sequence[Array], first_step: int, seconds: float) -> int:
         """Runs steps for about `seconds` at most. `bases` are the hot region, the cold one and the caller's arrays."""
         self.bases[1 : len(bases) + 1] = map(_from_buffer, bases)
-        return _run(context.handle, self.state, first_step, seconds)  # type: ignore[no-any-return]
+        status: int = _run(context.handle, self.state, first_step, seconds)
+        if status == STOPPED:
+            raise context.cause_of_stop()
+        return status

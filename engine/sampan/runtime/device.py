@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import native
-from ..errors import SampanError
+from ..errors import SampanError, timeout_error
 from ..ops.steps import WeightSteps
 from .arena import Arena
 from .place import Place
@@ -50,10 +50,14 @@ class DeviceContext:
         """Contexts of one predictor draw different numbers from the same seed."""
         return np.random.default_rng([self.settings.seed, self._stream])
 
+    def set_deadline(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.kernels.set_deadline(deadline)
+
     def seconds_until_pause(self) -> float:
         left = self.deadline - time.monotonic()
         if left <= 0:
-            raise SampanError("The run was stopped at its timeout.")
+            raise timeout_error()
         return min(left, PAUSE_SECONDS)
 
     def check_memory(self, size: int) -> None:

@@ -70,7 +70,7 @@ class GraphRunner:
 
 class Session:
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self.running = model, False
         self.device = DeviceContext(model.settings, next(model.streams))
         self._originals: dict[int, OpGraph] = {}
         self._runners: dict[int, GraphRunner] = {}
