@@ -6,12 +6,12 @@ from .config import Config
 from .errors import ConfigError, InputError, ModelError, SampanError
 from .graph.graph import TensorInfo
 from .graph.lod import pack_sequences, unpack_sequences
-from .loaders.onnx.custom import register_operator
 from .predictor import Outputs, Predictor, create_predictor, load
 from .runtime.place import Place
 
 if TYPE_CHECKING:
     from .deploy import Deployment
+    from .loaders.onnx.custom import register_operator
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,4 +38,8 @@ def __getattr__(name: str) -> Any:
         from .deploy import Deployment
 
         return Deployment
+    if name == "register_operator":  # a saved model needs no ONNX loader
+        from .loaders.onnx.custom import register_operator
+
+        return register_operator
     raise AttributeError(f"module 'sampan' has no attribute {name!r}")

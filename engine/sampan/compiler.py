@@ -1,46 +1,141 @@
-"""Takes a configuration through the loader and the passes to a model that is ready to run."""
+"""Takes a configuration through the loader and the passes to a model that is ready to run, and back to a file."""
 
+from __future__ import annotations
+
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from . import native, passes
-from .config import Config
+from . import native
+from .config import OPTIONS, Config
 from .errors import ConfigError, suggestion
-from .graph.graph import TensorInfo
+from .graph.graph import Graph, TensorInfo
+from .graph.value import Packed
 from .loaders import load_graph
-from .ops.base import OpGraph
+from .loaders.files import open_model
+from .ops.base import Operator, OpGraph
+from .ops.custom import Custom, Rules
 from .ops.steps import WeightSteps
-from .passes.precision import lower_to_bf16
-from .passes.prune import prune
-from .passes.widen import widen_halves
+from .runtime.device import Settings
 from .runtime.session import Model
 
+if TYPE_CHECKING:
+    from .loaders.saved.container import Container
+    from .loaders.saved.reader import SavedModel
 
-def compile_model(config: Config) -> Model:
+# The passes and both sides of the saved format are imported where they are used, since most loads need only one.
+
+
+class CompiledModel(Model):
+    """A model that knows how it was made, so that it can be saved and pickled."""
+
+    def __init__(self, graph: OpGraph, settings: Settings, unused_inputs: Sequence[str], config: Config) -> None:
+        super().__init__(graph, settings, unused_inputs)
+        self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"}
+        self.container: Container | None = None  # the saved file that it came from
+
+    def _parts(self) -> list[Any]:
+        from . import __version__
+        from .loaders.saved.writer import saved_parts
+
+        notes = {
+            "writer": f"sampan {__version__}",
+            "optimized": self.options["optimize"],
+            "precision": self.options["precision"],
+            "unused_inputs": self.unused_inputs,
+            "choices": [],
+        }
+        return saved_parts(self.graph, notes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from .loaders.saved.container import write_atomically
+
+        write_atomically(path, self._parts())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Options that were left to the machine are worked out again where it is unpickled."""
+        rules = {op.title: op.rules for op in _all_operators(self.graph) if isinstance(op, Custom)}
+        return _unpickled, (b"".join(self._parts()), self.options, rules)
+
+
+def _unpickled(data: bytes, options: Mapping[str, Any], rules: Mapping[str, Rules]) -> CompiledModel:
+    from .loaders.saved.reader import read_saved
+
+    return _from_saved(read_saved(open_model(data), rules), Config(**options))
+
+
+def _all_operators(graph: OpGraph) -> Iterator[Operator]:
+    for op in graph.nodes:
+        yield op
+        for inner in op.subgraphs:
+            yield from _all_operators(inner)
+
+
+def compile_model(config: Config) -> CompiledModel:
     if config.model is None:
         raise ConfigError("The configuration names no model: call set_model_file first.")
-    settings, graph = config.settings(), load_graph(config.model)
-    unused = _choose_outputs(graph, config.outputs) if config.outputs else []
-    prune(graph)
-    widen_halves(graph)
+    loaded = load_graph(config.model)
+    return _from_original(loaded, config) if isinstance(loaded, Graph) else _from_saved(loaded, config)
+
+
+def _from_original(graph: OpGraph, config: Config) -> CompiledModel:
+    from . import passes
+
+    settings = config.settings()
+    unused = _choose_outputs(graph, config.outputs, "graph") if config.outputs else []
+    passes.prune(graph)
+    passes.widen_halves(graph)
     if config.optimize:
         passes.optimize(graph)
-    if config.precision == "bf16" and native.has_bf16(settings.isa):
-        lower_to_bf16(graph)
-    elif config.precision == "bf16":
+    _prepare(graph, settings, _runs_in_bf16(config.precision, settings))
+    return CompiledModel(graph, settings, unused, config)
+
+
+def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
+    label, graph, settings = saved.container.label, saved.graph, config.settings()
+    if "optimize" in config.given and config.optimize != saved.optimized:
+        raise ConfigError(
+            f"{label} was saved with optimize={saved.optimized}, which cannot be changed. Load the original model."
+        )
+    if "precision" in config.given and (saved.precision, config.precision) == ("bf16", "fp32"):
+        raise ConfigError(f"{label} was saved with precision='bf16'. Load the original model to run it in fp32.")
+    precision = "bf16" if "bf16" in (saved.precision, config.precision) else "fp32"
+    unused = _choose_outputs(graph, config.outputs, "saved graph") if config.outputs else []
+    if _runs_in_bf16(precision, settings):
+        _prepare(graph, settings, True)
+    model = CompiledModel(graph, settings, [*saved.unused_inputs, *unused], config)
+    model.options |= {"optimize": saved.optimized, "precision": precision}
+    model.container = saved.container
+    return model
+
+
+def _runs_in_bf16(precision: str, settings: Settings) -> bool:
+    if precision == "bf16" and not native.has_bf16(settings.isa):
         message = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU, so the model runs in fp32."
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=5)
+        return False
+    return precision == "bf16"
+
+
+def _prepare(graph: OpGraph, settings: Settings, bf16: bool) -> None:
+    from . import passes
+
+    if bf16:
+        passes.lower_to_bf16(graph)
     passes.prepare(graph, WeightSteps(native.Context(settings.isa, settings.threads)))
-    return Model(graph, settings, unused)
 
 
-def _choose_outputs(graph: OpGraph, names: Sequence[str]) -> list[str]:
+def _choose_outputs(graph: OpGraph, names: Sequence[str], subject: str) -> list[str]:
     """Returns the inputs that these outputs do not need."""
+    from .passes import prune
+
     declared = {info.name: info for info in graph.inputs + graph.outputs}
-    visible = dict.fromkeys([*declared, *graph.constants, *(name for op in graph.nodes for name in op.outputs)])
+    constants = [name for name, constant in graph.constants.items() if not isinstance(constant, Packed)]
+    visible = dict.fromkeys([*declared, *constants, *(name for op in graph.nodes for name in op.outputs)])
     for name in names:
         if name not in visible:
-            raise ConfigError(f"The graph has no tensor {name!r} to return. {suggestion(name, visible)}")
+            raise ConfigError(f"The {subject} has no tensor {name!r} to return. {suggestion(name, visible)}")
     graph.outputs = [declared.get(name) or TensorInfo(name, graph.dtypes[name], None) for name in names]
     prune(graph)
     needed = {*names, *(name for op in graph.nodes for name in op.inputs)}

@@ -103,6 +103,7 @@ class Config:
     l3_autotune: bool
     seed: int | None
     memory_limit: int | None
+    given: frozenset[str] = frozenset()  # the options that were set, and not left to their defaults
 
     def __init__(self, model: Source | None = None, **options: Any) -> None:
         self.model = model
@@ -113,6 +114,7 @@ class Config:
         if name != "model":
             if name not in OPTIONS:
                 raise ConfigError(f"There is no option '{name}'. {suggestion(name, OPTIONS)}")
+            super().__setattr__("given", self.given - {name} if value is None else self.given | {name})
             try:
                 value = OPTIONS[name].default if value is None else OPTIONS[name].parse(value)
             except (ValueError, TypeError) as expected:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .compiler import compile_model
+from .compiler import CompiledModel, compile_model
 from .config import Config
 from .errors import ConfigError, InputError, SampanError, suggestion
 from .feeds import FeedChecker
@@ -20,7 +21,7 @@ from .ops.base import Operator
 from .runtime.arena import SHARED_HOT_REGION
 from .runtime.device import DeviceContext
 from .runtime.profile import StepTime
-from .runtime.session import Model, Session
+from .runtime.session import Session
 
 Feeds = Mapping[str, Any]
 Lods = Mapping[str, Sequence[Sequence[int]]]
@@ -36,7 +37,7 @@ class Outputs(dict[str, Array]):
 class Predictor:
     """Made by `load` or `create_predictor`. Threads share its weights; all else is each thread's own."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: CompiledModel) -> None:
         self._model = model
         self._checker = FeedChecker(model.graph.inputs, model.unused_inputs)
         self._local = threading.local()
@@ -119,6 +120,16 @@ class Predictor:
     def clone(self) -> Predictor:
         """Another predictor over the same weights."""
         return Predictor(self._model)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the optimised graph, the packed weights and the tuner's choices to one file, which `load` reads."""
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(f"save takes a path, not {type(path).__name__}.")
+        self._model.save(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and its options, and nothing of any thread."""
+        return Predictor, (self._model,)
 
     def try_shrink_memory(self) -> bool:
         """Frees this thread's arena, scratch memory and plans. The next run takes what it needs again."""

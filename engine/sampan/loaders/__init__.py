@@ -2,19 +2,23 @@
 
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ..errors import ModelError
 from ..ops.base import OpGraph
-from .files import open_model
-from .onnx import load_onnx
+from ..ops.custom import REGISTERED
+from .files import SAVED_MAGIC, open_model
 from .paddle_files import is_lite_model, is_paddle_program, locate
+
+if TYPE_CHECKING:
+    from .saved.reader import SavedModel
 
 File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 Source: TypeAlias = File | tuple[File, File]  # the pair is a Paddle model and its combined parameters
 
 
-def load_graph(source: Source) -> OpGraph:
+def load_graph(source: Source) -> "OpGraph | SavedModel":
+    """Each format's reader is imported only once a file needs it."""
     model, parameters = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     stem = ""
     if isinstance(model, str | os.PathLike):
@@ -34,4 +38,10 @@ def load_graph(source: Source) -> OpGraph:
         )
     if parameters is not None:
         raise ModelError(f"{file.label} is not a Paddle model, so it takes no file of parameters.")
+    if SAVED_MAGIC.startswith(file.data[: len(SAVED_MAGIC)]):
+        from .saved.reader import read_saved
+
+        return read_saved(file, REGISTERED)
+    from .onnx import load_onnx
+
     return load_onnx(file)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..errors import ModelError, printable
 
+SAVED_MAGIC = b"\x89SAMPAN\n"
 MAPPED_BYTES = 1 << 22  # smaller files are read, so that overwriting them later cannot harm a predictor
 
 _FOREIGN = {

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from ..graph.value import Value
 from .base import Host, Operator
 
 
+class Rules(NamedTuple):
+    function: Callable[..., Any]
+    shapes: Callable[..., Any] | None
+    dtypes: Callable[..., Any] | None
+
+
+REGISTERED: dict[str, Rules] = {}  # by `domain.Type`
+
+
 class Custom(Operator):
     """Nothing is known about the function, so it is never folded or merged, and all that it returns is checked."""
 
@@ -20,9 +29,7 @@ class Custom(Operator):
     widens = False
 
     title: str
-    function: Callable[..., Any]
-    shape_rule: Callable[..., Any] | None
-    dtype_rule: Callable[..., Any] | None
+    rules: Rules
     attributes: dict[str, Any]
     arity: int  # the node's inputs, also those at the end that are left out
     results: Sequence[DType] = ()
@@ -32,8 +39,8 @@ class Custom(Operator):
         return self.title
 
     def output_dtypes(self, *dtypes: DType | None) -> list[DType]:
-        if not self.results and self.dtype_rule:
-            self.results = self._ask("dtype rule", self.dtype_rule, dtypes, _as_dtype, "a dtype")
+        if not self.results and self.rules.dtypes:
+            self.results = self._ask("dtype rule", self.rules.dtypes, dtypes, _as_dtype, "a dtype")
         elif not self.results:
             if not dtypes or dtypes[0] is None:
                 raise self._fault("it has no first input to take its dtype from, so it needs a dtype rule")
@@ -41,12 +48,14 @@ class Custom(Operator):
         return list(self.results)
 
     def output_shapes(self, *inputs: Value | None) -> list[Shape]:
-        assert self.shape_rule
-        return self._ask("shape rule", self.shape_rule, [v and v.shape for v in inputs], _as_shape, "a tuple of sizes")
+        assert self.rules.shapes
+        return self._ask(
+            "shape rule", self.rules.shapes, [v and v.shape for v in inputs], _as_shape, "a tuple of sizes"
+        )
 
     def evaluate(self, host: Host, arrays: Sequence[Array | None]) -> list[Array]:
-        results = self._ask("function", self.function, list(map(_read_only, arrays)), _as_array, "an array")
-        shapes = self.shape_cache.signature.output_shapes if self.shape_cache and self.shape_rule else None
+        results = self._ask("function", self.rules.function, list(map(_read_only, arrays)), _as_array, "an array")
+        shapes = self.shape_cache.signature.output_shapes if self.shape_cache and self.rules.shapes else None
         for position, (result, dtype) in enumerate(zip(results, self.results, strict=True)):
             subject = f"its function returned {dtype_name(result.dtype)} {show(result.shape)} for output {position}"
             if _as_dtype(result.dtype) != dtype:
@@ -79,6 +88,10 @@ class UnsizedCustom(Custom):
     """One without a shape rule."""
 
     data_dependent: ClassVar[bool] = True
+
+
+def custom_operator(rules: Rules, title: str, attributes: dict[str, Any], arity: int) -> Custom:
+    return (Custom if rules.shapes else UnsizedCustom)(title=title, rules=rules, attributes=attributes, arity=arity)
 
 
 def _read_only(array: Array | None) -> Array | None:

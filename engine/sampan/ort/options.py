@@ -102,7 +102,7 @@ def sampan_options(options: SessionOptions) -> dict[str, Any]:
         raise ConfigError("optimized_model_filepath is not supported: sampan's optimised graphs are not ONNX.")
     return {
         "threads": options.intra_op_num_threads if options.intra_op_num_threads > 0 else None,
-        "optimize": options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+        "optimize": False if options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL else None,
     }
 
 

@@ -11,12 +11,16 @@ from .group_norm import fuse_group_norm
 from .layer_norm import fuse_layer_norm
 from .one_hot import fuse_one_hot
 from .padding import fuse_padding
+from .precision import lower_to_bf16
 from .prune import prune
 from .quantized import choose_byte_sums, choose_integer_products, fuse_integer_scales, fuse_quantizers
 from .recurrences import join_recurrences
 from .simplify import bypass_output_copies, simplify
 from .tables import tabulate_bytes
 from .weights import choose_linear, pack_weights
+from .widen import widen_halves
+
+__all__ = ["lower_to_bf16", "optimize", "prepare", "prune", "widen_halves"]
 
 OPTIMIZATIONS = (
     choose_integer_products,

@@ -9,7 +9,8 @@ from .. import native
 from ..errors import OPERAND_FAULTS, ModelError, printable
 from ..graph.dtypes import FLOAT32, Array
 from ..graph.value import Packed, Value
-from ..ops.base import OpGraph
+from ..ops.base import Operator, OpGraph
+from ..ops.epilogue import pack_panels
 from ..ops.matmul import Linear, MatMul
 from ..ops.movement import Gather
 from ..ops.steps import WeightSteps
@@ -28,18 +29,35 @@ def pack_weights(graph: OpGraph, steps: WeightSteps) -> None:
     shared: dict[Any, str] = {}
     for position, op in enumerate(graph.nodes):
         source = graph.constants.get(op.inputs[1]) if op.packs and has_kernel(op, graph) else None
-        if not isinstance(source, np.ndarray):
+        if source is None or (isinstance(source, Packed) and not getattr(op, "bf16", False)):
             continue
         key = op.inputs[1] if isinstance(op, Linear) and op.weight_scale is None else op
         if key not in shared:
-            try:
-                packed = Packed(source.shape, source.dtype, op.pack(steps, Value.of(source)) or {})
-            except OPERAND_FAULTS as cause:
-                raise ModelError(printable(f"node '{op.name}' ({op.type}): {cause}.")) from cause
+            packed = _paired(source, steps) if isinstance(source, Packed) else _packed(op, source, steps)
             shared[key] = graph.add_constant(op.inputs[1], packed)
-            evict(source)
         graph.nodes[position] = op.replaced(inputs=(op.inputs[0], shared[key], *op.inputs[2:]))
     _own_remaining_constants(graph)
+
+
+def _packed(op: Operator, source: Array, steps: WeightSteps) -> Packed:
+    try:
+        forms = op.pack(steps, Value.of(source)) or {}
+    except OPERAND_FAULTS as cause:
+        raise ModelError(printable(f"node '{op.name}' ({op.type}): {cause}.")) from cause
+    evict(source)
+    return Packed(source.shape, source.dtype, forms)
+
+
+def _paired(saved: Packed, steps: WeightSteps) -> Packed:
+    """The bfloat16 form of a saved file's panels. Each is packed again, as a group of its own."""
+    forms = {}
+    for key, panels in saved.forms.items():
+        groups, count, *depths, width = panels.shape
+        columns_first = (groups * count, width, *depths), (panels.strides[1], 1, *panels.strides[2:-1])
+        pairs = pack_panels(steps, panels.view(*columns_first), paired=True)
+        forms[key] = steps.reshaped(pairs, (groups, count, *pairs.shape[2:]))
+        evict(panels.elements)
+    return Packed(saved.shape, saved.dtype, forms)
 
 
 def _own_remaining_constants(graph: OpGraph) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...errors import ConfigError
-from ...ops.custom import Custom, UnsizedCustom
+from ...ops.custom import REGISTERED, Rules, custom_operator
 from ..builder import GraphBuilder, Unsupported
 from ..protobuf import Message
 from .node import LOWERINGS, OnnxNode
@@ -33,18 +33,12 @@ def register_operator(
     key = "" if domain == "ai.onnx" else domain, kind
     if key in LOWERINGS and key not in _registered:
         raise ConfigError(f"'{name}' is built in, and cannot be replaced.")
+    rules = REGISTERED[name] = Rules(function, shapes, dtypes)
 
     def lower(g: GraphBuilder, node: OnnxNode) -> list[str]:
         if any(isinstance(value, Message) for value in node.attributes.values()):
             raise Unsupported("with a graph or a type as an attribute")
-        op = (Custom if shapes else UnsizedCustom)(
-            title=name,
-            function=function,
-            shape_rule=shapes,
-            dtype_rule=dtypes,
-            attributes=node.attributes,
-            arity=len(node.inputs),
-        )
+        op = custom_operator(rules, name, node.attributes, len(node.inputs))
         return g.add_many(op, node.inputs, len(node.outputs))
 
     _registered.add(key)

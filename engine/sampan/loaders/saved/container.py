@@ -1,0 +1,97 @@
+"""The layout of the file: a header, the graph as JSON, and the weights."""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import native
+from ...errors import ModelError, SampanError, printable
+from ...graph.dtypes import Array
+from ..files import SAVED_MAGIC, ModelFile
+
+VERSION = 1
+ALIGNMENT = 64
+
+_LEAD = struct.Struct("<8sII")  # the magic, the version, and the checksum of all between here and the weights
+_SIZES = struct.Struct("<QQI")  # the graph's bytes, the weights' bytes, and the weights' checksum
+_HEADER_BYTES = _LEAD.size + _SIZES.size
+
+
+class Container(NamedTuple):
+    label: str  # for messages
+    graph: bytes
+    weights: Array
+    weights_checksum: int
+
+    def verify_weights(self) -> None:
+        """Reads every weight, which loading does not."""
+        if (found := zlib.crc32(self.weights.data)) != self.weights_checksum:
+            raise ModelError(
+                f"{self.label} is damaged: the checksum of its weights is {found:08x}, not {self.weights_checksum:08x}."
+            )
+
+
+def open_container(file: ModelFile) -> Container:
+    data, label = file.data, file.label
+    if len(data) < _HEADER_BYTES:
+        raise ModelError(f"{label} is truncated: it ends within its header.")
+    _, version, checksum = _LEAD.unpack_from(data)
+    if version > VERSION:
+        raise ModelError(
+            f"{label} has format version {version}, which is newer than this sampan's version {VERSION}. "
+            "Upgrade sampan, or save the model again with this release."
+        )
+    graph_bytes, weights_bytes, weights_checksum = _SIZES.unpack_from(data, _LEAD.size)
+    start = _HEADER_BYTES + graph_bytes
+    if len(data) < start + weights_bytes:
+        raise ModelError(f"{label} is truncated or damaged: it has {len(data):,} of {start + weights_bytes:,} bytes.")
+    if version < 1 or start % ALIGNMENT or zlib.crc32(data[_LEAD.size : start]) != checksum:
+        raise ModelError(f"{label} is damaged: its header and graph do not match their checksum.")
+    if len(data) > start + weights_bytes:
+        raise ModelError(f"{label} is damaged: {len(data) - start - weights_bytes:,} bytes follow its end.")
+    return Container(label, bytes(data[_HEADER_BYTES:start]), _aligned(data[start:]), weights_checksum)
+
+
+def _aligned(data: memoryview) -> Array:
+    """A mapped file is aligned as it is. One that was read, or given as bytes, mostly is not."""
+    given = np.frombuffer(data, np.uint8)
+    if native.address_of(given) % ALIGNMENT == 0:
+        return given
+    copy = native.allocate(len(given))[: len(given)]
+    copy[:] = given
+    copy.flags.writeable = False
+    return copy
+
+
+def container_parts(graph: bytes, weights: Sequence[Any]) -> list[Any]:
+    """The buffers that make a file when they are laid end to end. `weights` are buffers of bytes."""
+    graph += b" " * (-(_HEADER_BYTES + len(graph)) % ALIGNMENT)
+    checksum = 0
+    for part in weights:
+        checksum = zlib.crc32(part, checksum)
+    covered = _SIZES.pack(len(graph), sum(map(len, weights)), checksum) + graph
+    return [_LEAD.pack(SAVED_MAGIC, VERSION, zlib.crc32(covered)), covered, *weights]
+
+
+def write_atomically(target: str | os.PathLike[str], parts: Iterable[Any]) -> None:
+    """Readers see the old file or the new one, and a predictor that has the old one mapped keeps it."""
+    path = os.path.expanduser(os.fsdecode(target))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise SampanError(printable(f"Cannot write '{path}': it is no regular file."))
+    scratch = os.path.join(os.path.dirname(path), f".sampan-{os.urandom(8).hex()}.part")
+    try:
+        with open(scratch, "xb") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(scratch, path)
+    except (OSError, ValueError) as error:
+        raise SampanError(printable(f"Cannot write '{path}': {getattr(error, 'strerror', None) or error}.")) from None
+    finally:
+        with suppress(OSError, ValueError):
+            os.unlink(scratch)

@@ -1,0 +1,105 @@
+"""Turns a prepared graph into the parts of a file."""
+
+import json
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...graph.dtypes import STRING, Array, dtype_name
+from ...graph.graph import TensorInfo, UsualSize
+from ...graph.value import Packed
+from ...ops.base import Operator, OpGraph
+from .container import ALIGNMENT, container_parts
+from .panels import stored_panels
+from .schema import ENTRIES
+
+_NAMES = {entry.home: name for name, entry in ENTRIES.items()} | {"custom.UnsizedCustom": "Custom"}
+
+
+def saved_parts(graph: OpGraph, notes: Mapping[str, Any]) -> list[Any]:
+    """The buffers that make the file. `notes` join the graph at the top of the JSON."""
+    writer = _Writer()
+    document = {**notes, "metadata": graph.metadata, "provenance": graph.provenance, "graph": writer.graph(graph)}
+    text = json.dumps(document | {"arrays": writer.arrays}, separators=(",", ":"), allow_nan=False)
+    return container_parts(text.encode(), writer.weights)
+
+
+def _float(number: float) -> float | str:
+    """JSON has no numbers for infinities and NaN."""
+    return float(number) if math.isfinite(number) else str(float(number))
+
+
+def _info(info: TensorInfo) -> dict[str, Any]:
+    shape = info.shape and [{"usual": int(size)} if isinstance(size, UsualSize) else size for size in info.shape]
+    return {"name": info.name, "dtype": dtype_name(info.dtype), "shape": shape}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.arrays: list[dict[str, Any]] = []
+        self.weights: list[Any] = []
+        self._size = 0
+        self._numbers: dict[int, int] = {}  # of the arrays that are stored, by their ids
+
+    def graph(self, graph: OpGraph) -> dict[str, Any]:
+        packers = {op.inputs[1]: op for op in graph.nodes if op.packs}
+        return {
+            "inputs": list(map(_info, graph.inputs)),
+            "outputs": list(map(_info, graph.outputs)),
+            "constants": {name: self._array(constant, packers.get(name)) for name, constant in graph.constants.items()},
+            "nodes": [
+                self._record(op) | {"name": op.name, "inputs": op.inputs, "outputs": op.outputs} for op in graph.nodes
+            ],
+        }
+
+    def _record(self, record: Any) -> dict[str, Any]:
+        name = _NAMES[f"{type(record).__module__.rpartition('.')[2]}.{type(record).__name__}"]
+        fields = ENTRIES[name].fields
+        return {"type": name} | {field: self._value(kind, getattr(record, field)) for field, kind in fields.items()}
+
+    def _value(self, kind: str, value: Any) -> Any:
+        if kind[-1] == "?":
+            return None if value is None else self._value(kind[:-1], value)
+        if kind[0] == "[":
+            return [self._value(kind[1:-1], item) for item in value]
+        if kind[0] == "(":
+            return list(map(self._value, kind[1:-1].split(), value))
+        if kind[0] == "<":
+            return self._record(value)
+        if kind in ("int", "count", "rank"):
+            return operator.index(value)
+        if kind == "attributes":
+            return {name: self._attribute(item) for name, item in value.items()}
+        ways: Any = {"bool": bool, "float": _float, "dtype": dtype_name, "array": self._array, "graph": self.graph}
+        return ways[kind](value) if kind in ways else value
+
+    def _attribute(self, value: Any) -> Any:
+        """A custom operator's attributes have no declared kinds, so floats and arrays say what they are."""
+        if isinstance(value, tuple):
+            return list(map(self._attribute, value))
+        if isinstance(value, np.ndarray):
+            return {"array": self._array(value)}
+        return {"float": _float(value)} if isinstance(value, float) else value
+
+    def _array(self, array: Array | Packed, packer: Operator | None = None) -> int:
+        if id(array) not in self._numbers:
+            entry: dict[str, Any] = {"dtype": dtype_name(array.dtype), "shape": array.shape}
+            if isinstance(array, Packed):
+                assert packer
+                entry["panels"] = [{"shape": p.shape, "offset": self._place(p)} for p in stored_panels(packer, array)]
+            elif array.dtype == STRING:
+                entry["strings"] = array.ravel().tolist()
+            else:
+                entry["offset"] = self._place(array)
+            self._numbers[id(array)] = len(self.arrays)
+            self.arrays.append(entry)
+        return self._numbers[id(array)]
+
+    def _place(self, array: Array) -> int:
+        offset, padding = self._size, bytes(-array.nbytes % ALIGNMENT)
+        self.weights += [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, padding]
+        self._size += array.nbytes + len(padding)
+        return offset
