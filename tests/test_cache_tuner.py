@@ -5,22 +5,24 @@ import pytest
 
 import sampan
 from sampan import native
-from sampan.runtime import tuner
+from sampan.runtime import choices, layouts
 from sampan.runtime.arena import SHARED_HOT_REGION
+from sampan.runtime.segment import SegmentRunner
+from sampan.runtime.tuner import LEAST_GAIN
 from support.models import model, node, noise
 
 WIDTHS = [16, 64, 16, 48, 32, 96, 16, 32, 16]
 NODES = [node("MatMul", f"t{i} w{i}", f"t{i + 1}") for i in range(8)] + [node("Concat", "t2 t4 t8", axis=1)]
 SOURCE = model(NODES, {"t0": noise(1, 16)}, {f"w{i}": noise(*WIDTHS[i : i + 2]) / 3 for i in range(8)})
 FEEDS = {"t0": noise(256, 16)}
-BUDGET = 100 << 10  # the tensors are 16 to 96 KB
+BUDGET = 300 << 10  # the tensors are 16 to 96 KB
 
 
 def run(predictor, times=1):
     return [predictor.run(FEEDS)["y"] for _ in range(times)]
 
 
-@pytest.mark.parametrize("budget", [0, 1, 20 << 10, 70 << 10, BUDGET, 1 << 30])
+@pytest.mark.parametrize("budget", [0, 1, 20 << 10, 70 << 10, 100 << 10, BUDGET, 1 << 30])
 @pytest.mark.parametrize("locked", [False, True])
 def test_the_budget_bounds_the_hot_region_and_changes_no_bit(budget, locked):
     predictor = sampan.load(SOURCE, l3_size=budget, l3_locked=locked)
@@ -37,7 +39,7 @@ def test_a_recurring_shape_settles_on_the_fastest_placement_within_five_runs():
     run(predictor, 4)
     [report] = predictor.stats()["l3"]["choices"]
     assert len(report["seconds"]) > 1 and report["shapes"] == {"t0": [256, 16]}
-    assert report["choice"] == min(report["seconds"], key=report["seconds"].get)
+    assert report["seconds"][report["choice"]] <= LEAST_GAIN * min(report["seconds"].values())
     clone = predictor.clone()
     run(clone, 5)
     assert clone.stats()["l3"]["choices"] == [report]
@@ -51,7 +53,7 @@ def test_nothing_is_timed_when_off_or_when_all_fits(options):
 
 
 def test_choices_are_bounded(monkeypatch):
-    monkeypatch.setattr(tuner, "MOST_CHOICES", 2)
+    monkeypatch.setattr(choices, "MOST_CHOICES", 2)
     predictor = sampan.load(SOURCE, l3_size=BUDGET)
     for rows in (250, 251, 252):
         for _ in range(5):
@@ -71,7 +73,7 @@ def test_locked_predictors_take_turns_in_one_region():
     assert (stats["arena_bytes"], stats["l3"]["hot_bytes"]) == (0, SHARED_HOT_REGION.used)
 
 
-@pytest.mark.parametrize("rule", [tuner.LARGEST, tuner.BUSIEST, tuner.EARLIEST])
+@pytest.mark.parametrize("rule", [layouts.LARGEST, layouts.BUSIEST, layouts.EARLIEST])
 def test_buffers_that_live_together_never_overlap(rule):
     generator = np.random.default_rng(0)
     first, sizes = generator.integers(0, 60, 80), generator.integers(1, 5000, 80)
@@ -83,3 +85,60 @@ def test_buffers_that_live_together_never_overlap(rule):
     assert 0 < regions[0] <= 12_000 and (start + sizes <= np.array(regions)[base - 1]).all()
     clash = (base[:, None] == base) & (first[:, None] <= last) & (start[:, None] < start + sizes)
     assert (clash & clash.T).sum() == 80  # each with itself alone
+
+
+def test_a_long_program_is_placed_without_overlaps():
+    first = np.arange(5000)
+    sizes, last = first % 7 * 100 + 1, first + first % 5
+    lifetimes = [(i, first[i], last[i], 2, i) for i in range(5000)]
+    plan = native.Plan(native.Program([], [], [], lifetimes), sizes.tolist(), np.zeros((5000, 2), np.int64), [])
+    assert sum(plan.place(native.enum(layouts.LARGEST), 1000)) < 5000
+    base, start = plan.locations.T
+    for gap in range(1, 5):
+        together = (first[gap:] <= last[:-gap]) & (base[gap:] == base[:-gap])
+        apart = (start[gap:] >= (start + sizes)[:-gap]) | (start[:-gap] >= (start + sizes)[gap:])
+        assert together.any() and apart[together].all()
+
+
+@pytest.mark.parametrize(("rival_seconds", "wins"), [(0.5, True), (0.99, False), (2.0, False)])
+def test_a_rival_must_be_clearly_faster_than_the_fixed_rule(monkeypatch, rival_seconds, wins):
+    timed, names = SegmentRunner._timed, []
+
+    def scripted(runner, plan, layout, callers):
+        timed(runner, plan, layout, callers)
+        names.append(layout.name)
+        return 1.0 if layout.name == names[0] else rival_seconds
+
+    monkeypatch.setattr(SegmentRunner, "_timed", scripted)
+    predictor = sampan.load(SOURCE, l3_size=BUDGET)
+    run(predictor, 9)
+    [report] = predictor.stats()["l3"]["choices"]
+    assert len(names) <= 4 and report["choice"] == names[wins]
+
+
+def test_tuning_never_grows_the_arena():
+    predictor = sampan.load(SOURCE, l3_size=BUDGET)
+    run(predictor)
+    first = predictor.stats()["arena_bytes"]
+    run(predictor, 6)
+    assert predictor.stats()["arena_bytes"] == first
+
+
+def test_the_deprecated_setter_warns_and_forwards():
+    config = sampan.Config(SOURCE, l3_locked=True)
+    with pytest.warns(DeprecationWarning, match="set_xpu_l3_cache_method"):
+        config.set_xpu_workspace_l3_size_per_thread(1 << 20)
+    cache = sampan.create_predictor(config).stats()["l3"]
+    assert (cache["size"], cache["locked"]) == (1 << 20, False)
+
+
+def test_the_arena_shrinks_after_an_outlier_but_not_while_it_recurs():
+    predictor, large = sampan.load(SOURCE, l3_size=0), {"t0": noise(10_000, 16)}
+    run(predictor)
+    usual = predictor.stats()["arena_bytes"]
+    for _ in range(5):
+        predictor.run(large)
+        run(predictor, 6)
+        assert predictor.stats()["arena_bytes"] > 30 * usual
+    run(predictor, 11)
+    assert predictor.stats()["arena_bytes"] == usual

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -80,10 +81,10 @@ OPTIONS = {
     "outputs": Option(_names, None, "any tensors of the graph to return instead of the model's outputs"),
     "optimize": Option(_switch, True, "fuse and fold operators; default: on"),
     "l3_size": Option(
-        parse_size, None, "bytes that the busiest tensors share, 0 for off; default: the last-level cache"
+        parse_size, None, "the cache that runs are planned for, 0 for none; default: the last-level cache"
     ),
     "l3_locked": Option(_switch, False, "share that region with other predictors, taking turns; default: off"),
-    "l3_autotune": Option(_switch, True, "time the placements for recurring shapes; default: on"),
+    "l3_autotune": Option(_switch, True, "time a few schedules for recurring shapes; default: on"),
     "seed": Option(lambda value: _integer(value, 0, (1 << 64) - 1), None, "for random operators; default: random"),
     "memory_limit": Option(_positive_size, None, "bytes that a run's tensors may take; default: all usable memory"),
 }
@@ -136,6 +137,12 @@ class Config:
     def set_xpu_l3_cache_method(self, l3_size: int, locked: bool = False) -> None:
         """Bounds the region that the busiest tensors share. With `locked`, predictors take turns in one such region."""
         self.l3_size, self.l3_locked = l3_size, locked
+
+    def set_xpu_workspace_l3_size_per_thread(self, l3_size: int = 64 << 20) -> None:
+        """Deprecated, as in Paddle-Lite."""
+        message = "set_xpu_workspace_l3_size_per_thread is deprecated: call set_xpu_l3_cache_method."
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        self.set_xpu_l3_cache_method(l3_size)
 
     def set_xpu_l3_cache_autotune(self, autotune: bool = True) -> None:
         self.l3_autotune = autotune

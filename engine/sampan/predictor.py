@@ -18,7 +18,7 @@ from .graph.graph import TensorInfo
 from .handles import InputHandle, OutputHandle, Slots
 from .loaders import Source
 from .ops.base import Operator
-from .runtime.arena import SHARED_HOT_REGION
+from .runtime.arena import SHARED_HOT_REGION, WATCHED_BYTES
 from .runtime.device import DeviceContext
 from .runtime.profile import StepTime
 from .runtime.session import Session
@@ -90,6 +90,8 @@ class Predictor:
             session = Session(self._model)
         if timeout is not None or session.device.deadline != math.inf:
             session.device.set_deadline(math.inf if timeout is None else _deadline(timeout))
+        if session.device.arena.used > WATCHED_BYTES and session.device.arena.outgrew_its_runs():
+            session.device.shrink()
         outputs = Outputs()
         try:
             session.running = True

@@ -68,6 +68,23 @@ enum sampan_base { SAMPAN_BASE_ABSOLUTE, SAMPAN_BASE_HOT, SAMPAN_BASE_COLD, SAMP
 int sampan_place(const sampan_lifetime *lifetimes, int64_t count, const int64_t *terms, int priority, int64_t budget,
                  sampan_location *locations, int64_t *region_bytes);
 
+/* A program whose large steps are cut into parts. The first terms are the sizes in `lifetimes`. */
+typedef struct {
+    int64_t word_count, step_count, patch_count;
+    int64_t windows; /* how many buffers hold only a moving stretch of their tensor */
+    int64_t *words, *starts, *terms;
+    int64_t *origins; /* the step that each one is a part of */
+    sampan_patch *patches;
+    sampan_lifetime *lifetimes;
+} sampan_banded;
+
+/* Reorders a plan to run depth first, in parts of about `band_bytes`. A chain of steps ends before its windows and
+ * weights exceed `chain_bytes`. Null if memory is short. */
+sampan_banded *sampan_band(const sampan_plan *plan, int64_t word_count, int64_t buffer_count,
+                           const sampan_lifetime *lifetimes, int64_t lifetime_count, int64_t band_bytes,
+                           int64_t chain_bytes);
+void sampan_free_banded(sampan_banded *banded);
+
 /* Zeroed pages, huge ones where the system has them. Null if there are none. */
 void *sampan_map(int64_t bytes);
 void sampan_unmap(void *memory, int64_t bytes);

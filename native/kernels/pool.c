@@ -36,9 +36,9 @@ INLINE void pool_vectors(const bool maximum, const int vectors, const sampan_win
                          int64_t channel, int64_t lanes) {
     vec results[MOST_VECTORS];
     UNROLLED_FOR (int v = 0; v < vectors; v++) results[v] = splat(maximum ? -INFINITY : 0);
-    FOR_TAPS(depth, z, p->deep) {
-        FOR_TAPS(height, y, p->high) {
-            FOR_TAPS(width, x, p->wide) {
+    FOR_TAPS (depth, z, p->deep) {
+        FOR_TAPS (height, y, p->high) {
+            FOR_TAPS (width, x, p->wide) {
                 const float *in = tap_input(window, p, z, y, x) + channel;
                 UNROLLED_FOR (int v = 0; v < vectors; v++) {
                     vec value = load_some(in + v * LANES, lanes);
@@ -69,9 +69,9 @@ static void locate_maxima(const sampan_pool_args *args, const patch *p) {
         vec best = splat(-INFINITY);
         ivec found =
             (ivec){0} + (int32_t)(p->deep.first * steps[2] + p->high.first * steps[3] + p->wide.first * steps[4]);
-        FOR_TAPS(depth, z, p->deep) {
-            FOR_TAPS(height, y, p->high) {
-                FOR_TAPS(width, x, p->wide) {
+        FOR_TAPS (depth, z, p->deep) {
+            FOR_TAPS (height, y, p->high) {
+                FOR_TAPS (width, x, p->wide) {
                     const vec value = load_some(tap_input(window, p, z, y, x) + channel, lanes);
                     const ivec better = value > best;
                     best = choose(better, value, best);

@@ -100,6 +100,9 @@ class CxxConfig:
     def set_xpu_l3_cache_method(self, l3_size: int, locked: bool = False) -> None:
         self.options.set_xpu_l3_cache_method(l3_size, locked)
 
+    def set_xpu_workspace_l3_size_per_thread(self, l3_size: int = 64 << 20) -> None:
+        self.options.set_xpu_workspace_l3_size_per_thread(l3_size)
+
     def set_xpu_l3_cache_autotune(self, autotune: bool = True) -> None:
         self.options.set_xpu_l3_cache_autotune(autotune)
 

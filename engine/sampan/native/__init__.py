@@ -179,6 +179,17 @@ class Program:
         self.patches = ffi.new("sampan_patch[]", patches)
         self.lifetimes = ffi.new("sampan_lifetime[]", lifetimes)
         self.bases = ffi.new("void *[]", FIRST_CALLER_BASE + caller_bases)
+        self.origins: Sequence[int] = range(len(starts))  # the emitted step that each one is, or is a part of
+
+
+class BandedProgram(Program):
+    """The parts of a program's steps, for one set of sizes."""
+
+    def __init__(self, whole: Program, banded: Any) -> None:
+        self._owner, self.bases = banded, whole.bases
+        self.words, self.patches = banded.words[0 : banded.word_count], banded.patches[0 : banded.patch_count]
+        self.starts, self.origins = banded.starts[0 : banded.step_count], banded.origins[0 : banded.step_count]
+        self.lifetimes = banded.lifetimes[0 : len(whole.lifetimes)]
 
 
 class Plan:
@@ -189,7 +200,7 @@ class Plan:
 
     def __init__(self, program: Program, terms: Sequence[int], locations: Array, memory: Sequence[Array]) -> None:
         self.program, self.locations, self.memory = program, locations, memory
-        self.terms = ffi.new("int64_t[]", terms)
+        self.terms: Any = terms if isinstance(terms, ffi.CData) else ffi.new("int64_t[]", terms)
         self.bases = program.bases
         self.state = ffi.new(
             "sampan_plan *",
@@ -204,6 +215,23 @@ class Plan:
                 program.bases,
             ),
         )
+
+    def copy(self) -> Plan:
+        """The same plan, to be placed in another way."""
+        return Plan(self.program, self.terms, self.locations.copy(), self.memory)
+
+    def banded(self, band_bytes: int, chain_bytes: int) -> Plan | None:
+        """The plan in depth-first order, not yet placed. None if that would shorten no tensor."""
+        words, lifetimes = self.program.words, self.program.lifetimes
+        counts = len(words), len(self.locations), lifetimes, len(lifetimes)
+        banded = lib.sampan_band(self.state, *counts, band_bytes, chain_bytes)
+        if not banded:
+            raise MemoryError("It was needed for planning.")
+        banded = ffi.gc(banded, lib.sampan_free_banded)
+        if banded.windows == 0:
+            return None
+        terms = banded.terms[0 : len(lifetimes) + banded.patch_count]
+        return Plan(BandedProgram(self.program, banded), terms, self.locations.copy(), self.memory)
 
     def place(self, priority: int, budget: int) -> tuple[int, int]:
         """Gives the arena's buffers their locations, and returns the sizes of the hot and the cold region."""

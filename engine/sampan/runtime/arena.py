@@ -8,6 +8,9 @@ import numpy as np
 from .. import native
 from ..graph.dtypes import Array
 
+WATCHED_BYTES = 4 << 20  # a smaller arena is not worth shrinking
+WATCHED_RUNS = 8
+
 
 class Arena:
     """One region that grows on demand. Nothing in it outlives a segment, so it can be dropped at any time."""
@@ -15,11 +18,12 @@ class Arena:
     def __init__(self) -> None:
         self.memory: Array = np.empty(0, np.uint8)
         self.used = 0
+        self._recent = self._runs = 0  # the most that the latest runs have needed, and how many they are
 
     def reserve(self, size: int) -> Array:
         memory = self.memory
-        if size > self.used:
-            self.used = size
+        if size > self._recent:
+            self._recent, self.used = size, max(size, self.used)
         if size > len(memory):
             # The headroom costs nothing until it is touched, and spares a slightly larger input all page faults.
             del memory
@@ -27,8 +31,16 @@ class Arena:
             memory = self.memory = native.allocate(size + size // 2)
         return memory
 
+    def outgrew_its_runs(self) -> bool:
+        """Counts a run. True once several in a row have needed no more than half of the arena."""
+        self._runs += 1
+        if self._runs < WATCHED_RUNS:
+            return False
+        recent, self._recent, self._runs = self._recent, 0, 0
+        return recent <= self.used // 2
+
     def release(self) -> None:
-        self.memory, self.used = np.empty(0, np.uint8), 0
+        self.memory, self.used, self._recent, self._runs = np.empty(0, np.uint8), 0, 0, 0
 
 
 class SharedArena(Arena):

@@ -4,6 +4,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -15,14 +16,16 @@ from ..graph.tracing import replayed
 from ..graph.value import Value
 from ..ops.base import OpGraph, Signature
 from .arena import SHARED_HOT_REGION
+from .choices import Choices, Situation
 from .device import PAUSE_SECONDS, DeviceContext
+from .layouts import Layout
 from .planner import operand_error
 from .profile import StepTime
 from .schedule import Stage
-from .tuner import Choices
 from .variant import Plan, Variant
 
 MOST_PLANS = 128
+MOST_LARGE_PLANS = 8
 MOST_VARIANTS = 16
 
 
@@ -57,12 +60,12 @@ class SegmentRunner:
             plan, recurs = self._find_plan(key, arrays, lods)
 
         outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
-        placement = plan.placement
-        if (placement.tuning and recurs) or profile is not None or device.settings.l3_locked:
+        if (plan.placement.tuning and recurs) or profile is not None or device.settings.l3_locked:
             self._run_with_care(plan, arrays, outputs, recurs, profile)
         else:
-            memory = device.arena.reserve(placement.bytes)
-            self._call(plan, [memory, memory[placement.hot :] if placement.cold else memory, *arrays, *outputs])
+            _, steps, hot, cold, size = plan.placement.layout
+            memory = device.arena.reserve(size)
+            self._call(plan, steps, [memory, memory[hot:] if cold else memory, *arrays, *outputs])
         for name, output in zip(stage.outputs, outputs):  # noqa: B905, the keyword is slow
             tensors[name] = output
         if plan.has_lods:
@@ -78,8 +81,7 @@ class SegmentRunner:
         else:
             self.plan_misses += 1
             plan = self._plans[tuple(key)] = self._make_plan(arrays, [lods.get(name, ()) for name in self.stage.inputs])
-            if len(self._plans) > MOST_PLANS:
-                self._plans.popitem(last=False)
+            self._forget_old_plans(plan)
         if traces == self.traces:
             count = len(plan.variant.applications)
             changed = plan.variant.traced_ops if previous and previous.variant is plan.variant else count
@@ -87,6 +89,14 @@ class SegmentRunner:
             self.shape_hits += count - changed
         self._key, self.last_plan = key, plan
         return plan, recurs
+
+    def _forget_old_plans(self, newest: Plan) -> None:
+        """A plan in bands is large, and costs little beside its run, so few of them stay."""
+        if len(self._plans) > MOST_PLANS:
+            self._plans.popitem(last=False)
+        if newest.is_large:
+            for key in [key for key, plan in self._plans.items() if plan.is_large][:-MOST_LARGE_PLANS]:
+                del self._plans[key]
 
     def _make_plan(self, arrays: list[Array], lods: list[Lod]) -> Plan:
         for variant in self._variants:
@@ -102,40 +112,43 @@ class SegmentRunner:
         self, plan: Plan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
     ) -> None:
         """The run with tuning, profiling or the shared hot region."""
-        placement, key = plan.placement, (id(self.stage), *(self._key or ()))
+        placement = plan.placement
         if placement.tuning and recurs:
-            placement.prepare_repeat(key, self.choices)
-        seconds = None if profile is None else np.zeros(len(plan.variant.kernels))
-        plan.native.record_times(seconds)
+            placement.prepare_repeat(self._situation(arrays), self.choices)
+        layout, origins = placement.layout, placement.layout.plan.program.origins
+        seconds = None if profile is None else np.zeros(len(origins))
+        layout.plan.record_times(seconds)
         try:
-            if self.device.settings.l3_locked:
-                cold = self.device.arena.reserve(placement.cold)
-                with SHARED_HOT_REGION.lock:
-                    elapsed = self._timed(plan, [SHARED_HOT_REGION.reserve(placement.hot), cold, *arrays, *outputs])
-            else:
-                memory = self.device.arena.reserve(placement.bytes)
-                elapsed = self._timed(plan, [memory, memory[placement.hot :], *arrays, *outputs])
+            elapsed = self._timed(plan, layout, [*arrays, *outputs])
         finally:
-            plan.native.record_times(None)
+            layout.plan.record_times(None)
         if placement.tuning:
-            shapes = {name: list(array.shape) for name, array in zip(self.stage.inputs, arrays, strict=True)}
-            placement.record(key, self.choices, elapsed, shapes)
-        if profile is not None and seconds is not None:
-            profile += _step_times(plan, seconds.tolist())
+            placement.record(self._situation(arrays), self.choices, elapsed)
+        if profile is not None:
+            profile += _step_times(plan, np.bincount(np.fromiter(origins, int), seconds).tolist())
 
-    def _timed(self, plan: Plan, bases: Sequence[Array]) -> float:
-        start = time.perf_counter()
-        self._call(plan, bases)
-        return time.perf_counter() - start
+    def _situation(self, arrays: list[Array]) -> Situation:
+        shapes = tuple((name, array.shape) for name, array in zip(self.stage.inputs, arrays, strict=True))
+        return Situation("".join(self.stage.outputs[:1]), self.device.settings.l3_size, shapes)
 
-    def _call(self, plan: Plan, bases: Sequence[Array]) -> None:
+    def _timed(self, plan: Plan, layout: Layout, callers: list[Array]) -> float:
+        """The time leaves out the wait for a turn in the shared region."""
+        locked = self.device.settings.l3_locked
+        own = self.device.arena.reserve(layout.cold if locked else layout.bytes)
+        with SHARED_HOT_REGION.lock if locked else nullcontext():
+            regions = [SHARED_HOT_REGION.reserve(layout.hot), own] if locked else [own, own[layout.hot :]]
+            start = time.perf_counter()
+            self._call(plan, layout.plan, regions + callers)
+            return time.perf_counter() - start
+
+    def _call(self, plan: Plan, steps: native.Plan, bases: Sequence[Array]) -> None:
         device = self.device
         seconds = PAUSE_SECONDS if device.deadline == math.inf else device.seconds_until_pause()
-        status = plan.native.run(device.kernels, bases, 0, seconds)
+        status = steps.run(device.kernels, bases, 0, seconds)
         while status == native.PAUSED:
-            status = plan.native.run(device.kernels, bases, plan.native.state.step, device.seconds_until_pause())
+            status = steps.run(device.kernels, bases, steps.state.step, device.seconds_until_pause())
         if status != native.DONE:
-            raise _failure(plan, status)
+            raise _failure(plan, steps, status)
 
     def show_last_run(self) -> None:
         """Brings the operators' last shapes up to date with the plan that ran instead of them."""
@@ -151,11 +164,12 @@ class SegmentRunner:
         self._plans.clear()
 
 
-def _failure(plan: Plan, status: int) -> SampanError:
-    state = plan.native.state
+def _failure(plan: Plan, steps: native.Plan, status: int) -> SampanError:
+    state = steps.state
     if status != native.BAD_INDEX:
         return SampanError("The system refused the scratch memory that this run needs.")
-    op, _, signature, _, _ = next(a for a in plan.variant.applications if state.step in a.steps)
+    failed = steps.program.origins[state.step]
+    op, _, signature, _, _ = next(a for a in plan.variant.applications if failed in a.steps)
     operands = [Value(shape, np.dtype(np.void)) for shape in replayed(signature.input_shapes, plan.values)]
     return operand_error(op, operands, op.describe_bad_index(state.bad_index, state.bad_limit))
 

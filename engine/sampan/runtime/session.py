@@ -13,12 +13,12 @@ import numpy as np
 from ..graph.dtypes import Array, copied, plain_array
 from ..graph.lod import Lod
 from ..ops.base import Operator, OpGraph, ShapeCache
+from .choices import Choices
 from .device import DeviceContext, Settings
 from .host import HostRunner
 from .profile import StepTime
 from .schedule import Stage, schedule
 from .segment import SegmentRunner
-from .tuner import Choices
 
 
 class Model:
@@ -141,7 +141,7 @@ class Session:
                 "size": settings.l3_size,
                 "locked": settings.l3_locked,
                 "autotune": settings.l3_autotune,
-                "hot_bytes": max((placement.hot for placement in placements), default=0),
-                "choices": self.model.choices.reports(),
+                "hot_bytes": max((placement.layout.hot for placement in placements), default=0),
+                "choices": self.model.choices.stored(),
             },
         }

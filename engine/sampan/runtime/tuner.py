@@ -1,76 +1,62 @@
-"""Where a plan's tensors lie in the arena, and the tuner that times the alternatives.
-
-The busiest tensors share a hot region of at most `l3_size` bytes, so that they keep reusing the same cache lines.
-The rest lie in a cold region. A placement changes addresses only, so every one gives the same bits.
-"""
-
-from collections.abc import Hashable
-from typing import Any
+"""Picks a plan's layout by the fixed rule, and times the alternatives if its shapes recur."""
 
 from .. import native
+from .choices import Choices, Situation
 from .device import Settings
+from .layouts import Layout, alternatives, crowded_layout, fits, plain_layout
 
-LARGEST, BUSIEST, EARLIEST = "largest_first", "busiest_first", "earliest_first"
-MOST_CHOICES = 256
-
-
-class Choices:
-    """The settled choices of one model, shared by its threads and clones."""
-
-    def __init__(self) -> None:
-        self._reports: dict[Hashable, dict[str, Any]] = {}
-
-    def get(self, key: Hashable) -> str | None:
-        report = self._reports.get(key)
-        return str(report["choice"]) if report else None
-
-    def add(self, key: Hashable, report: dict[str, Any]) -> None:
-        self._reports[key] = report
-        for oldest in list(self._reports)[:-MOST_CHOICES]:
-            self._reports.pop(oldest, None)
-
-    def reports(self) -> list[dict[str, Any]]:
-        return [report | {"seconds": dict(report["seconds"])} for report in list(self._reports.values())]
+MOST_RIVALS = 2  # with the untimed first run and two runs by the fixed rule, that makes five
+LEAST_GAIN = 1.03  # less than this is likely noise, so the fixed rule stays
 
 
 class Placement:
     def __init__(self, plan: native.Plan, settings: Settings) -> None:
-        self._plan, self._budget = plan, settings.l3_size
-        self._untimed: list[str] = []
+        self._budget = settings.l3_size
+        self._plain = plain_layout(plan, self._budget)
+        crowded = not fits(self._plain, self._budget)
+        self.layout = crowded_layout(self._plain, self._budget) if crowded else self._plain
+        self.tuning = crowded and settings.l3_autotune
+        self._candidates: dict[str, Layout] = {}  # the fixed rule's is the first
+        self._untimed: list[Layout] = []
         self._seconds: dict[str, float] = {}
-        self._place(LARGEST)
-        exceeds_budget = self._budget > 0 and self.cold > 0
-        if exceeds_budget:
-            self._place(BUSIEST)
-        self.tuning = exceeds_budget and settings.l3_autotune
 
-    def _place(self, rule: str) -> None:
-        self.rule = rule
-        self.hot, self.cold = self._plan.place(native.enum(rule), self._budget)
-        self.bytes = self.hot + self.cold
+    def _find_candidates(self) -> dict[str, Layout]:
+        """The fixed rule's layout, and some that differ from it and need no more memory."""
+        distinct = {_fingerprint(self.layout): self.layout}
+        for rival in alternatives(self._plain, self._budget):
+            if rival.bytes <= self.layout.bytes:
+                distinct.setdefault(_fingerprint(rival), rival)
+            if len(distinct) > MOST_RIVALS:
+                break
+        return {layout.name: layout for layout in distinct.values()}
 
-    def _candidates(self) -> list[str]:
-        """The fixed rule, and each other one that places differently and needs no more memory."""
-        most, distinct = self.bytes, {self._plan.locations.tobytes(): self.rule}
-        for rule in (LARGEST, EARLIEST):
-            self._place(rule)
-            if self.bytes <= most:
-                distinct.setdefault(self._plan.locations.tobytes(), rule)
-        return list(distinct.values())
-
-    def prepare_repeat(self, key: Hashable, choices: Choices) -> None:
+    def prepare_repeat(self, situation: Situation, choices: Choices) -> None:
         """Before each run but the first, while tuning. The first pays for page faults, so it is never timed."""
-        if chosen := choices.get(key):
-            self.tuning = False
-        else:
-            self._untimed = self._untimed or self._candidates()
-        self._place(chosen or self._untimed[0])
+        if not self._candidates:
+            self._candidates = self._find_candidates()
+            self._untimed = [*self._candidates.values(), *[self.layout] * (len(self._candidates) > 1)]
+        chosen = choices.get(situation)
+        if chosen in self._candidates:
+            self._settle(chosen)
 
-    def record(self, key: Hashable, choices: Choices, seconds: float, shapes: dict[str, list[int]]) -> None:
-        if not self.tuning or not self._untimed:
-            return
-        self._seconds[self._untimed.pop(0)] = seconds
+        else:
+            self.layout = self._untimed[0]
+
+    def record(self, situation: Situation, choices: Choices, seconds: float) -> None:
+        """Noise only ever adds time, so of the fixed rule's two runs the faster one counts."""
         if not self._untimed:
-            self._place(min(self._seconds, key=self._seconds.__getitem__))
-            self.tuning = False
-            choices.add(key, {"shapes": shapes, "seconds": self._seconds, "choice": self.rule})
+            return
+        name = self._untimed.pop(0).name
+        self._seconds[name] = min(seconds, self._seconds.get(name, seconds))
+        if not self._untimed:
+            fastest = min(self._seconds, key=self._seconds.__getitem__)
+            self._settle(fastest if self._seconds[fastest] * LEAST_GAIN < self._seconds[name] else name)
+            choices.add(situation, self._seconds, self.layout.name)
+
+    def _settle(self, name: str) -> None:
+        self.layout, self.tuning = self._candidates[name], False
+        self._candidates, self._untimed = {}, []
+
+
+def _fingerprint(layout: Layout) -> tuple[int, bytes]:
+    return len(layout.plan.program.starts), layout.plan.locations.tobytes()

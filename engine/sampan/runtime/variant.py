@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import native
 from ..errors import SampanError
 from ..graph.dtypes import INT32, INT64, Array, DType
 from ..graph.lod import Lod
@@ -126,6 +127,8 @@ class Variant:
 class Plan:
     """A variant at concrete sizes. It holds no memory of a run."""
 
+    is_large = False
+
     def __init__(self, variant: Variant, values: list[Any], device: DeviceContext) -> None:
         self.variant, self.values = variant, values
         self.outputs: list[tuple[Shape, DType]] = [(replayed(out.shape, values), out.dtype) for out in variant.outputs]
@@ -145,6 +148,6 @@ class Plan:
 
     def _settle(self, device: DeviceContext) -> None:
         """Gives the buffers their locations. Each place does that in its own way."""
-        self.native = self.variant.linked.plan(self.values)
-        self.placement = Placement(self.native, device.settings)
-        device.check_memory(self.output_bytes + self.placement.bytes)
+        self.placement = Placement(self.variant.linked.plan(self.values), device.settings)
+        self.is_large = isinstance(self.placement.layout.plan.program, native.BandedProgram)
+        device.check_memory(self.output_bytes + self.placement.layout.bytes)

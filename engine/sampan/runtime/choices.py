@@ -1,0 +1,45 @@
+"""What the cache tuner has settled on for one model. Threads and clones share it, and a saved model keeps it."""
+
+import copy
+from typing import Any, NamedTuple
+
+MOST_CHOICES = 256
+
+
+class Situation(NamedTuple):
+    """All that a choice was made for. A segment is known by its first output."""
+
+    segment: str
+    l3_size: int
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+
+
+class Choices:
+    def __init__(self) -> None:
+        self._reports: dict[Situation, dict[str, Any]] = {}
+
+    def get(self, situation: Situation) -> str | None:
+        report = self._reports.get(situation)
+        return str(report["choice"]) if report else None
+
+    def add(self, situation: Situation, seconds: dict[str, float], choice: str) -> None:
+        shapes = {name: list(shape) for name, shape in situation.shapes}
+        self._reports[situation] = situation._asdict() | {"shapes": shapes, "seconds": seconds, "choice": choice}
+        for oldest in list(self._reports)[:-MOST_CHOICES]:
+            self._reports.pop(oldest, None)
+
+    def stored(self) -> list[dict[str, Any]]:
+        """Plain values, oldest first."""
+        return copy.deepcopy(list(self._reports.values()))
+
+    def restore(self, stored: Any) -> None:
+        """Takes what `stored` gave. A choice that names no candidate of a later run is simply made again."""
+        try:
+            for report in stored:
+                shapes = tuple((str(name), tuple(map(int, shape))) for name, shape in report["shapes"].items())
+                seconds = {str(name): float(time) for name, time in report["seconds"].items()}
+                self.add(
+                    Situation(str(report["segment"]), int(report["l3_size"]), shapes), seconds, str(report["choice"])
+                )
+        except (AttributeError, KeyError, OverflowError, TypeError) as error:
+            raise ValueError(f"the cache tuner's choices are malformed: {error!r}") from None
