@@ -10,6 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from sampan import ConfigError, InputError, ModelError, backend
 from support.models import model, node, noise
+from support.saved import reloaded, same_bits
 
 # Their outputs are random, or come from float16 arithmetic that cannot give the expected value.
 UNCHECKABLE = re.compile("bernoulli|training_dropout(?!_zero_ratio)|small_log_probability_float16.*expanded")
@@ -44,9 +45,13 @@ def verdict(case):
         prepared = backend.prepare(case.model, threads=1)
     except ModelError:
         return "refused"
+    saved = backend.SampanRep(reloaded(prepared.predictor))
     for inputs, wanted in case.data_sets:
-        if not agrees(list(prepared.run(as_value(list(inputs)))), as_value(list(wanted)), case):
+        outputs = list(prepared.run(as_value(list(inputs))))
+        if not agrees(outputs, as_value(list(wanted)), case):
             return "wrong"
+        if not same_bits(list(saved.run(as_value(list(inputs)))), outputs):
+            return "changed by saving"
     return "right"
 
 

@@ -7,6 +7,7 @@ import sampan
 from catalogue import CATALOGUE, fetch
 from sampan import native
 from support.models import oracle
+from support.saved import same_bits
 from workloads import WORKLOADS, tokens
 
 pytestmark = pytest.mark.downloads
@@ -32,6 +33,18 @@ def test_against_onnx_runtime(workload, monkeypatch):
         predictor = sampan.load(fetch(name), optimize=optimize)
         for run, outputs in zip(runs, wanted, strict=True):
             assert max(map(error, predictor.run(run.feeds).values(), outputs)) < tolerance, (isa, optimize)
+
+
+@pytest.mark.parametrize(
+    "workload", [name for name, (model, _) in WORKLOADS.items() if "export" not in CATALOGUE[model]]
+)
+def test_saving_changes_no_bit(workload, tmp_path):
+    name, make_runs = WORKLOADS[workload]
+    original = sampan.load(fetch(name))
+    original.save(tmp_path / "model.sampan")
+    saved = sampan.load(tmp_path / "model.sampan")
+    for run in make_runs()[:2]:
+        assert same_bits(saved.run(*run), original.run(*run))
 
 
 def test_new_lengths_need_no_new_trace():

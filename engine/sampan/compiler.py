@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import native
@@ -19,6 +20,7 @@ from .ops.custom import Custom, Rules
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.session import Model
+from .writing import write_file
 
 if TYPE_CHECKING:
     from .loaders.saved.container import Container
@@ -49,9 +51,8 @@ class CompiledModel(Model):
         return saved_parts(self.graph, notes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        from .loaders.saved.container import write_atomically
-
-        write_atomically(path, self._parts())
+        parts = self._parts()
+        write_file(Path(path).expanduser(), lambda file: file.writelines(parts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Options that were left to the machine are worked out again where it is unpickled."""

@@ -3,8 +3,18 @@
 import numpy as np
 import pytest
 
-from sampan import ConfigError, InputError
-from sampan.lite import CxxConfig, Place, PowerMode, PrecisionType, TargetType, create_paddle_predictor
+from sampan import ConfigError, InputError, ModelError
+from sampan.lite import (
+    CxxConfig,
+    LightPredictor,
+    MobileConfig,
+    Opt,
+    Place,
+    PowerMode,
+    PrecisionType,
+    TargetType,
+    create_paddle_predictor,
+)
 from support.models import assert_same, noise
 from support.program_files import combined, program
 from support.programs import op
@@ -96,3 +106,54 @@ def test_what_means_nothing_here_warns_once_at_the_callers_line(setter, value, m
     with pytest.warns(UserWarning, match=message) as caught:
         getattr(CxxConfig(), setter)(value)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def model_folder(folder):
+    folder.mkdir(parents=True)
+    (folder / "model").write_bytes(MODEL)
+    (folder / "params").write_bytes(PARAMETERS)
+    return str(folder)
+
+
+def sums(predictor):
+    predictor.get_input(0).from_numpy(noise(4, 3))
+    predictor.get_input(0).set_lod([[0, 1, 4]])
+    predictor.run()
+    return predictor.get_output(1).numpy().tobytes()
+
+
+def test_optimised_models_load_through_a_mobile_config(tmp_path, predictor):
+    predictor.save_optimized_model(str(tmp_path / "saved"))
+    Opt().run_optimize(model_folder(tmp_path / "set/one"), "", "", "naive_buffer", "arm, x86", str(tmp_path / "opt"))
+    opt = Opt()
+    opt.set_modelset_dir(tmp_path / "set")
+    opt.set_optimize_out(tmp_path / "all")
+    opt.run()
+    for name in ("saved.nb", "opt.nb", "all/one.nb"):
+        by_file, by_buffer = MobileConfig(), MobileConfig()
+        by_file.set_model_from_file(str(tmp_path / name))
+        by_buffer.set_model_from_buffer((tmp_path / name).read_bytes())
+        assert (by_file.is_model_from_memory(), by_buffer.is_model_from_memory()) == (False, True)
+        for light in map(create_paddle_predictor, (by_file, by_buffer)):
+            assert type(light) is LightPredictor
+            assert sums(light) == sums(predictor)
+
+
+def test_opt_says_what_it_does_not_do(tmp_path, capsys):
+    opt = Opt()
+    opt.set_quant_model(False)
+    for call in (lambda: opt.set_quant_model(True), opt.enable_fp16, lambda: opt.set_valid_places("opencl,arm")):
+        with pytest.warns(UserWarning, match="sampan"):
+            call()
+    for call in (opt.run, lambda: opt.set_model_type("protobuf"), opt.display_kernels_info):
+        with pytest.raises(ConfigError):
+            call()
+    with pytest.raises(ConfigError, match="set_model_from_file"):
+        create_paddle_predictor(MobileConfig())
+    opt.set_model_dir(model_folder(tmp_path / "model"))
+    opt.check_if_model_supported(True)
+    opt.print_supported_ops()
+    assert {"SequencePool.", "conv2d"} <= set(capsys.readouterr().out.split())
+    (tmp_path / "model/model").write_bytes(program([op("novel", "X=x")], {"x": ("float32", [3])}, WEIGHTS, "y"))
+    with pytest.raises(ModelError, match="unsupported operators: novel"):
+        opt.check_if_model_supported(False)

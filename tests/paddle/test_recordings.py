@@ -7,6 +7,7 @@ import sampan
 from catalogue import fetch
 from support.models import kernels, types
 from support.recordings import FOLDER, mismatches, read_archive, section, tensors, write_files
+from support.saved import reloaded, same_bits
 
 CASES = {
     f"{path.name.partition('.')[0]}-{name}": case
@@ -21,6 +22,9 @@ SMALL = [name for name, case in CASES.items() if "catalogue" not in case]
 def test_small_models(name, optimize, tmp_path):
     predictor = sampan.load(write_files(CASES[name], tmp_path), optimize=optimize)
     assert mismatches(predictor, CASES[name]) == {}
+    saved, given = reloaded(predictor), tensors(CASES[name], 0, "in")
+    assert (saved.inputs, saved.outputs) == (predictor.inputs, predictor.outputs)
+    assert same_bits(saved.run(*given), predictor.run(*given))
 
 
 @pytest.mark.downloads

@@ -1,4 +1,4 @@
-"""Compare a run with the plain graph or with ONNX Runtime, and name the first tensor that differs."""
+"""Name the first tensor that differs from the plain graph's or ONNX Runtime's, or verify a saved model."""
 
 import argparse
 import math
@@ -15,6 +15,7 @@ from ..extras import import_extra
 from ..graph.dtypes import Array, dtype_name, kind_of
 from ..graph.shapes import show
 from ..loaders.files import open_model
+from ..loaders.saved.container import Container
 from ..predictor import Predictor
 from .arguments import add_input_arguments, add_model_arguments, load_predictor, read_inputs
 from .output import print_json, print_table
@@ -119,6 +120,8 @@ def _onnxruntime_reference(source: str, feeds: Mapping[str, Array]) -> Reference
 def execute(args: argparse.Namespace) -> int:
     args.seed = args.seed or 0  # so that all runs draw the same random numbers
     predictor = load_predictor(args)
+    if container := predictor._model.container:
+        return _check_saved(args, predictor, container)
     feeds, lods = read_inputs(args, predictor)
     usable = args.model.lower().endswith(".onnx") and find_spec("onnxruntime")
     against = args.against or ("onnxruntime" if usable else "plain")
@@ -139,6 +142,21 @@ def execute(args: argparse.Namespace) -> int:
         first = {"tensor": name, "node": op and op.name, "type": op and op.type, **result._asdict()}
     _report(args, against, results, first)
     return int(first is not None)
+
+
+def _check_saved(args: argparse.Namespace, predictor: Predictor, container: Container) -> int:
+    """Loading has checked the graph. It runs only if inputs are given, since there is nothing to compare with."""
+    container.verify_weights()
+    if args.against:
+        raise ConfigError("A saved model has no plain graph to be compared with. Check the original model.")
+    if ran := bool(args.input or args.shape or args.lod):
+        predictor.run(*read_inputs(args, predictor))
+    checksum = f"{container.weights_checksum:08x}"
+    if args.json:
+        print_json({"against": "checksum", "checksum": checksum, "bytes": len(container.weights), "ran": ran})
+    else:
+        print(f"The graph is valid, and the weights match their checksum {checksum}." + " The model runs." * ran)
+    return 0
 
 
 def _report(

@@ -32,8 +32,9 @@ def _op(op: Operator) -> dict[str, Any]:
 def execute(args: argparse.Namespace) -> int:
     failure = None
     try:
-        before = [_op(op) for op in load_predictor(args, optimize=False).ops]
         predictor = load_predictor(args)
+        saved = predictor._model.container is not None  # then the graph before the passes is gone
+        before = [] if saved else [_op(op) for op in load_predictor(args, optimize=False).ops]
         inputs, outputs, after = predictor.inputs, predictor.outputs, [_op(op) for op in predictor.ops]
     except UnsupportedOperators as error:
         failure, inputs, outputs, before, after = error, error.inputs, error.outputs, [], []
@@ -58,7 +59,9 @@ def _print(report: dict[str, Any], all_ops: bool) -> None:
         print_table("Unsupported operators", ["type", ">count"], report["unsupported"].items())
         return
     for title, ops in (("Before passes", report["ops_before"]), ("After passes", report["ops_after"])):
-        if all_ops or len(report["ops_before"]) <= LISTED_UNASKED:
+        if not ops:
+            continue
+        if all_ops or len(report["ops_before"] or ops) <= LISTED_UNASKED:
             listed = [(op["type"], ", ".join(filter(None, op["inputs"])), ", ".join(op["outputs"])) for op in ops]
             print_table(f"{title}: {len(ops)} operators", ["type", "inputs", "outputs"], listed)
         else:

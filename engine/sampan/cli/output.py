@@ -1,11 +1,9 @@
 """What the subcommands print and write."""
 
 import json
-import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ..errors import ConfigError, InputError, ModelError, SampanError, printable
 from ..json_values import json_safe
@@ -37,20 +35,3 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
     for row in rows:
         table.add_row(*[Text(printable(str(cell))) for cell in row])
     Console(width=None if sys.stdout.isatty() else 200).print(table, "")
-
-
-def write_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """Replaces the file only once it is complete."""
-    special = path.exists() and not path.is_file()  # such as /dev/stdout
-    target = path if special else path.resolve()
-    partial = target if special else target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with open(partial, "wb") as file:
-            write(file)
-        if not special:
-            partial.replace(target)
-    except OSError as error:
-        raise ConfigError(f"Cannot write '{path}': {error.strerror}.") from None
-    finally:
-        if not special and partial.exists():
-            partial.unlink()

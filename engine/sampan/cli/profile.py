@@ -9,8 +9,9 @@ from typing import Any
 
 from ..graph.shapes import show
 from ..runtime.profile import StepTime
+from ..writing import write_file
 from .arguments import add_input_arguments, add_model_arguments, at_least, load_predictor, read_inputs
-from .output import print_json, print_table, write_file
+from .output import print_json, print_table
 
 WARMUP = 5  # enough for the cache tuner to settle
 

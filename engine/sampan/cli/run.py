@@ -12,8 +12,9 @@ from ..errors import ConfigError, InputError
 from ..graph.dtypes import STRING, Array, dtype_name
 from ..graph.shapes import show
 from ..predictor import Outputs
+from ..writing import write_file
 from .arguments import add_input_arguments, add_model_arguments, is_deployment, load_predictor, options_of, read_inputs
-from .output import print_json, print_table, report_error, write_file
+from .output import print_json, print_table, report_error
 
 SHOWN_VALUES = 6
 

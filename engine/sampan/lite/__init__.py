@@ -1,8 +1,9 @@
 """Paddle-Lite's Python interface: `from sampan.lite import *` takes the place of `from paddlelite.lite import *`."""
 
-from .config import CxxConfig
+from .config import CxxConfig, MobileConfig
+from .opt import Opt
 from .places import CLPrecisionType, CLTuneMode, DataLayoutType, Place, PowerMode, PrecisionType, TargetType
-from .predictor import CxxPredictor, Tensor, create_paddle_predictor
+from .predictor import CxxPredictor, LightPredictor, Tensor, create_paddle_predictor
 
 __all__ = [
     "CLPrecisionType",
@@ -10,6 +11,9 @@ __all__ = [
     "CxxConfig",
     "CxxPredictor",
     "DataLayoutType",
+    "LightPredictor",
+    "MobileConfig",
+    "Opt",
     "Place",
     "PowerMode",
     "PrecisionType",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from ..config import Config
 from ..errors import ConfigError
@@ -20,7 +20,8 @@ _WITHOUT_MEANING = {
         "sampan has no Metal back end": "set_metal_use_mps set_metal_use_memory_reuse set_metal_lib_path",
         "sampan has no NNAdapter back end": """set_nnadapter_device_names set_nnadapter_context_properties
             set_nnadapter_model_cache_dir set_nnadapter_subgraph_partition_config_path
-            set_nnadapter_mixed_precision_quantization_config_path""",
+            set_nnadapter_mixed_precision_quantization_config_path set_nnadapter_dynamic_shape_info
+            set_nnadapter_model_cache_buffers""",
     }.items()
     for name in names.split()
 }
@@ -30,13 +31,15 @@ def warn_caller(message: str) -> None:
     warnings.warn(message, stacklevel=3)
 
 
-class CxxConfig:
+class BaseConfig:
     """The model, and how to run it. `options` is the `sampan.Config` behind it."""
+
+    MODEL_SETTERS: ClassVar[str]
 
     def __init__(self) -> None:
         self.options = Config()
         self._folder = self._model_file = self._param_file = ""
-        self._buffers: tuple[bytes, bytes] | None = None
+        self._buffers: bytes | tuple[bytes, bytes] | None = None
         self._power_mode = PowerMode.LITE_POWER_NO_BIND
         self._ignored: dict[str, Any] = {}
 
@@ -45,18 +48,6 @@ class CxxConfig:
 
     def model_dir(self) -> str:
         return self._folder
-
-    def set_model_file(self, model_file: str | os.PathLike[str]) -> None:
-        self._model_file = os.fspath(model_file)
-
-    def model_file(self) -> str:
-        return self._model_file
-
-    def set_param_file(self, param_file: str | os.PathLike[str]) -> None:
-        self._param_file = os.fspath(param_file)
-
-    def param_file(self) -> str:
-        return self._param_file
 
     def set_model_buffer(
         self, model_buffer: bytes, model_buffer_size: int, param_buffer: bytes, param_buffer_size: int
@@ -70,18 +61,6 @@ class CxxConfig:
 
     def is_model_from_memory(self) -> bool:
         return self._buffers is not None
-
-    def set_valid_places(self, valid_places: Iterable[Place]) -> None:
-        """Every model runs on this machine's processor, which Paddle-Lite also falls back to."""
-        places = list(valid_places) if isinstance(valid_places, Iterable) else []
-        if not places or not all(isinstance(place, Place) and place.is_valid() for place in places):
-            raise ConfigError("set_valid_places takes a list of valid places, such as [Place(TargetType.X86)].")
-        chosen = next((place for place in places if place.target in PROCESSORS), None)
-        if passed_over := places[: places.index(chosen)] if chosen else places:
-            targets = " or ".join(dict.fromkeys(TargetType(place.target).name for place in passed_over))
-            warn_caller(f"sampan has no {targets} back end, so the model runs on the CPU.")
-        if chosen and chosen.percision == PrecisionType.FP16:
-            warn_caller("A place's precision has no effect: sampan computes in the model's own types.")
 
     def set_threads(self, threads: int) -> None:
         self.options.set_threads(threads)
@@ -111,7 +90,7 @@ class CxxConfig:
         if name.startswith("nnadapter_") and f"set_{name}" in _WITHOUT_MEANING:
             return lambda: self._ignored.get(f"set_{name}", [] if name.endswith("names") else "")
         if name not in _WITHOUT_MEANING:
-            raise AttributeError(f"CxxConfig has no method {name!r}")
+            raise AttributeError(f"{type(self).__name__} has no method {name!r}")
 
         def ignore(value: Any = None, *_: Any, **__: Any) -> None:
             self._ignored[name] = value
@@ -120,8 +99,52 @@ class CxxConfig:
         return ignore
 
     def source(self) -> Source:
-        if self._buffers:
+        if self._buffers is not None:
             return self._buffers
         if not (model := self._model_file or self._folder):
-            raise ConfigError("The configuration names no model: call set_model_dir or set_model_file first.")
+            raise ConfigError(f"The configuration names no model: call {self.MODEL_SETTERS} first.")
         return (model, self._param_file) if self._param_file else model
+
+
+class CxxConfig(BaseConfig):
+    """For a model as it was exported."""
+
+    MODEL_SETTERS = "set_model_dir or set_model_file"
+
+    def set_model_file(self, model_file: str | os.PathLike[str]) -> None:
+        self._model_file = os.fspath(model_file)
+
+    def model_file(self) -> str:
+        return self._model_file
+
+    def set_param_file(self, param_file: str | os.PathLike[str]) -> None:
+        self._param_file = os.fspath(param_file)
+
+    def param_file(self) -> str:
+        return self._param_file
+
+    def set_valid_places(self, valid_places: Iterable[Place]) -> None:
+        """Every model runs on this machine's processor, which Paddle-Lite also falls back to."""
+        places = list(valid_places) if isinstance(valid_places, Iterable) else []
+        if not places or not all(isinstance(place, Place) and place.is_valid() for place in places):
+            raise ConfigError("set_valid_places takes a list of valid places, such as [Place(TargetType.X86)].")
+        chosen = next((place for place in places if place.target in PROCESSORS), None)
+        if passed_over := places[: places.index(chosen)] if chosen else places:
+            targets = " or ".join(dict.fromkeys(TargetType(place.target).name for place in passed_over))
+            warn_caller(f"sampan has no {targets} back end, so the model runs on the CPU.")
+        if chosen and chosen.percision == PrecisionType.FP16:
+            warn_caller("A place's precision has no effect: sampan computes in the model's own types.")
+
+
+class MobileConfig(BaseConfig):
+    """For a model that `Opt` or `save_optimized_model` wrote."""
+
+    MODEL_SETTERS = "set_model_from_file or set_model_from_buffer"
+
+    def set_model_from_file(self, model_file: str | os.PathLike[str]) -> None:
+        self._model_file, self._buffers = os.fspath(model_file), None
+
+    def set_model_from_buffer(self, model_buffer: bytes) -> None:
+        if not isinstance(model_buffer, bytes | bytearray | memoryview):
+            raise ConfigError(f"set_model_from_buffer takes the file's bytes, not {type(model_buffer).__name__}.")
+        self._buffers = bytes(model_buffer)

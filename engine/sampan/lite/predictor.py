@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn, overload
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..graph.dtypes import Array, DType
 from ..graph.graph import TensorInfo
 from ..handles import InputHandle, OutputHandle
 from ..predictor import Predictor, create_predictor
-from .config import CxxConfig, warn_caller
+from .config import CxxConfig, MobileConfig, warn_caller
 from .places import PROCESSORS, PrecisionType, TargetType
 
 _LISTED_TYPES: tuple[type[np.generic], ...] = (np.float32, np.int8, np.uint8, np.int32)
@@ -89,7 +90,7 @@ class Tensor:
     set_float_data, set_int8_data, set_uint8_data, set_int32_data = map(_writer, _LISTED_TYPES)
 
 
-class CxxPredictor:
+class LightPredictor:
     """Made by `create_paddle_predictor`. `predictor` is the `sampan.Predictor` behind it."""
 
     def __init__(self, predictor: Predictor) -> None:
@@ -112,19 +113,32 @@ class CxxPredictor:
     def run(self) -> None:
         self.predictor.run()
 
-    def Synchronize(self) -> None:
-        """A run is complete when it returns, so there is nothing to wait for."""
-
     def get_version(self) -> str:
         return f"sampan {__version__}"
+
+
+class CxxPredictor(LightPredictor):
+    def save_optimized_model(self, output_dir: str | os.PathLike[str]) -> None:
+        """Adds `.nb` to the name as Paddle-Lite does, since scripts go on to load that. The format is sampan's."""
+        self.predictor.save(os.fspath(output_dir) + ".nb")
+
+    def save_optimized_pb_model(self, output_dir: str | os.PathLike[str]) -> NoReturn:
+        raise ConfigError("sampan's optimised graphs are no Paddle programs. Use save_optimized_model.")
+
+    def Synchronize(self) -> None:
+        """A run is complete when it returns, so there is nothing to wait for."""
 
 
 def _tensor(handle: OutputHandle, infos: Iterable[TensorInfo]) -> Tensor:
     return Tensor(handle, next(info.dtype for info in infos if info.name == handle.name))
 
 
-def create_paddle_predictor(config: CxxConfig) -> CxxPredictor:
-    if not isinstance(config, CxxConfig):
-        raise ConfigError(f"create_paddle_predictor takes a CxxConfig, not {type(config).__name__}.")
+@overload
+def create_paddle_predictor(config: CxxConfig) -> CxxPredictor: ...
+@overload
+def create_paddle_predictor(config: MobileConfig) -> LightPredictor: ...
+def create_paddle_predictor(config: CxxConfig | MobileConfig) -> LightPredictor:
+    if not isinstance(config, CxxConfig | MobileConfig):
+        raise ConfigError(f"create_paddle_predictor takes a CxxConfig or a MobileConfig, not {type(config).__name__}.")
     config.options.model = config.source()
-    return CxxPredictor(create_predictor(config.options))
+    return (CxxPredictor if isinstance(config, CxxConfig) else LightPredictor)(create_predictor(config.options))

@@ -1,16 +1,14 @@
 """The layout of the file: a header, the graph as JSON, and the weights."""
 
-import os
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import native
-from ...errors import ModelError, SampanError, printable
+from ...errors import ModelError
 from ...graph.dtypes import Array
 from ..files import SAVED_MAGIC, ModelFile
 
@@ -76,22 +74,3 @@ def container_parts(graph: bytes, weights: Sequence[Any]) -> list[Any]:
         checksum = zlib.crc32(part, checksum)
     covered = _SIZES.pack(len(graph), sum(map(len, weights)), checksum) + graph
     return [_LEAD.pack(SAVED_MAGIC, VERSION, zlib.crc32(covered)), covered, *weights]
-
-
-def write_atomically(target: str | os.PathLike[str], parts: Iterable[Any]) -> None:
-    """Readers see the old file or the new one, and a predictor that has the old one mapped keeps it."""
-    path = os.path.expanduser(os.fsdecode(target))
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise SampanError(printable(f"Cannot write '{path}': it is no regular file."))
-    scratch = os.path.join(os.path.dirname(path), f".sampan-{os.urandom(8).hex()}.part")
-    try:
-        with open(scratch, "xb") as file:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(scratch, path)
-    except (OSError, ValueError) as error:
-        raise SampanError(printable(f"Cannot write '{path}': {getattr(error, 'strerror', None) or error}.")) from None
-    finally:
-        with suppress(OSError, ValueError):
-            os.unlink(scratch)

@@ -50,7 +50,7 @@ RECORDS = {
     ),
     "Activation": _entry(
         "recurrent.Activation",
-        function="affine|sigmoid|tanh|relu|leaky_relu|hard_sigmoid|elu|softsign",
+        function="affine|sigmoid|tanh|relu|leaky_relu|hard_sigmoid|elu|softsign|softplus",
         alpha="float",
         beta="float",
     ),

@@ -1,0 +1,138 @@
+"""Damaged files, and crafted ones whose checksums are right."""
+
+import struct
+
+import numpy as np
+import pytest
+
+import sampan
+from sampan import ModelError
+from support.models import model, node, noise
+from support.saved import kept_cases, repacked, saved_bytes, unpacked
+
+CASES = kept_cases()
+SMALL = saved_bytes(sampan.load(model([node("MatMul", "x w")], {"x": noise(1, 2)}, {"w": noise(2, 1)})))
+WEIGHTS_START = len(SMALL) - 128
+
+
+def test_every_truncation_is_refused():
+    for size in range(1, len(SMALL)):
+        with pytest.raises(ModelError, match="truncated"):
+            sampan.load(SMALL[:size])
+    with pytest.raises(ModelError, match="3 bytes follow its end"):
+        sampan.load(SMALL + b"end")
+
+
+def test_every_changed_byte_is_found_by_loading_or_by_the_checksum():
+    for position in range(len(SMALL)):
+        damaged = bytearray(SMALL)
+        damaged[position] ^= 1
+        if position < WEIGHTS_START:
+            with pytest.raises(ModelError):
+                sampan.load(damaged)
+        else:
+            container = sampan.load(damaged)._model.container
+            with pytest.raises(ModelError, match="checksum of its weights"):
+                container.verify_weights()
+
+
+def test_a_newer_version_is_named():
+    with pytest.raises(ModelError, match="format version 7, which is newer than this sampan's version 1"):
+        sampan.load(SMALL[:8] + struct.pack("<I", 7) + SMALL[12:])
+
+
+@pytest.mark.parametrize("document", [None, [], {}, {"arrays": [], "graph": 1}])
+def test_other_json_is_refused(document):
+    with pytest.raises(ModelError, match="damaged graph"):
+        sampan.load(repacked(document, b""))
+
+
+def first_node(kind):
+    """The JSON and the weights of the first file that has this operator, and the node itself."""
+    for case in CASES.values():
+        document, weights = unpacked(case["file:model.sampan"].tobytes())
+        for stored in document["graph"]["nodes"]:
+            if stored["type"] == kind:
+                return document, weights, stored
+    raise LookupError(kind)
+
+
+def function(name):
+    return {"type": "Elementwise", "function": name, "alpha": 0, "beta": 0, "least_rank": 0}
+
+
+def program(kernel, *operands):
+    return [{"type": "Instruction", "kernel": kernel, "operands": operands, "alpha": 0, "beta": 0}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "message"),
+    [
+        ("Conv", {"type": "os.system"}, "operator 'os.system', which this sampan does not know"),
+        ("Conv", {"groups": "1"}, "'1' stands where a whole number"),
+        ("Conv", {"groups": 17}, "in 17 groups"),
+        ("Conv", {"bf16": True}, "no other fields"),
+        ("Conv", {"least_rank": 1 << 40}, "from -64 to 64"),
+        ("Conv", {"activation": function("Add")}, "activation must take one operand"),
+        ("Conv", {"window": function("Abs")}, "stands where Window or LooseWindow belongs"),
+        ("Conv", {"inputs": ["x", "nothing"]}, "cannot read 'nothing'"),
+        ("Conv", {"inputs": ["x"]}, "operand 1 is left out"),
+        ("Conv", {"outputs": ["x"]}, "'x' is defined twice"),
+        ("Conv", {"outputs": ["a", "b"]}, "cannot have 2 outputs"),
+        ("Chain", {"program": program("add", 0, 9)}, "cannot read the registers"),
+        ("Chain", {"program": program("int64", 0)}, "'int64' is missing or unknown"),
+        ("Chain", {"program": program("abs", 0) * 13}, "13 instructions"),
+        ("AddBytes", {"result": "float32"}, "no sum of bytes"),
+        ("IntegerMatMul", {"real": True, "weight_scale": 0}, "a float32 scale for each output channel"),
+        ("Recurrent", {"cell": "lstm", "gates": "iiii"}, "gates or directions"),
+        ("Random", {"distribution": "__reduce__"}, "normal or uniform"),
+        ("LodReset", {"inputs": None}, "a list of texts"),
+        ("Forward", {"dtype": "optional(sequence(float64))"}, "cannot change a type"),
+        ("Cast", {"to": "object"}, "a dtype"),
+        ("Custom", {"title": "com.example.Absent"}, "custom operator 'com.example.Absent'.*register_operator"),
+    ],
+)
+def test_lying_fields_are_refused(kind, changes, message):
+    document, weights, stored = first_node(kind)
+    stored.update(changes)
+    with pytest.raises(ModelError, match=message):
+        sampan.load(repacked(document, weights))
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda d: d["arrays"][0].update(shape=[3, 1]), "panels do not suit"),
+        (lambda d: d["arrays"][0].update(shape=[2, 1, 1]), "must be a matrix"),
+        (lambda d: d["arrays"][0].update(shape=[1 << 40, 1]), "larger than the file"),
+        (lambda d: d["arrays"][0].update(dtype="uint8"), "operand 1 cannot be uint8"),
+        (lambda d: d["arrays"][0]["panels"][0].update(offset=64), "cannot lie at 64"),
+        (lambda d: d["arrays"][0]["panels"][0].update(offset=-64), "whole number from 0"),
+        (lambda d: d["arrays"][0]["panels"].clear(), "panels do not suit"),
+        (lambda d: d["graph"]["inputs"][0].update(dtype="int8"), "operand 0 cannot be int8"),
+        (lambda d: d["graph"]["outputs"][0].update(dtype="float64"), "no float64 tensor 'y'"),
+        (lambda d: d["graph"]["nodes"][0]["inputs"].reverse(), "cannot read 'w"),
+    ],
+)
+def test_lying_arrays_and_tensors_are_refused(edit, message):
+    document, weights = unpacked(SMALL)
+    edit(document)
+    with pytest.raises(ModelError, match=message):
+        sampan.load(repacked(document, weights))
+
+
+@pytest.mark.parametrize("word", [0, 2, 3, 5])
+def test_the_indices_within_integer_panels_are_checked(word):
+    document, weights = unpacked(CASES["integer_panels"]["file:model.sampan"].tobytes())
+    [entry] = [entry for entry in document["arrays"] if entry["shape"] == [21, 18]]  # three octets deep
+    np.frombuffer(weights, np.uint32, offset=entry["panels"][0]["offset"] + 64 + 3 * 128)[word] = 4
+    with pytest.raises(ModelError, match="damaged ranking"):
+        sampan.load(repacked(document, weights))
+
+
+def test_a_body_must_declare_the_types_that_it_gets():
+    document, weights, stored = first_node("SequenceMap")
+    for info in stored["body"]["inputs"] + stored["body"]["outputs"]:
+        info["dtype"] = "float64"
+    with pytest.raises(ModelError, match="declares other inputs"):
+        sampan.load(repacked(document, weights))
