@@ -2,19 +2,22 @@
 
 import argparse
 import re
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..array_files import read_arrays
 from ..config import OPTIONS
-from ..errors import InputError, suggestion
+from ..errors import ConfigError, InputError, suggestion
 from ..graph.dtypes import STRING, Array
 from ..graph.graph import TensorInfo
 from ..graph.shapes import show
 from ..predictor import Predictor, load
+
+if TYPE_CHECKING:
+    from ..deploy import Deployment
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -28,6 +31,7 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model, hf://owner/repository/file, or a deployment file (.yaml)")
+    parser.add_argument("--only", metavar="NAME", help="one of a deployment file's models, with those that lead to it")
     group = parser.add_argument_group("options of the predictor")
     for name, option in OPTIONS.items():
         flag = "--" + name.replace("_", "-")
@@ -49,11 +53,17 @@ def is_deployment(args: argparse.Namespace) -> bool:
     return Path(args.model).suffix.lower() in (".yaml", ".yml")
 
 
+def load_deployment(args: argparse.Namespace, **overrides: Any) -> "Deployment":
+    from ..deploy import Deployment
+
+    return Deployment.from_yaml(args.model, only=args.only, **options_of(args) | overrides)
+
+
 def load_predictor(args: argparse.Namespace, **overrides: Any) -> Predictor:
     if is_deployment(args):
-        from ..deploy import Deployment
-
-        return Deployment.from_yaml(args.model, **options_of(args) | overrides).predictor
+        return load_deployment(args, **overrides).predictor
+    if args.only:
+        raise ConfigError("--only picks a model of a deployment file, and does not go with a model's own file.")
     return load(args.model, **options_of(args) | overrides)
 
 
@@ -87,20 +97,6 @@ def _numbers(text: str, flag: str) -> list[int]:
     return list(map(int, parts))
 
 
-def _read_arrays(path: str) -> Array | dict[str, Array]:
-    try:
-        with open(path, "rb") as file:
-            if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
-                raise ValueError("it is no .npy or .npz file. Pictures and text need a deployment file")
-            file.seek(0)
-            content = np.load(file, allow_pickle=False)
-            return content if isinstance(content, np.ndarray) else dict(content)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"Cannot read '{path}': {str(getattr(error, 'strerror', None) or error).rstrip('.')}."
-        ) from None
-
-
 def _random(info: TensorInfo, shape: list[int], generator: np.random.Generator) -> Array:
     """Integers are 1, which suits masks and is a valid index almost everywhere."""
     try:
@@ -126,7 +122,7 @@ def read_inputs(args: argparse.Namespace, predictor: Predictor) -> tuple[dict[st
     given: list[tuple[str, Array]] = []
     for text in args.input:
         name, path = ("", text) if text.lower().endswith(".npz") and "=" not in text else _named(text, "--input", names)
-        content = _read_arrays(path)
+        content = read_arrays(path)
         if isinstance(content, dict) and name and name not in content:
             raise InputError(f"'{path}' has no array {name!r}. {suggestion(name, content)}")
         arrays = content if isinstance(content, dict) else {name: content}

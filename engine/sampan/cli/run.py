@@ -1,88 +1,104 @@
-"""Run a model on arrays, or a deployment file on pictures."""
+"""Run a model on arrays, or a deployment file on pictures, text or arrays."""
+
+from __future__ import annotations
 
 import argparse
+import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import ConfigError, InputError
+from ..errors import ConfigError, InputError, SampanError
 from ..graph.dtypes import STRING, Array, dtype_name
-from ..graph.shapes import show
 from ..predictor import Outputs
 from ..writing import write_file
-from .arguments import add_input_arguments, add_model_arguments, is_deployment, load_predictor, options_of, read_inputs
-from .output import print_json, print_table, report_error
+from .arguments import (
+    add_input_arguments,
+    add_model_arguments,
+    is_deployment,
+    load_deployment,
+    load_predictor,
+    read_inputs,
+)
+from .output import print_json, report_error
+from .results import print_arrays, print_results
 
-SHOWN_VALUES = 6
+if TYPE_CHECKING:
+    from ..deploy import Deployment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("items", nargs="*", metavar="INPUT", help="pictures, for a deployment file")
+    parser.add_argument(
+        "items", nargs="*", metavar="INPUT", help="for a deployment file: pictures, texts, text files or array files"
+    )
     add_input_arguments(parser)
     parser.add_argument("--output", "-o", type=Path, metavar="FILE.npz", help="write the model's outputs here")
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.items:
-        return _run_items(args)
-    if is_deployment(args):
-        from ..deploy import Deployment
-
-        deployment = Deployment.from_yaml(args.model, **options_of(args))
-        if not (args.input or args.shape or args.random) and deployment.predictor.inputs:
-            raise InputError(f"Name the inputs to run on: sampan run {args.model} INPUT...")
-        outputs = deployment.predictor.run(*read_inputs(args, deployment.predictor))
-        results = deployment.results(outputs)
-    else:
-        predictor = load_predictor(args)
-        results = outputs = predictor.run(*read_inputs(args, predictor))
-    if args.output:
-        write_file(args.output, lambda file: _write_npz(file, outputs))
-    if results.keys() != outputs.keys():
-        print_json(results) if args.json else _print_results("Results", results)
-    elif args.json:
-        print_json({"outputs": {name: _described(name, outputs, not args.output) for name in outputs}})
-    else:
-        _print_arrays("Outputs", outputs, outputs.lods)
-    return 0
-
-
-def _run_items(args: argparse.Namespace) -> int:
-    from ..deploy import Deployment
-
-    if not is_deployment(args):
+    has_arrays = args.input or args.shape or args.random
+    if args.items and not is_deployment(args):
         raise ConfigError(
             f"A model takes arrays, as in --input NAME=FILE.npy. '{args.items[0]}' needs a deployment file."
         )
-    if args.input or args.shape or args.lod or args.random or args.output:
+    if args.items and (has_arrays or args.lod or args.output):
         raise ConfigError("--input, --shape, --lod, --random and --output are for arrays, and do not go with INPUT.")
-    deployment, failures, records = Deployment.from_yaml(args.model, **options_of(args)), 0, []
-    for item in args.items:
+    deployment = load_deployment(args) if is_deployment(args) else None
+    if deployment and args.items:
+        return _run_items(deployment, args.items, args.json)
+    if deployment and not has_arrays and any(predictor.inputs for predictor in deployment.predictors.values()):
+        raise InputError(f"Name the inputs to run on: sampan run {args.model} INPUT...")
+
+    predictor = deployment.predictor if deployment else load_predictor(args)
+    outputs = predictor.run(*read_inputs(args, predictor))
+    results = deployment.results(outputs) if deployment else outputs
+    if args.output:
+        write_file(args.output, lambda file: _write_npz(file, outputs))
+    if results.keys() != outputs.keys() or any(results[name] is not outputs[name] for name in outputs):
+        print_json(results) if args.json else print_results("Results", results)
+    elif args.json:
+        print_json({"outputs": {name: _described(name, outputs, not args.output) for name in outputs}})
+    else:
+        print_arrays("Outputs", outputs, outputs.lods)
+    return 0
+
+
+def _run_items(deployment: Deployment, arguments: list[str], as_json: bool) -> int:
+    failed, records = False, []
+    for label, item in _texts(arguments) if deployment.takes == "text" else zip(arguments, arguments, strict=True):
         try:
+            if isinstance(item, SampanError):
+                raise item
             results = deployment.run(item)
-        except InputError as error:
+        except SampanError as error:
             report_error(error)
-            failures += 1
-            records.append({"input": item, "error": str(error)})
-            continue
-        records.append({"input": item, **results})
-        if not args.json:
-            _print_results(item, results)
-    if args.json:
+            failed, results = True, {"error": str(error)}
+        else:
+            if not as_json:
+                print_results(label, results)
+        if as_json:
+            records.append({"input": label, **results})
+    if as_json:
         print_json(records)
-    return int(failures > 0)
+    return int(failed)
 
 
-def _print_results(title: str, results: Mapping[str, Any]) -> None:
-    if all(isinstance(result, np.ndarray) for result in results.values()):
-        _print_arrays(title, results, {})
-        return
-    for best in results.values():
-        print_table(title, ["label", ">score"], [(entry["label"], f"{entry['score']:.4f}") for entry in best])
+def _texts(arguments: list[str]) -> Iterator[tuple[str, str | SampanError]]:
+    """An argument is a text, unless it names a file: then each line of that is one."""
+    from ..deploy.items import open_text
+
+    for argument in arguments:
+        if not os.path.exists(argument) or os.path.isdir(argument):
+            yield argument, argument
+            continue
+        try:
+            yield from ((line, line) for line in open_text(Path(argument)).split("\n") if line.strip())
+        except InputError as error:
+            yield argument, error
 
 
 def _described(name: str, outputs: Outputs, with_values: bool) -> dict[str, Any]:
@@ -93,18 +109,6 @@ def _described(name: str, outputs: Outputs, with_values: bool) -> dict[str, Any]
         {"values": array} if with_values else {}
     )
     return {"dtype": dtype_name(array.dtype), "shape": array.shape, **optional}
-
-
-def _print_arrays(title: str, arrays: Mapping[str, Any], lods: Mapping[str, Any]) -> None:
-    rows = []
-    for name, array in arrays.items():
-        if not isinstance(array, np.ndarray):
-            rows.append((name, type(array).__name__, "", f"{array!r:.60}"))
-            continue
-        first = [f"{v:.5g}" if isinstance(v, float) else str(v) for v in array.flat[:SHOWN_VALUES].tolist()]
-        shape = show(array.shape) + (f" LoD {lods[name]}" if name in lods else "")
-        rows.append((name, dtype_name(array.dtype), shape, " ".join(first + ["..."] * (array.size > SHOWN_VALUES))))
-    print_table(title, ["name", "dtype", "shape", "values"], rows)
 
 
 def _write_npz(file: IO[bytes], outputs: Outputs) -> None:

@@ -52,13 +52,13 @@ class Batcher:
     """No file says whether a model keeps the rows of a batch apart. So the first batch is checked against single runs,
     and so is the first padded one. A model that fails a check is never given such a batch again."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, run_alone: bool = False) -> None:
         self._predictor = predictor
         self.timeout: float | None = None  # for each run of the model; the server sets it
         self._trusted: dict[bool, bool] = {}  # by whether a batch is padded
         self._token_axes: dict[str, list[int]] = {}  # of each output, along which padding is cut off
         fixed_batch = any(info.shape and isinstance(info.shape[0], int) for info in predictor.inputs)
-        if fixed_batch or _mixes_samples(predictor.ops):
+        if run_alone or fixed_batch or _mixes_samples(predictor.ops):
             self._trusted = {False: False, True: False}
 
     def run(self, samples: Sequence[Sample]) -> list[Outputs | SampanError]:
@@ -102,13 +102,15 @@ class Batcher:
         padded = bool(batch[0].fillers) and length_of(batch[0]) != length_of(batch[-1])
         if len(batch) == 1 or self._trusted.get(padded) is False:
             return None
+        if padded not in self._trusted and _same_feeds(batch[0], batch[-1]):  # a check would prove nothing
+            return None
         try:
             parts = _split(self._run(*_joined(batch)), batch)
-            if padded not in self._trusted and (parts is None or not _same_feeds(batch[0], batch[-1])):
+            if padded not in self._trusted:
                 self._trusted[padded] = parts is not None and self._check(batch, parts, padded)
         except SampanError:
             return None
-        if parts is None or not self._trusted.get(padded):
+        if parts is None or not self._trusted[padded]:
             return None
         return [self._trimmed(*pair) for pair in zip(parts, batch, strict=True)] if padded else parts
 

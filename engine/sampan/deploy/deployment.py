@@ -1,26 +1,29 @@
 """Models with the steps before and after them.
 
-`from_yaml`, `run` and `predictor` are public. The batch job and the server also use the rest.
+`from_yaml`, `run`, `predictor` and `predictors` are public. The batch job and the server also use the rest.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import SampanError
+from ..errors import ConfigError, SampanError, printable, suggestion
 from ..predictor import Predictor
 from .batching import batch_key, length_of
 from .document import Document
-from .schema import read_entries
+from .items import OPENERS, Kind, pillow
+from .schema import Entry, has_several, read_entries
 from .stage import Stage
-from .steps.base import Kind, Sample
+from .steps.base import Sample
 
 
 class Prepared(NamedTuple):
-    """An item that is ready for the model. It serves for one run."""
+    """An item that is ready for the models that take it. It serves for one run."""
 
     key: Hashable  # items with other keys are never batched with it
     length: int  # tokens for text, and else elements
@@ -30,14 +33,21 @@ class Prepared(NamedTuple):
 class Deployment:
     """Made by `from_yaml`."""
 
-    def __init__(self, stages: dict[str, Stage]) -> None:
-        self._stages = stages
+    def __init__(self, stages: dict[str, Stage], several: bool, chosen: str | None) -> None:
+        self._stages, self._several, self._chosen = stages, several, chosen
+        self._first = {name: stage for name, stage in stages.items() if not stage.after}
+        self._last = [name for name in stages if all(stage.after != name for stage in stages.values())]
 
     @classmethod
-    def from_yaml(cls, path: str | os.PathLike[str], **options: Any) -> Deployment:
-        """Options given here win over the file's."""
+    def from_yaml(cls, path: str | os.PathLike[str], *, only: str | None = None, **options: Any) -> Deployment:
+        """`only` names the one model to load, with those that lead to it. Options given here win over the file's."""
         document = Document(Path(path))
-        return cls({name: Stage(document, entry, options) for name, entry in read_entries(document).items()})
+        entries = read_entries(document)
+        stages: dict[str, Stage] = {}
+        for name in entries if only is None else _chain(entries, only):
+            after = entries[name].after
+            stages[name] = Stage(document, entries[name], options, stages[after] if after else None)
+        return cls(stages, has_several(document), only)
 
     @property
     def predictors(self) -> dict[str, Predictor]:
@@ -46,30 +56,47 @@ class Deployment:
 
     @property
     def predictor(self) -> Predictor:
-        [stage] = self._stages.values()
-        return stage.predictor
+        """That of the one model, or of the one that `only` names."""
+        return self._the_stage().predictor
+
+    def _the_stage(self) -> Stage:
+        if len(self._stages) > 1 and self._chosen is None:
+            raise self._ambiguous("has several models")
+        return self._stages[self._last[0]]
+
+    def _ambiguous(self, reason: str) -> ConfigError:
+        names = ", ".join(self._stages)
+        return ConfigError(printable(f"The deployment {reason}. Name one with --only, or only= in Python: {names}."))
 
     @property
     def takes(self) -> Kind:
-        """What an item is.
+        """What an item is. It raises if no item could be read, for want of a package or of one kind for all models.
 
         picture: a path, a file's bytes or a Pillow image
         text: a string, UTF-8 bytes, or the `Path` of a file
-        arrays: arrays or lists by name, or a .npy or .npz file as a path or bytes
+        arrays: arrays or lists by name, one array, or a .npy or .npz file as a path or bytes
         """
-        [stage] = self._stages.values()
-        return stage.takes
+        kind, *others = {stage.takes for stage in self._first.values()}
+        if others:
+            raise self._ambiguous(f"has models for {' and for '.join(sorted([kind, *others]))}")
+        if kind == "picture":
+            pillow()
+        return kind
 
     def limit_runs(self, seconds: float) -> None:
         """Gives each run of a model a timeout."""
         for stage in self._stages.values():
             stage.batcher.timeout = seconds
 
+    def warm_up(self) -> None:
+        """Plans and arenas are each thread's own. Loading has warmed up its thread; this does the calling one."""
+        for stage in self._stages.values():
+            stage.warm_up()
+
     def prepare(self, item: Any) -> Prepared:
         """Decodes or tokenises an item, or raises a SampanError. Any number of threads may call it at once."""
-        samples = {name: Sample(item) for name in self._stages}
-        for name, sample in samples.items():
-            self._stages[name].feed([sample])
+        item = OPENERS[self.takes](item)
+        samples = {name: stage.start(item) for name, stage in self._first.items()}
         return Prepared(tuple(map(batch_key, samples.values())), max(map(length_of, samples.values())), samples)
 
     def run_prepared(self, items: Sequence[Prepared]) -> list[dict[str, Any] | SampanError]:
@@ -78,32 +105,64 @@ class Deployment:
         Any mix of items will do: they are sorted by length here, and cut into batches of a size that runs best. So a
         longer list wastes less on padding. An item gets what `run` would give it, but for the rounding of floats.
         """
-        [(name, stage)] = self._stages.items()
-        samples = [item.samples[name] for item in items]
-        results: list[dict[str, Any] | SampanError] = []
-        for sample, outputs in zip(samples, stage.batcher.run(samples), strict=True):
-            try:
-                if isinstance(outputs, SampanError):
-                    raise outputs
-                sample.outputs = outputs
-                results.append(stage.read(sample))
-            except SampanError as error:
-                results.append(error)
-        return results
+        if any(stage.binding.per_region for stage in self._stages.values()) and len(items) > 1:
+            return [result for item in items for result in self.run_prepared([item])]  # a page's lines take much room
+        runs = [_Run({name: [sample] for name, sample in item.samples.items()}) for item in items]
+        for name, stage in self._stages.items():
+            for run in runs if stage.after else ():
+                with run.recording():
+                    run.samples[name] = [] if run.error else stage.take_over(run.samples[str(stage.after)])
+            waiting = [(run, sample) for run in runs if not run.error for sample in run.samples[name]]
+            for (run, sample), outputs in zip(waiting, stage.batcher.run([s for _, s in waiting]), strict=True):
+                with run.recording():
+                    stage.read(sample, outputs)
+        return [run.error or self._results(run.samples) for run in runs]
+
+    def _results(self, samples: Mapping[str, list[Sample]]) -> dict[str, Any]:
+        results = {name: self._stages[name].results(samples[name]) for name in self._last}
+        return results if self._several else dict(results[self._last[0]])
 
     def run(self, item: Any) -> dict[str, Any]:
-        """Each postprocess step's result under its name, or the model's outputs if there is no such step."""
+        """Each postprocess step's result under its name, or the model's outputs if there is no such step.
+
+        With `models:`, those of each model that no other comes after, under the model's name.
+        """
         [results] = self.run_prepared([self.prepare(item)])
         if isinstance(results, SampanError):
             raise results
         return results
 
     def feeds(self, item: Any) -> Mapping[str, Any]:
-        """What the preprocess steps give the one model."""
-        [sample] = self.prepare(item).samples.values()
-        return sample.feeds
+        """What the preprocess steps give `predictor`."""
+        stage = self._the_stage()
+        return stage.start(OPENERS[stage.takes](item)).feeds
 
     def results(self, outputs: Any) -> dict[str, Any]:
-        """What the postprocess steps make of the one model's outputs."""
-        [stage] = self._stages.values()
-        return stage.read(Sample(None, outputs=outputs))
+        """What the postprocess steps make of the outputs of `predictor`."""
+        sample = Sample(None)
+        self._the_stage().read(sample, outputs)
+        return sample.results
+
+
+@dataclass
+class _Run:
+    """One item's samples by model, and the first error among them."""
+
+    samples: dict[str, list[Sample]]
+    error: SampanError | None = None
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        try:
+            yield
+        except SampanError as error:
+            self.error = self.error or error
+
+
+def _chain(entries: Mapping[str, Entry], last: str) -> list[str]:
+    if last not in entries:
+        raise ConfigError(f"The deployment has no model {last!r}. {suggestion(last, entries)}")
+    names = [last]
+    while after := entries[names[-1]].after:
+        names.append(after)
+    return names[::-1]

@@ -1,9 +1,10 @@
 """The kinds of field that deployment files have."""
 
+import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from ..errors import suggestion
@@ -12,7 +13,7 @@ from ..errors import suggestion
 class Section(BaseModel):
     """A mapping with known keys. An empty one may be written as nothing at all."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -20,14 +21,23 @@ class Section(BaseModel):
         if isinstance(given, dict):
             for key in given:
                 if key not in cls.model_fields:
-                    context = {"key": str(key), "hint": suggestion(key, cls.model_fields)}
+                    hint = suggestion(key, cls.model_fields) if cls.model_fields else "This step has no keys."
+                    context = {"key": str(key), "hint": hint}
                     raise PydanticCustomError("unknown_key", "there is no key '{key}'. {hint}", context)
         return {} if given is None else given
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_switches_as_numbers(cls, given: Any, validate: Any) -> Any:
+        value = validate(given)
+        if isinstance(given, bool) and not isinstance(value, bool):
+            raise ValueError("must be a number, not true or false")
+        return value
 
 
 def beside_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    return folder / os.path.expanduser(path)
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

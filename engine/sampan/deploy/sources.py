@@ -1,5 +1,10 @@
-"""The files that a deployment file names: beside it, or on Hugging Face."""
+"""The files that a deployment file names: beside it, on Hugging Face, or inside a published Python package."""
 
+import os
+import re
+import shutil
+import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -7,36 +12,79 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from ..errors import ConfigError
 from ..extras import import_extra
+from ..loaders.files import download_from_hub
 from .fields import beside_file
+
+MOST_CHARACTERS = 1 << 28
+
+_IN_PACKAGE = re.compile(r"pypi://([a-z0-9][\w.-]*==[\w.+!]+)/([^/].*)", re.ASCII | re.IGNORECASE)
 
 
 def _resolved(text: str, info: ValidationInfo) -> str:
-    return text if text.startswith("hf://") else str(beside_file(Path(text), info))
+    scheme, found, rest = text.partition("://")
+    if not found:
+        return str(beside_file(Path(text), info))
+    address = f"{scheme.lower()}://{rest}"
+    if scheme.lower() != "hf" and (not _IN_PACKAGE.fullmatch(address) or ".." in rest.split("/")):
+        raise ValueError("must be a path, hf://owner/repository/file or pypi://package==version/file")
+    return address
 
 
 Address = Annotated[str, Field(min_length=1), AfterValidator(_resolved)]
 
 
-def fetch(address: str) -> Path:
-    return _from_hub(address) if address.startswith("hf://") else Path(address)
+def unpacked(address: str) -> str:
+    """A file in a package becomes a path. The loaders take the other kinds of address as they are."""
+    if not (match := _IN_PACKAGE.fullmatch(address)):
+        return address
+    home = Path(os.environ.get("SAMPAN_MODELS", Path.home() / ".cache/sampan/models"))
+    folder = home / "archives" / match[1].lower()
+    if not folder.exists():
+        _download_package(match[1], folder)
+    return str(folder / match[2])
 
 
-def _from_hub(address: str) -> Path:
-    parts = address.removeprefix("hf://").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise ConfigError(f"'{address}' must have the form hf://owner/repository/file.")
-    hub = import_extra("huggingface_hub", "huggingface_hub", "hf://")
+def _download_package(requirement: str, folder: Path) -> None:
+    """pip would run a source package's build script, even just to download it."""
+    unearth = import_extra("unearth", "unearth", "pypi://")
+    print(f"Fetching {requirement} into {folder.parent}", file=sys.stderr)
     try:
-        return Path(hub.hf_hub_download("/".join(parts[:2]), parts[2]))
+        finder = unearth.PackageFinder(
+            index_urls=os.environ.get("PIP_INDEX_URL", "").split(), ignore_compatibility=True
+        )
+        package = finder.find_best_match(requirement).best
+        if package is None or package.link.is_vcs:
+            raise LookupError("the package index cannot be reached, or has no such release")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            files = Path(scratch, "files")
+            fetched = finder.download_and_unpack(package.link, scratch if package.link.is_wheel else files, scratch)
+            if package.link.is_wheel:
+                shutil.unpack_archive(fetched, files, "zip")
+            files.rename(folder)
     except Exception as error:  # its errors differ between versions and HTTP libraries
-        raise ConfigError(f"Cannot fetch '{address}': {str(error).strip()}") from error
+        if not folder.exists():  # or another process was quicker
+            raise ConfigError(f"Cannot fetch {requirement}: {str(error).strip().rstrip('.')}.") from error
+
+
+def fetch(address: str) -> Path:
+    return download_from_hub(address) if address.startswith("hf://") else Path(unpacked(address))
 
 
 def read_text(address: str) -> str:
-    path = fetch(address)
+    return read_text_file(fetch(address))
+
+
+def read_text_file(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MOST_CHARACTERS + 1)
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
         raise ConfigError(f"'{path}' must be saved as UTF-8.") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read '{path}': {getattr(error, 'strerror', None) or error}.") from None
+    if len(text) > MOST_CHARACTERS:
+        raise ConfigError(f"'{path}' has more than {MOST_CHARACTERS:,} characters.")
+    return text

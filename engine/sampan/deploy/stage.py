@@ -2,66 +2,118 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, SampanError
 from ..feeds import FeedChecker
-from ..predictor import load
+from ..predictor import Outputs, load
 from .batching import Batcher
-from .document import Document, Where
+from .document import Document
+from .items import Kind, with_lods
 from .schema import Entry
-from .steps.base import Binding, Feeder, Kind, Reader, Sample, SettingError
-from .steps.image import open_picture
-from .steps.text import as_text
-
-
-def _as_arrays(item: Any) -> Any:
-    if not isinstance(item, Mapping):
-        raise InputError("This deployment has no preprocess step, so its input must be arrays by name.")
-    return item
-
-
-OPENERS = {"picture": open_picture, "text": as_text, "arrays": _as_arrays}
-
-
-@contextmanager
-def _blaming(document: Document, where: Where) -> Iterator[None]:
-    try:
-        yield
-    except SettingError as error:
-        raise document.error((*where, error.key), str(error)) from None
+from .sources import unpacked
+from .steps.arrays import ArraysStep
+from .steps.base import Binding, Feeder, Reader, Sample, one_by_one
+from .warmup import warm_up
 
 
 class Stage:
-    def __init__(self, document: Document, entry: Entry, options: Mapping[str, Any]) -> None:
-        self.predictor = load(entry.model, **entry.options | dict(options))
-        self.batcher = Batcher(self.predictor)
+    def __init__(self, document: Document, entry: Entry, options: Mapping[str, Any], earlier: Stage | None) -> None:
+        self._document, self._entry = document, entry
+        self.after, self._followed = entry.after, False
+        with document.blame((*entry.where, "model")):
+            source = unpacked(entry.keys.model)
+        self.predictor = load(source, **entry.options | dict(options))
+        self.batcher = Batcher(self.predictor, entry.keys.run_alone)
         self.takes: Kind = next((step.takes for step in entry.preprocess.values()), "arrays")
+        self.binding: Binding = Binding(self.predictor, earlier.binding if earlier else None)
         self._checker = FeedChecker(self.predictor.inputs, self.predictor._model.unused_inputs)
-        self._feeders: list[Feeder] = []
-        self._readers: dict[str, Reader] = {}
-        model = Binding(self.predictor)
-        for where, before in entry.preprocess.items():
-            with _blaming(document, where):
-                self._feeders.append(before.bind(model))
-        for position, (where, after) in enumerate(entry.postprocess.items(), 1):
-            name = str(where[-1])
-            with _blaming(document, where):
-                self._readers[f"{name}_{position}" if name in self._readers else name] = after.bind(model)
+        if earlier:
+            self._follow(earlier)
+        self.binding.offers.add(self.takes)
+        self._feeders, self._readers = self._bind_feeders(), self._bind_readers()
+        self.binding.array_names += self._readers
+        self.warm_up()
 
-    def feed(self, samples: list[Sample]) -> None:
-        for sample in samples:
-            sample.item = OPENERS[self.takes](sample.item)
-            if not self._feeders:
-                sample.feeds, sample.lods = dict(sample.item), getattr(sample.item, "lods", {})
+    def _follow(self, earlier: Stage) -> None:
+        earlier._followed = True
+        if self.takes not in earlier.binding.offers:
+            offers = " or ".join(sorted(earlier.binding.offers))
+            message = f"after: '{self.after}' hands on {offers}, but this model's preprocess takes {self.takes}."
+            raise self._document.error((*self._entry.where, "after"), message)
+
+    def _bind_feeders(self) -> list[Feeder]:
+        steps = list(self._entry.preprocess.items())
+        if not steps and self.after:
+            steps = [
+                ((*self._entry.where, "after"), ArraysStep(input=name, name=name, add_batch=False))
+                for name in self.binding.free
+            ]
+        feeders = []
+        for where, step in steps:
+            if step.takes != self.takes:
+                raise self._document.error(where, f"{where[-1]} takes {step.takes}, but the first step {self.takes}.")
+            with self._document.blame(where):
+                feeders.append(step.bind(self.binding))
+        return feeders or [one_by_one(self._feed_as_given)]
+
+    def _bind_readers(self) -> dict[str, Reader]:
+        readers = {}
+        for position, (where, step) in enumerate(self._entry.postprocess.items(), 1):
+            name = str(where[-1])
+            with self._document.blame(where):
+                readers[f"{name}_{position}" if name in readers else name] = step.bind(self.binding)
+        return readers
+
+    def warm_up(self) -> None:
+        for position, shapes in enumerate(self._entry.keys.warmup):
+            with self._document.blame((*self._entry.where, "warmup", position), "warmup: "):
+                warm_up(self.predictor, shapes)
+
+    def _feed_as_given(self, sample: Sample) -> None:
+        names = self.predictor.get_input_names()
+        if not isinstance(sample.item, Mapping) and len(names) != 1:
+            raise InputError("This deployment has no preprocess step, so its input must be arrays by name.")
+        for name, given in sample.item.items() if isinstance(sample.item, Mapping) else [(names[0], sample.item)]:
+            sample.add_feed(name, given)
+
+    def start(self, item: Any) -> Sample:
+        """This model's sample for an opened item."""
+        [sample] = self._fed([Sample(item)])
+        return sample
+
+    def take_over(self, earlier: list[Sample]) -> list[Sample]:
+        """This model's samples for one item, from those of the model before."""
+        sources = [source for sample in earlier for source in sample.onward()]
+        return self._fed([Sample(s.offers[self.takes], offers=dict(s.offers), record=dict(s.record)) for s in sources])
+
+    def _fed(self, samples: list[Sample]) -> list[Sample]:
         for feeder in self._feeders:
             feeder(samples)
         for sample in samples:
             sample.feeds = self._checker.arrays(sample.feeds)
             sample.lods = self._checker.lods(sample.lods, sample.feeds)
+            if self._followed:
+                sample.offers[self.takes] = sample.item
+            elif self.takes == "picture":
+                sample.item = None  # it may be far larger than its tensor, and many items wait in a queue
+        return samples
 
-    def read(self, sample: Sample) -> dict[str, Any]:
-        sample.results = {key: read(sample) for key, read in self._readers.items()} or dict(sample.outputs)
-        return sample.results
+    def read(self, sample: Sample, outputs: Outputs | SampanError) -> None:
+        """Fills in the sample's results."""
+        if isinstance(outputs, SampanError):
+            raise outputs
+        sample.outputs = outputs
+        sample.results = {key: read(sample) for key, read in self._readers.items()} or dict(outputs)
+        if self._followed:
+            sample.offers["arrays"] = sample.results | with_lods(outputs, outputs.lods)
+        if self.binding.per_region:
+            for key, result in sample.results.items():
+                sample.record |= result if isinstance(result, dict) else {key: result}
+
+    def results(self, samples: list[Sample]) -> Any:
+        """What this model gives for one item."""
+        if self.binding.per_region:
+            return [region.record for sample in samples for region in sample.onward()]
+        return samples[0].results

@@ -72,7 +72,7 @@ def _refuse_beside(name: str) -> memoryview:
     raise ModelError(f"The model keeps weights in the file {name!r}, so it must be loaded by its path.")
 
 
-def _open_from_hub(address: str) -> ModelFile:
+def download_from_hub(address: str) -> Path:
     parts = address.removeprefix("hf://").split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ModelError(f"'{address}' must have the form hf://owner/repository/file.")
@@ -80,12 +80,13 @@ def _open_from_hub(address: str) -> ModelFile:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise ModelError("hf:// needs the hub extra: pip install huggingface_hub") from None
-    repository, file = "/".join(parts[:2]), PurePosixPath(parts[2])
+    repository, name = "/".join(parts[:2]), str(PurePosixPath(parts[2]))
+    try:
+        return Path(hf_hub_download(repository, name))
+    except Exception as error:  # its errors differ between versions and HTTP libraries
+        raise ModelError(f"Cannot fetch '{name}' from '{repository}': {str(error).strip()}") from error
 
-    def fetch(name: PurePosixPath) -> memoryview:
-        try:
-            return map_file(Path(hf_hub_download(repository, str(name))))
-        except Exception as error:  # its errors differ between versions and HTTP libraries
-            raise ModelError(f"Cannot fetch '{name}' from '{repository}': {str(error).strip()}") from error
 
-    return ModelFile(f"'{address}'", fetch(file), lambda name: fetch(file.parent / _inside(name)))
+def _open_from_hub(address: str) -> ModelFile:
+    data, folder = map_file(download_from_hub(address)), address.rpartition("/")[0]
+    return ModelFile(f"'{address}'", data, lambda name: map_file(download_from_hub(f"{folder}/{_inside(name)}")))

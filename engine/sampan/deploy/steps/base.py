@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from pydantic import Field
 
-from ...errors import ConfigError, suggestion
-from ...graph.dtypes import Array
+from ...errors import SampanError, suggestion
+from ...graph.dtypes import STRING, Array, is_container
 from ...graph.graph import TensorInfo
 from ...predictor import Outputs, Predictor
+from ..document import SettingError
 from ..fields import Section
-
-Kind: TypeAlias = Literal["picture", "text", "arrays"]
+from ..items import Kind
 
 
 @dataclass(slots=True)
@@ -27,37 +27,54 @@ class Sample:
     lods: dict[str, Any] = field(default_factory=dict)
     fillers: dict[str, int] = field(default_factory=dict)  # for the inputs that may be padded along their tokens
     spans: list[tuple[int, int]] = field(default_factory=list)  # each token's place in the text; empty if special
+    page: Any = None  # from the page step, for text_boxes
     outputs: Outputs = field(default_factory=Outputs)
     results: dict[str, Any] = field(default_factory=dict)
+    offers: dict[Kind, Any] = field(default_factory=dict)  # what the next model may take
+    record: dict[str, Any] = field(default_factory=dict)  # what the models have found out about a region
+    successors: list[Sample] | None = None  # what goes on in its place: a page's regions, or nothing
+
+    def set_tokens(self, spans: list[tuple[int, int]], fillers: dict[str, int]) -> None:
+        """Inputs from two tokenisers have two lengths, so they are not padded."""
+        self.spans, self.fillers = spans, {} if self.spans else fillers
+
+    def add_feed(self, name: str, given: Any) -> None:
+        """An array, or the pair of rows and LoD that `pack_sequences` returns."""
+        if isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], list) and hasattr(given[0], "shape"):
+            given, self.lods[name] = given
+        self.feeds[name] = given
+
+    def onward(self) -> list[Sample]:
+        return [self] if self.successors is None else self.successors
 
 
 Feeder: TypeAlias = Callable[[list[Sample]], None]
 Reader: TypeAlias = Callable[[Sample], Any]
 
 
-class SettingError(Exception):
-    """A step's key does not suit the model or a file. The deployment adds the line."""
-
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
 @contextmanager
 def blame(key: str) -> Iterator[None]:
     try:
         yield
-    except ConfigError as error:
+    except SampanError as error:
         raise SettingError(key, f"{key}: {error}") from None
 
 
 class Binding:
     """One model, as its steps see it while they are set up."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
+    def __init__(self, predictor: Predictor, earlier: Binding | None) -> None:
+        self.predictor, self.earlier = predictor, earlier
         self.free = {info.name: info for info in predictor.inputs}
-        self.takes: Kind = "arrays"
+        self.offers: set[Kind] = {"arrays", *(earlier.offers if earlier else ())}
+        self.array_names = predictor.get_output_names()  # those on offer
+        self.per_region: bool = earlier is not None and (earlier.per_region or earlier.finds_regions)
+        self.finds_regions: bool = False
+        self.has_tokens = self.has_page = False
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.predictor._model.graph.metadata
 
     def claim(self, name: str | None, key: str = "input") -> TensorInfo:
         """The input that a step fills. It need not be named if it is the only one left."""
@@ -93,6 +110,9 @@ class OfOneOutput(Postprocess):
         name = self.output or names[0]
         if name not in names:
             raise SettingError("output", f"the model has no output '{name}'. {suggestion(name, names)}")
+        info = model.predictor.outputs[names.index(name)]
+        if info.dtype == STRING or is_container(info.dtype):
+            raise SettingError("output", f"the step needs numbers, but the output '{name}' is {info.describe()}.")
         return lambda sample: sample.outputs[name]
 
 

@@ -1,94 +1,63 @@
 """The step that turns a picture into a tensor."""
 
-from __future__ import annotations
-
-import io
-import os
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from ...errors import InputError
-from ...extras import import_extra
-from ...graph.dtypes import Array
+from ..document import SettingError
 from ..fields import AnyCase, OneOrMore
-from .base import Binding, Feeder, Kind, Preprocess, one_by_one
+from ..items import Picture, pillow
+from .base import Binding, Feeder, Sample, one_by_one
+from .pixels import PixelStep, Side
 
-Side = Annotated[int, Field(gt=0, le=1 << 14)]
 
+class ImageStep(PixelStep):
+    """Resizes a picture, and gives (pixels * scale - mean) / std with a batch of one."""
 
-class ImageStep(Preprocess):
-    """Gives (pixels * scale - mean) / std, as float32 with a batch of one."""
-
-    input: str | None = Field(None, description="The model's input; needed only if it has several")
     size: Annotated[tuple[Side, ...], OneOrMore, Field(min_length=1, max_length=2)] | None = Field(
         None, description="Height and width, or one number for both; default: the picture's own"
     )
     fit: Annotated[Literal["stretch", "crop", "letterbox"], AnyCase] = "stretch"
-    color: Annotated[Literal["rgb", "bgr", "gray", "grey"], AnyCase] = "rgb"
-    scale: float = 1 / 255
-    mean: Annotated[tuple[float, ...], OneOrMore] = (0.0,)
-    std: Annotated[tuple[Annotated[float, Field(gt=0)], ...], OneOrMore] = (1.0,)
-    layout: Annotated[Literal["nchw", "nhwc"], AnyCase] = "nchw"
-
-    @property
-    def channels(self) -> int:
-        return 3 if self.color in ("rgb", "bgr") else 1
+    keep: float = Field(1, gt=0, le=1, description="With crop, the share of the shorter side that is kept")
+    bars: int = Field(0, ge=0, le=255, description="With letterbox, the grey level of the bars")
+    resample: Annotated[Literal["bilinear", "bicubic", "lanczos", "nearest"], AnyCase] = "bilinear"
 
     @model_validator(mode="after")
-    def _check_together(self) -> Self:
-        if not {len(self.mean), len(self.std)} <= {1, self.channels}:
-            raise ValueError(f"mean and std need one number, or one for each of the {self.channels} channels")
-        if self.size is None and "fit" in self.model_fields_set:
-            raise ValueError("fit needs a size")
+    def _check_fit(self) -> Self:
+        for key in sorted({"fit", "resample"} & self.model_fields_set) if self.size is None else ():
+            raise ValueError(f"{key} needs a size")
+        for key, fit in {"keep": "crop", "bars": "letterbox"}.items():
+            if key in self.model_fields_set and self.fit != fit:
+                raise ValueError(f"{key} needs fit: {fit}")
         return self
 
-    @property
-    def takes(self) -> Kind:
-        return "picture"
-
     def bind(self, model: Binding) -> Feeder:
-        name = model.claim(self.input).name
-        return one_by_one(lambda sample: sample.feeds.update({name: self._tensor(sample.item)}))
+        info = model.claim(self.input)
+        whole = info.dtype.kind in "iu"
+        if whole and (self.levels != self.levels.round()).any():
+            raise SettingError("scale", f"the model's input is {info.describe()}, so it needs whole numbers: scale: 1")
 
-    def _tensor(self, picture: Any) -> Array:
-        picture = picture.convert("RGB" if self.channels == 3 else "L")
-        if self.size:
-            picture = _fitted(picture, (self.size[-1], self.size[0]), self.fit)
-        pixels = np.asarray(picture, np.float32).reshape(picture.height, picture.width, self.channels)
-        if self.color == "bgr":
-            pixels = pixels[..., ::-1]
-        pixels = ((pixels * self.scale - self.mean) / self.std).astype(np.float32)
-        return (pixels.transpose(2, 0, 1) if self.layout == "nchw" else pixels)[None]
+        def feed(sample: Sample) -> None:
+            picture = self.in_color(sample.item)
+            tensor = self.tensor(
+                np.asarray(self._fitted(picture, self.size[-1], self.size[0]) if self.size else picture)
+            )
+            sample.feeds[info.name] = tensor.astype(np.int32) if whole else tensor
 
+        return one_by_one(feed)
 
-def open_picture(source: Any) -> Any:
-    """A path, a file's bytes or a Pillow image, turned upright and laid on white."""
-    pillow = import_extra("PIL.Image", "pillow", "Reading pictures")
-    from PIL import ImageOps
+    def _fitted(self, picture: Picture, width: int, height: int) -> Picture:
+        from PIL import ImageOps
 
-    if not isinstance(source, pillow.Image | bytes | str | os.PathLike):
-        raise InputError(f"A picture is a path, a file's bytes or a Pillow image, not {type(source).__name__}.")
-    try:
-        if isinstance(source, pillow.Image):
-            picture = ImageOps.exif_transpose(source)
-        else:
-            with pillow.open(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:
-                picture = ImageOps.exif_transpose(opened)
-    except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
-        subject = f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "the input"
-        raise InputError(f"Cannot read {subject} as a picture: {getattr(error, 'strerror', None) or error}.") from None
-    if picture.mode.startswith("I"):  # 16 bits, which converting would clip
-        picture = pillow.fromarray((np.asarray(picture) / 257).round().clip(0, 255).astype(np.uint8))
-    if picture.has_transparency_data:
-        picture = pillow.alpha_composite(pillow.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture
-
-
-def _fitted(picture: Any, size: tuple[int, int], fit: str) -> Any:
-    from PIL import Image, ImageOps
-
-    if fit == "stretch":
-        return picture.resize(size, Image.Resampling.BILINEAR)
-    return (ImageOps.fit if fit == "crop" else ImageOps.pad)(picture, size, Image.Resampling.BILINEAR)
+        resample = pillow().Resampling[self.resample.upper()]
+        if self.fit == "stretch":
+            return picture.resize((width, height), resample)
+        if self.fit == "crop":
+            return ImageOps.fit(picture, (width, height), resample, bleed=(1 - self.keep) / 2)
+        # ImageOps.pad fails on a picture so thin that a side rounds to 0.
+        zoom = min(width / picture.width, height / picture.height)
+        inner = picture.resize([max(round(side * zoom), 1) for side in picture.size], resample)
+        canvas = pillow().new(picture.mode, (width, height), (self.bars,) * self.channels)
+        canvas.paste(inner, (round((width - inner.width) / 2), round((height - inner.height) / 2)))
+        return canvas

@@ -24,6 +24,15 @@ def one_row(scores: Array, step: str) -> Array:
     return scores.astype(FLOAT64).ravel()
 
 
+def one_sequence(scores: Array, step: str) -> Array:
+    """One row of scores for each frame or token."""
+    if scores.ndim < 2 or not scores.shape[-1] or sum(size > 1 for size in scores.shape[:-1]) > 1:
+        raise ConfigError(
+            f"{step} needs the scores of one sequence, but the output has the shape {show(scores.shape)}."
+        )
+    return scores.reshape(-1, scores.shape[-1]).astype(np.float32, copy=False)
+
+
 class SoftmaxStep(OfOneOutput):
     """Turns one row of logits into probabilities."""
 

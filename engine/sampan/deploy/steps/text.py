@@ -1,34 +1,18 @@
 """The step that turns text into token numbers."""
 
-import os
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from ...errors import ConfigError, InputError
+from ...errors import InputError
 from ...extras import import_extra
+from ..document import SettingError
+from ..items import Kind
 from ..sources import Address, read_text
-from .base import Binding, Feeder, Kind, Preprocess, Sample, SettingError, blame, one_by_one
+from .base import Binding, Feeder, Preprocess, Sample, blame, one_by_one
 
 USUAL_NAMES = {"input": "input_ids", "mask": "attention_mask", "types": "token_type_ids", "positions": "position_ids"}
-
-
-def as_text(item: Any) -> str:
-    """A string is the text itself. Bytes and a path's file are UTF-8."""
-    try:
-        if isinstance(item, os.PathLike):
-            return read_text(os.fspath(item))
-        if isinstance(item, bytes):
-            return item.decode("utf-8-sig")
-        if isinstance(item, str):
-            item.encode()  # refuses lone surrogates, which stand for undecodable bytes
-            return item
-    except UnicodeError:
-        raise InputError("The text is not valid UTF-8.") from None
-    except ConfigError as error:
-        raise InputError(str(error)) from None
-    raise InputError(f"This deployment takes text, not {type(item).__name__}.")
 
 
 class TextStep(Preprocess):
@@ -49,24 +33,25 @@ class TextStep(Preprocess):
     def bind(self, model: Binding) -> Feeder:
         names = {key: getattr(self, key) or (name if name in model.free else None) for key, name in USUAL_NAMES.items()}
         inputs = {key: model.claim(name, key) for key, name in reversed(names.items()) if name or key == "input"}
+        if inputs["input"].dtype.kind not in "iu":
+            raise SettingError("input", f"text gives integers, but the model's input is {inputs['input'].describe()}.")
         declared = inputs["input"].shape
         fixed = declared[-1] if declared and isinstance(declared[-1], int) else None
         tokenizer, pad_id = self._tokenizer(fixed)
         paddable = "mask" in inputs and not fixed
         fillers = {info.name: pad_id if key == "input" else 0 for key, info in inputs.items()} if paddable else {}
-        skipped = len(self.prefix)
+        skipped, model.has_tokens = len(self.prefix), True
 
         def feed(sample: Sample) -> None:
             tokens = tokenizer.encode(self.prefix + sample.item)
             if not len(tokens):
                 raise InputError("The text has no tokens.")
-            sample.spans = [(max(start - skipped, 0), max(end - skipped, 0)) for start, end in tokens.offsets]
+            sample.set_tokens([(max(a - skipped, 0), max(b - skipped, 0)) for a, b in tokens.offsets], fillers)
             if fixed:
                 tokens.pad(fixed, pad_id=pad_id)
             rows = {"input": tokens.ids, "mask": tokens.attention_mask, "types": tokens.type_ids}
             for key, info in inputs.items():
                 sample.feeds[info.name] = np.array([rows.get(key, range(len(tokens)))], info.dtype)
-            sample.fillers |= fillers
 
         return one_by_one(feed)
 

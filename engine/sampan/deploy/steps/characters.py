@@ -1,0 +1,57 @@
+"""The step that turns text into one sequence of a LoD batch."""
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from ...errors import ConfigError, InputError
+from ..document import SettingError
+from ..items import Kind
+from ..sources import Address, read_text
+from .base import Binding, Feeder, Preprocess, Sample, blame, one_by_one
+from .labels import Entries, read_vocabulary
+
+
+class CharactersStep(Preprocess):
+    """Looks each character up in a vocabulary, and gives the numbers as one LoD sequence."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    vocabulary: Entries = Field(description="A list or a file")
+    unknown: str | None = Field(None, description="The entry for any other character; default: such text is refused")
+    replace: Address | None = Field(None, description="A file of lines with a character, a tab and its stand-in")
+    input: str | None = Field(None, description="The model's input; needed only if it has several")
+
+    @property
+    def takes(self) -> Kind:
+        return "text"
+
+    def bind(self, model: Binding) -> Feeder:
+        info, model.has_tokens = model.claim(self.input), True
+        shape = (-1,) if info.shape and len(info.shape) == 1 else (-1, 1)
+        with blame("vocabulary"):
+            known = {entry: number for number, entry in read_vocabulary(self.vocabulary)}
+        if self.unknown is not None and self.unknown not in known:
+            raise SettingError("unknown", f"unknown: the vocabulary has no entry {self.unknown!r}.")
+        unknown = None if self.unknown is None else known[self.unknown]
+        with blame("replace"):
+            stand_ins = _read_pairs(self.replace) if self.replace else {}
+
+        def feed(sample: Sample) -> None:
+            numbers = [known.get(stand_ins.get(character, character), unknown) for character in sample.item]
+            if None in numbers:
+                character = sample.item[numbers.index(None)]
+                raise InputError(f"The vocabulary has no character {character!r}, and the step has no `unknown` entry.")
+            sample.add_feed(info.name, (np.array(numbers, np.int64).reshape(shape), [[0, len(numbers)]]))
+            sample.set_tokens([(start, start + 1) for start in range(len(numbers))], {})
+
+        return one_by_one(feed)
+
+
+def _read_pairs(address: str) -> dict[str, str]:
+    pairs = {}
+    for position, line in enumerate(read_text(address).split("\n"), 1):
+        if len(parts := line.split("\t")) == 2:
+            pairs[parts[0]] = parts[1]
+        elif line.strip():
+            raise ConfigError(f"{address}:{position}: {line!r:.40} is not a character, a tab and its stand-in.")
+    return pairs

@@ -1,0 +1,106 @@
+"""The step before a text detector.
+
+Sizes, rounding and interpolation are those of RapidOCR 1.4.4, since a pixel more or less can change what is read.
+"""
+
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from ...errors import InputError
+from ...extras import import_extra
+from ...graph.dtypes import Array
+from ..items import Picture, pillow
+from .base import Binding, Feeder, Sample, one_by_one
+from .pixels import Color, Means, PixelStep, Side, Spreads
+
+STRIDE = 32  # the detector's sides are multiples of it
+SHORTEST_SIDE = 30
+WIDEST_RATIO = 8  # a wider strip gets bars, or its letters would be blown up past what the detector knows
+MOST_DETECTOR_PIXELS = 40_000_000
+
+
+def opencv() -> ModuleType:
+    return import_extra("cv2", "opencv-python-headless pyclipper", "OCR")
+
+
+class Page(NamedTuple):
+    """The pixels that lines are cut from, and the way back to the picture's own coordinates."""
+
+    pixels: Array
+    bar: int  # rows added above
+    zoom: tuple[float, float]
+    size: tuple[int, int]  # the picture's width and height
+
+    def in_picture(self, corners: Array) -> list[list[int]]:
+        points: list[list[int]] = (
+            ((corners - (0, self.bar)) * self.zoom).clip(0, self.size).round().astype(int).tolist()
+        )
+        return points
+
+
+class OcrStep(PixelStep):
+    """With the colours that PaddleOCR's models expect."""
+
+    color: Color = "bgr"
+    mean: Means = (0.5,)
+    std: Spreads = (0.5,)
+
+
+class PageStep(OcrStep):
+    """Scales a page for a text detector."""
+
+    max_side: Side = Field(2000, description="A page with a longer side is shrunk to it")
+    min_side: Side = Field(736, description="The detector gets a page whose shorter side is at least this")
+
+    def bind(self, model: Binding) -> Feeder:
+        name, model.has_page = model.claim(self.input).name, True
+        resize = opencv().resize
+
+        def feed(sample: Sample) -> None:
+            sample.page = page = self._page(sample.item)
+            height, width = page.pixels.shape[:2]
+            size = _on_grid(width, height, max(self.min_side / min(width, height), 1))
+            _check_size(*size, page.size)
+            sample.feeds[name] = self.tensor(resize(page.pixels, size))
+
+        return one_by_one(feed)
+
+    def _page(self, picture: Picture) -> Page:
+        width, height = picture.size
+        if max(picture.size) > self.max_side:
+            width, height = _on_grid(width, height, self.max_side / max(picture.size))
+        elif min(picture.size) < SHORTEST_SIDE:
+            width, height = _on_grid(width, height, SHORTEST_SIDE / min(picture.size))
+        strip = height <= SHORTEST_SIDE or width / height > WIDEST_RATIO
+        bar = abs(2 * max(width // WIDEST_RATIO, SHORTEST_SIDE) - height) // 2 if strip else 0
+        _check_size(width, height + 2 * bar, picture.size)
+        pixels = opencv().resize(np.asarray(self.in_color(_opaque(picture))), (width, height))
+        pixels = np.pad(pixels, [(bar, bar)] + [(0, 0)] * (pixels.ndim - 1))
+        return Page(pixels, bar, (picture.width / width, picture.height / height), picture.size)
+
+
+def _on_grid(width: int, height: int, zoom: float) -> tuple[int, int]:
+    width, height = (max(round(int(side * zoom) / STRIDE), 1) * STRIDE for side in (width, height))
+    return width, height
+
+
+def _check_size(width: int, height: int, original: tuple[int, int]) -> None:
+    if width * height > MOST_DETECTOR_PIXELS:
+        raise InputError(
+            f"A page of {original[0]} x {original[1]} pixels would be scaled to {width} x {height}, "
+            f"and the limit is {MOST_DETECTOR_PIXELS:,} pixels. Cut it into parts, or give it a margin."
+        )
+
+
+def _opaque(picture: Picture) -> Picture:
+    """Black or grey ink is laid on white. Any other is laid on black and inverted, so that white ink stays legible."""
+    if not picture.has_transparency_data:
+        return picture
+    pixels = np.asarray(picture)
+    alpha = pixels[..., -1:]
+    ink = pixels[..., :-1] * (alpha > 0)
+    flat = 255 - ink if picture.mode == "RGBA" and ink.any() else np.minimum(ink, alpha) + (255 - alpha)
+    return pillow().fromarray(flat if picture.mode == "RGBA" else flat[..., 0])

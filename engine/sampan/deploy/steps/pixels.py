@@ -1,0 +1,58 @@
+"""What the steps share that turn pixels into a tensor."""
+
+from functools import cached_property
+from typing import Annotated, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from ...graph.dtypes import Array
+from ..fields import AnyCase, OneOrMore
+from ..items import Kind, Picture, on_white
+from .base import Preprocess
+
+Side: TypeAlias = Annotated[int, Field(gt=0, le=1 << 14)]
+Color: TypeAlias = Annotated[Literal["rgb", "bgr", "gray", "grey"], AnyCase]
+Means: TypeAlias = Annotated[tuple[float, ...], OneOrMore]
+Spreads: TypeAlias = Annotated[tuple[Annotated[float, Field(gt=0)], ...], OneOrMore]
+
+
+class PixelStep(Preprocess):
+    input: str | None = Field(None, description="The model's input; needed only if it has several")
+    color: Color = "rgb"
+    scale: float = 1 / 255
+    mean: Means = (0.0,)
+    std: Spreads = (1.0,)
+    layout: Annotated[Literal["nchw", "nhwc"], AnyCase] = "nchw"
+
+    @property
+    def takes(self) -> Kind:
+        return "picture"
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.color in ("rgb", "bgr") else 1
+
+    @model_validator(mode="after")
+    def _check_channels(self) -> Self:
+        if not {len(self.mean), len(self.std)} <= {1, self.channels}:
+            raise ValueError(f"mean and std need one number, or one for each of the {self.channels} channels")
+        return self
+
+    @cached_property
+    def levels(self) -> Array:
+        """For each channel, what each of the 256 values becomes."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = (np.arange(256, dtype=np.float32)[:, None] * self.scale - self.mean) / self.std
+            return np.ascontiguousarray(np.broadcast_to(values, (256, self.channels)).T, np.float32)
+
+    def in_color(self, picture: Picture) -> Picture:
+        return on_white(picture).convert("RGB" if self.channels == 3 else "L")
+
+    def tensor(self, pixels: Array, width: int = 0) -> Array:
+        """A batch of one from RGB or grey bytes, with zeros on the right up to `width`."""
+        pixels = np.atleast_3d(pixels)[..., :: -1 if self.color == "bgr" else 1]
+        planes = np.zeros((1, self.channels, len(pixels), max(width, pixels.shape[1])), np.float32)
+        for channel, levels in enumerate(self.levels):
+            planes[0, channel, :, : pixels.shape[1]] = levels[pixels[..., channel]]
+        return planes if self.layout == "nchw" else planes.transpose(0, 2, 3, 1)
