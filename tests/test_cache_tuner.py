@@ -5,6 +5,7 @@ import pytest
 
 import sampan
 from sampan import native
+from sampan.cli import main
 from sampan.runtime import choices, layouts
 from sampan.runtime.arena import SHARED_HOT_REGION
 from sampan.runtime.segment import SegmentRunner
@@ -142,3 +143,14 @@ def test_the_arena_shrinks_after_an_outlier_but_not_while_it_recurs():
         assert predictor.stats()["arena_bytes"] > 30 * usual
     run(predictor, 11)
     assert predictor.stats()["arena_bytes"] == usual
+
+
+def test_a_saved_model_keeps_its_choices(tmp_path, capsys):
+    (tmp_path / "model.onnx").write_bytes(SOURCE)
+    arguments = [str(tmp_path / "model.onnx"), "-o", str(tmp_path / "model.sampan"), "--l3-size", str(BUDGET)]
+    assert main(["optimize", *arguments, "--shape", "256,16"]) == 0
+    assert "1 tuned shapes" in capsys.readouterr().out
+    predictor = sampan.load(tmp_path / "model.sampan", l3_size=BUDGET)
+    [report] = predictor.stats()["l3"]["choices"]
+    run(predictor, 6)
+    assert predictor.stats()["l3"]["choices"] == [report]  # with the same times, so nothing was timed again

@@ -18,7 +18,13 @@ from catalogue import fetch
 from engines import ENGINES, peers_for
 from workloads import WORKLOADS
 
-COLUMNS = {"sampan": "sampan", "saved": "Saved", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "paddle": "Paddle"}
+COLUMNS = {
+    "sampan": "sampan",
+    "saved": "Saved",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "paddle": "Paddle",
+}
 
 
 def start(engine: str, model: str, workload: str, threads: int, passes: int) -> tuple[float, float]:
@@ -75,7 +81,10 @@ def main() -> None:
             entered = peers_for(WORKLOADS[workload][0])
             cells = [f"{times[c]:.0f}" if c in times else "fails" * (c in entered) for c in COLUMNS]
             leanest = min(peaks[peer] for peer in entered if peer in peaks)
-            print(f"| {workload} | {' | '.join(cells)} | {peaks['sampan']:.0f} / {peaks['saved']:.0f} / {leanest:.0f} |", flush=True)
+            print(
+                f"| {workload} | {' | '.join(cells)} | {peaks['sampan']:.0f} / {peaks['saved']:.0f} / {leanest:.0f} |",
+                flush=True,
+            )
             results.append(times)
     print()
     for ours in ("sampan", "saved"):

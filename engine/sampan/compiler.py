@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import native
 from .config import OPTIONS, Config
-from .errors import ConfigError, suggestion
+from .errors import ConfigError, ModelError, printable, suggestion
 from .graph.graph import Graph, TensorInfo
 from .graph.value import Packed
 from .loaders import load_graph
 from .loaders.files import open_model
-from .ops.base import Operator, OpGraph
+from .ops.base import OpGraph, all_operators
 from .ops.custom import Custom, Rules
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
+from .runtime.forks import share_with_forks
 from .runtime.session import Model
 from .writing import write_file
 
@@ -36,6 +37,7 @@ class CompiledModel(Model):
         super().__init__(graph, settings, unused_inputs)
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"}
         self.container: Container | None = None  # the saved file that it came from
+        share_with_forks(self)
 
     def _parts(self) -> list[Any]:
         from . import __version__
@@ -46,9 +48,9 @@ class CompiledModel(Model):
             "optimized": self.options["optimize"],
             "precision": self.options["precision"],
             "unused_inputs": self.unused_inputs,
-            "choices": [],
+            "choices": self.choices.stored(),
         }
-        return saved_parts(self.graph, notes)
+        return saved_parts(self.graph, notes, _weight_steps(self.settings))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         parts = self._parts()
@@ -56,7 +58,7 @@ class CompiledModel(Model):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Options that were left to the machine are worked out again where it is unpickled."""
-        rules = {op.title: op.rules for op in _all_operators(self.graph) if isinstance(op, Custom)}
+        rules = {op.title: op.rules for op, _ in all_operators(self.graph) if isinstance(op, Custom)}
         return _unpickled, (b"".join(self._parts()), self.options, rules)
 
 
@@ -64,13 +66,6 @@ def _unpickled(data: bytes, options: Mapping[str, Any], rules: Mapping[str, Rule
     from .loaders.saved.reader import read_saved
 
     return _from_saved(read_saved(open_model(data), rules), Config(**options))
-
-
-def _all_operators(graph: OpGraph) -> Iterator[Operator]:
-    for op in graph.nodes:
-        yield op
-        for inner in op.subgraphs:
-            yield from _all_operators(inner)
 
 
 def compile_model(config: Config) -> CompiledModel:
@@ -108,6 +103,10 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
     model = CompiledModel(graph, settings, [*saved.unused_inputs, *unused], config)
     model.options |= {"optimize": saved.optimized, "precision": precision}
     model.container = saved.container
+    try:
+        model.choices.restore(saved.choices)
+    except ValueError as cause:
+        raise ModelError(printable(f"{label} is damaged: {cause}.")) from cause
     return model
 
 
@@ -124,7 +123,11 @@ def _prepare(graph: OpGraph, settings: Settings, bf16: bool) -> None:
 
     if bf16:
         passes.lower_to_bf16(graph)
-    passes.prepare(graph, WeightSteps(native.Context(settings.isa, settings.threads)))
+    passes.prepare(graph, _weight_steps(settings))
+
+
+def _weight_steps(settings: Settings) -> WeightSteps:
+    return WeightSteps(native.Context(settings.isa, settings.threads))
 
 
 def _choose_outputs(graph: OpGraph, names: Sequence[str], subject: str) -> list[str]:

@@ -112,6 +112,7 @@ def test_lying_fields_are_refused(kind, changes, message):
         (lambda d: d["graph"]["inputs"][0].update(dtype="int8"), "operand 0 cannot be int8"),
         (lambda d: d["graph"]["outputs"][0].update(dtype="float64"), "no float64 tensor 'y'"),
         (lambda d: d["graph"]["nodes"][0]["inputs"].reverse(), "cannot read 'w"),
+        (lambda d: d.update(choices=[1]), "choices are malformed"),
     ],
 )
 def test_lying_arrays_and_tensors_are_refused(edit, message):

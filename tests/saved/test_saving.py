@@ -60,7 +60,7 @@ def test_weights_are_mapped_and_outlive_a_save_over_their_file(tmp_path):
     first.save(path)
     mapped = sampan.load(path)
     [packed] = mapped._model.graph.constants.values()
-    address = native.address_of(packed.forms["direct"].buffer.content)
+    address = native.address_of(packed.forms["direct"].memory)
     with open("/proc/self/maps") as maps:
         [(start, end)] = [line.split()[0].split("-") for line in maps if str(path) in line]
     assert int(start, 16) <= address < int(end, 16)
@@ -106,7 +106,7 @@ def test_optimize_cannot_be_changed(optimize):
 def test_bf16_panels_are_derived_at_load_and_widened_at_save(monkeypatch, optimize):
     def panels(predictor):
         constants = [predictor._model.graph.constants[op.inputs[1]] for op in predictor.ops if getattr(op, "bf16", 0)]
-        return [form.buffer.content.tobytes() for packed in constants for form in packed.forms.values()]
+        return [form.memory.tobytes() for packed in constants for form in packed.forms.values()]
 
     monkeypatch.setattr(native, "has_bf16", lambda _: True)  # packing needs no such instructions
     original, exact = sampan.load(SOURCE, precision="bf16", optimize=optimize), sampan.load(SOURCE, optimize=optimize)

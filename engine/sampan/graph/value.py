@@ -25,12 +25,18 @@ class Buffer:
 
 
 class Packed:
-    """A constant that exists only in the forms that its operator's kernels read."""
+    """A constant that exists only in the forms that its operator's kernels read.
 
-    __slots__ = ("dtype", "forms", "shape")
+    `source` is set if it still lies in its mapped file, and each form is packed from there once a run calls for it.
+    `shared` has room for such forms that forked processes see too, each with a flag that says whether it is filled.
+    """
+
+    __slots__ = ("dtype", "forms", "shape", "shared", "source")
 
     def __init__(self, shape: Shape, dtype: DType, forms: dict[Any, Value]) -> None:
         self.shape, self.dtype, self.forms = shape, dtype, forms
+        self.source: Array | None = None
+        self.shared: dict[Any, tuple[Value, Array]] = {}
 
 
 class Value:
@@ -96,6 +102,12 @@ class Value:
         if self.known is None:
             raise OperandError("a size depends on values that are not known yet")
         return self.known
+
+    @property
+    def memory(self) -> Array:
+        """The whole buffer of a constant."""
+        assert self.buffer and self.buffer.content is not None
+        return self.buffer.content
 
     @property
     def ints(self) -> list[int]:

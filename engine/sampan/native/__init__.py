@@ -87,9 +87,9 @@ def allocate(size: int) -> NDArray[np.uint8]:
     return np.frombuffer(ffi.buffer(owner, size), np.uint8)
 
 
-def evict(part: Array) -> None:
-    """Drops a contiguous part of a read-only file mapping from resident memory."""
-    lib.sampan_evict(ffi.cast("void *", address_of(part)), part.nbytes)
+def evict(start: int, end: int) -> None:
+    """Drops these addresses of a read-only file mapping from resident memory."""
+    lib.sampan_evict(ffi.cast("void *", start), end - start)
 
 
 # A layout is a word's C type name, a (length, words, layout) for an array, or a struct's {field: (word, layout)}.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -191,6 +191,10 @@ class Operator(Node):
         """The forms in which the kernels read the second operand, if it is packed."""
         return None
 
+    def lazy_forms(self, weights: Value) -> dict[Any, Callable[[Steps], Value]]:
+        """How to build each form of packed weights, if the input's size decides which one the kernels read."""
+        return {}
+
     def flops(self, *arguments: Any, **_: Any) -> int:
         """flops(outs, *inputs) counts the multiplications and additions of the plain algorithm, for profiles."""
         return 0
@@ -236,6 +240,14 @@ class Operator(Node):
         with np.errstate(all="ignore"):
             results = zip(outs, self.compute(*arrays), strict=False)
             return [np.asarray(result, out.dtype).ravel().tolist() for out, result in results]
+
+
+def all_operators(graph: OpGraph) -> Iterator[tuple[Operator, OpGraph]]:
+    """Also those of subgraphs, each with the graph that it is in."""
+    for op in graph.nodes:
+        yield op, graph
+        for inner in op.subgraphs:
+            yield from all_operators(inner)
 
 
 def _element(results: list[list[Any]], output: int, index: int) -> Any:

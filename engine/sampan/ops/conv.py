@@ -1,6 +1,8 @@
 """Convolutions. Tensors keep their [batch, channels, ...] shapes, but lie with the channels innermost."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..errors import OperandError
@@ -57,12 +59,10 @@ class Conv(Convolution):
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
         data, axes = self.left_side(steps, data), self.window.axes(data.shape, weights.shape[2:])
-        panels, window = self.weight_forms(steps, weights)["direct"], window_arguments(data, out, axes)
-        channels = {
-            "in_channels": ceil_div(weights.shape[1], 1 + self.bf16),
-            "out_channels": weights.shape[0] // self.groups,
-        }
+        window, channels = window_arguments(data, out, axes), self._channels(weights)
         pointwise = all(axis[1:] == (1, 1, 1, 0, 0) for axis in axes)
+        form = self._winograd_tile(weights, out, axes) or ("line" if self._suits_line(weights, window) else "direct")
+        panels = steps.weight_form(weights, form, partial(self._build_form, weights, form))
         if self.is_depthwise(weights):
             steps.call("depthwise", window=window, panels=panels, channels=self.groups, epilogue=epilogue)
         elif pointwise and self.groups == 1 and data.is_dense(channels_last(data.rank)):
@@ -70,22 +70,44 @@ class Conv(Convolution):
             sizes = {"rows": out.size // columns, "depth": depth, "columns": columns}
             strides = {"in_stride": depth, "out_stride": columns, "paired": self.bf16}
             steps.call("linear", **{"in": data}, panels=panels, out=out, epilogue=epilogue, **sizes, **strides)
-        elif tile := self._winograd_tile(weights, out, axes):
-            panels = steps.weight_form(weights, tile, lambda steps: _winograd_panels(steps, panels, tile, channels))
-            steps.call("winograd", window=window, panels=panels, tile=tile, epilogue=epilogue, **channels)
-        elif self._suits_winograd_line(weights, window):
-            taps = window["width"]["kernel"]
-            panels = steps.weight_form(weights, "line", lambda steps: _line_panels(steps, panels, taps, channels))
+        elif form in (2, 4):
+            steps.call("winograd", window=window, panels=panels, tile=form, epilogue=epilogue, **channels)
+        elif form == "line":
             steps.call("winograd_line", window=window, panels=panels, epilogue=epilogue, **channels)
         else:
             options = {"groups": self.groups, "paired": self.bf16}
             steps.call("conv", window=window, panels=panels, epilogue=epilogue, **options, **channels)
 
+    def _channels(self, weights: Value) -> dict[str, int]:
+        return {
+            "in_channels": ceil_div(weights.shape[1], 1 + self.bf16),
+            "out_channels": weights.shape[0] // self.groups,
+        }
+
+    def lazy_forms(self, weights: Value) -> dict[Any, Callable[[Steps], Value]]:
+        kernel = weights.shape[2:]
+        if not self._may_transform(weights) or not set(self.window.strides) <= {1}:
+            return {}
+        if kernel == (3, 3) and set(self.window.dilations) <= {1}:
+            return {form: partial(self._build_form, weights, form) for form in ("direct", 2, 4)}
+        if math.prod(kernel) == max(kernel, default=0) >= 3:
+            return {form: partial(self._build_form, weights, form) for form in ("direct", "line")}
+        return {}
+
+    def _build_form(self, weights: Value, form: int | str, steps: Steps) -> Value:
+        """The direct panels, Winograd's for tiles of 2 or 4, or those along a line."""
+        if form == "direct":
+            return self.weight_forms(steps, weights)["direct"]
+        direct, channels = self.weight_forms(steps.temporary(), weights)["direct"], self._channels(weights)
+        if isinstance(form, int):
+            return _winograd_panels(steps, direct, form, channels)
+        return _line_panels(steps, direct, math.prod(weights.shape[2:]), channels)
+
     def _may_transform(self, weights: Value) -> bool:
         """Winograd's transforms cost more than they save on few channels, or on weights that change."""
         return self.allow_winograd and self.groups == 1 and weights.packed is not None and min(weights.shape[:2]) >= 16
 
-    def _suits_winograd_line(self, weights: Value, window: dict[str, Any]) -> bool:
+    def _suits_line(self, weights: Value, window: dict[str, Any]) -> bool:
         """Short lines would spend the gain on fetching the larger weights."""
         width, others = window["width"], (window["depth"], window["height"])
         if not self._may_transform(weights) or width["kernel"] < 3 or width["stride"] != 1:

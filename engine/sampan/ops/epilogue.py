@@ -105,7 +105,9 @@ class Product(Operator):
         return program
 
     def weight_forms(self, steps: Steps, weights: Value) -> dict[Any, Value]:
-        """Constants were packed at load; computed weights are packed on every run."""
+        """Constants were packed at load, unless they were left in their file. Computed weights are on every run."""
+        if weights.packed and weights.packed.source is not None:
+            weights = Value.of(weights.packed.source)
         return weights.packed.forms if weights.packed else self.pack(steps, weights) or {}
 
     def pack_panels(self, steps: Steps, weights: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +11,12 @@ import numpy as np
 from .. import native
 from ..errors import SampanError
 from ..graph.dtypes import DType
+from ..graph.mapping import evict
 from ..graph.shapes import Order, Shape, ceil_div, dense_strides, replace, reshaped_strides
 from ..graph.tracing import identical, peek
-from ..graph.value import Buffer, Value
+from ..graph.value import Buffer, Packed, Value
+
+DERIVING = threading.RLock()  # so that threads which start together derive each form of the weights once
 
 
 class Step(NamedTuple):
@@ -94,8 +98,12 @@ class Steps:
         if weights.packed is None or self._weights is None:
             return build(self)
         if key not in weights.packed.forms:
-            weights.packed.forms[key] = build(self._weights)
+            self._weights.derive(weights.packed, key, build)
         return weights.packed.forms[key]
+
+    def temporary(self) -> Steps:
+        """For a value that is needed only on the way to another."""
+        return self
 
 
 class WeightSteps(Steps):
@@ -117,6 +125,24 @@ class WeightSteps(Steps):
         value.buffer = Buffer(size, self._free[:size].view(like.dtype))
         self._free = self._free[size + -size % 64 :]
         return value
+
+    def temporary(self) -> WeightSteps:
+        return WeightSteps(self._context)
+
+    def derive(self, packed: Packed, key: Any, build: Callable[[Steps], Value]) -> None:
+        with DERIVING:
+            if key in packed.forms:
+                return
+            if key in packed.shared:
+                form, filled = packed.shared[key]
+                if not filled.any():
+                    # Another process may be reading it by now, so it is only ever given its final bytes.
+                    form.memory[:] = build(self.temporary()).memory
+                    filled[:] = 1
+            else:
+                form = build(self)
+            evict(packed.forms["direct"].memory if packed.source is None else packed.source)
+            packed.forms[key] = form
 
     def call(self, kernel: str, /, **arguments: Any) -> None:
         words: list[int] = []

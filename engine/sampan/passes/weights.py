@@ -1,19 +1,18 @@
 """Puts constants into the forms that kernels read, once, at load."""
 
-import mmap
 from typing import Any
 
 import numpy as np
 
-from .. import native
 from ..errors import OPERAND_FAULTS, ModelError, printable
 from ..graph.dtypes import FLOAT32, Array
+from ..graph.mapping import evict, mapping_of
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
 from ..ops.epilogue import pack_panels
 from ..ops.matmul import Linear, MatMul
 from ..ops.movement import Gather
-from ..ops.steps import WeightSteps
+from ..ops.steps import Steps, WeightSteps
 from ..runtime.schedule import has_kernel
 
 
@@ -37,15 +36,26 @@ def pack_weights(graph: OpGraph, steps: WeightSteps) -> None:
             shared[key] = graph.add_constant(op.inputs[1], packed)
         graph.nodes[position] = op.replaced(inputs=(op.inputs[0], shared[key], *op.inputs[2:]))
     _own_remaining_constants(graph)
+    # Parsing has touched pages all over the file, which stays mapped while a table or waiting weights refer to it.
+    arrays = [constant for constant in graph.constants.values() if isinstance(constant, np.ndarray)]
+    for mapping in set(map(mapping_of, arrays)):
+        if mapping is not None:
+            evict(np.frombuffer(mapping, np.uint8))
 
 
 def _packed(op: Operator, source: Array, steps: WeightSteps) -> Packed:
+    """Where only a run can tell which form is needed, the weights wait in their file, so that one copy is resident."""
+    packed = Packed(source.shape, source.dtype, {})
     try:
-        forms = op.pack(steps, Value.of(source)) or {}
+        if op.lazy_forms(Value.of(packed)) and mapping_of(source) is not None:
+            op.pack(Steps(), Value.of(source))  # only checks them
+            packed.source = source
+        else:
+            packed.forms = op.pack(steps, Value.of(source)) or {}
     except OPERAND_FAULTS as cause:
         raise ModelError(printable(f"node '{op.name}' ({op.type}): {cause}.")) from cause
     evict(source)
-    return Packed(source.shape, source.dtype, forms)
+    return packed
 
 
 def _paired(saved: Packed, steps: WeightSteps) -> Packed:
@@ -56,7 +66,7 @@ def _paired(saved: Packed, steps: WeightSteps) -> Packed:
         columns_first = (groups * count, width, *depths), (panels.strides[1], 1, *panels.strides[2:-1])
         pairs = pack_panels(steps, panels.view(*columns_first), paired=True)
         forms[key] = steps.reshaped(pairs, (groups, count, *pairs.shape[2:]))
-        evict(panels.elements)
+        evict(panels.memory)
     return Packed(saved.shape, saved.dtype, forms)
 
 
@@ -71,12 +81,3 @@ def _own_remaining_constants(graph: OpGraph) -> None:
         if not constant.flags.owndata or not constant.flags.c_contiguous:
             graph.constants[name] = constant.copy()
             evict(constant)
-
-
-def evict(array: Array) -> None:
-    """Gives back the pages of a mapped file that held this array."""
-    owner: Any = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    if isinstance(owner.base, memoryview) and isinstance(owner.base.obj, mmap.mmap):
-        native.evict(owner)

@@ -8,13 +8,13 @@ import numpy as np
 
 from ..errors import OPERAND_FAULTS
 from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, DType, is_half, widened
+from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
 from ..ops.conversion import Convert, conversion
 from ..ops.elementwise import Cast, Elementwise
 from ..ops.movement import Gather, Pad
 from ..ops.resize import Resize
 from .prune import prune
-from .weights import evict
 
 
 def widen_halves(graph: OpGraph) -> None:

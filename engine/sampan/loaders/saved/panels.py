@@ -12,7 +12,7 @@ from ...graph.dtypes import FLOAT32, Array, DType
 from ...graph.shapes import Shape, ceil_div, show
 from ...graph.value import Packed, Value
 from ...ops.base import Operator
-from ...ops.steps import Steps
+from ...ops.steps import Steps, WeightSteps
 
 
 def _layout(op: Operator, shape: Shape, dtype: DType) -> tuple[dict[Any, Value], Steps]:
@@ -21,12 +21,10 @@ def _layout(op: Operator, shape: Shape, dtype: DType) -> tuple[dict[Any, Value],
     return plain.pack(steps, Value.dense(shape, dtype)) or {}, steps
 
 
-def stored_panels(op: Operator, packed: Packed) -> list[Array]:
-    panels = []
+def stored_panels(op: Operator, packed: Packed, steps: WeightSteps) -> list[Array]:
+    forms, panels = packed.forms if packed.source is None else op.pack(steps, Value.of(packed.source)) or {}, []
     for key, blank in _layout(op, packed.shape, packed.dtype)[0].items():
-        form = packed.forms[key]
-        assert form.buffer and form.buffer.content is not None
-        content = form.buffer.content.reshape(form.shape)
+        content = forms[key].memory.reshape(forms[key].shape)
         panels.append(_unpaired(content, blank.shape) if getattr(op, "bf16", False) else content)
     return panels
 

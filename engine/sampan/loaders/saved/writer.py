@@ -12,6 +12,7 @@ from ...graph.dtypes import STRING, Array, dtype_name
 from ...graph.graph import TensorInfo, UsualSize
 from ...graph.value import Packed
 from ...ops.base import Operator, OpGraph
+from ...ops.steps import WeightSteps
 from .container import ALIGNMENT, container_parts
 from .panels import stored_panels
 from .schema import ENTRIES
@@ -19,11 +20,11 @@ from .schema import ENTRIES
 _NAMES = {entry.home: name for name, entry in ENTRIES.items()} | {"custom.UnsizedCustom": "Custom"}
 
 
-def saved_parts(graph: OpGraph, notes: Mapping[str, Any]) -> list[Any]:
+def saved_parts(graph: OpGraph, notes: Mapping[str, Any], steps: WeightSteps) -> list[Any]:
     """The buffers that make the file. `notes` join the graph at the top of the JSON."""
-    writer = _Writer()
+    writer = _Writer(steps)
     document = {**notes, "metadata": graph.metadata, "provenance": graph.provenance, "graph": writer.graph(graph)}
-    text = json.dumps(document | {"arrays": writer.arrays}, separators=(",", ":"), allow_nan=False)
+    text = json.dumps(document | {"arrays": writer.arrays}, separators=(",", ":"))
     return container_parts(text.encode(), writer.weights)
 
 
@@ -38,7 +39,8 @@ def _info(info: TensorInfo) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, steps: WeightSteps) -> None:
+        self._steps = steps
         self.arrays: list[dict[str, Any]] = []
         self.weights: list[Any] = []
         self._size = 0
@@ -89,7 +91,8 @@ class _Writer:
             entry: dict[str, Any] = {"dtype": dtype_name(array.dtype), "shape": array.shape}
             if isinstance(array, Packed):
                 assert packer
-                entry["panels"] = [{"shape": p.shape, "offset": self._place(p)} for p in stored_panels(packer, array)]
+                panels = stored_panels(packer, array, self._steps)
+                entry["panels"] = [{"shape": part.shape, "offset": self._place(part)} for part in panels]
             elif array.dtype == STRING:
                 entry["strings"] = array.ravel().tolist()
             else:

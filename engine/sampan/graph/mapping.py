@@ -1,0 +1,23 @@
+"""Arrays that lie in a mapped file."""
+
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from .. import native
+from .dtypes import Array
+
+
+def mapping_of(array: Array) -> mmap.mmap | None:
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if isinstance(owner, mmap.mmap) else None
+
+
+def evict(array: Array) -> None:
+    """Gives back the pages of a mapped file that hold this array. It stays readable."""
+    if mapping_of(array) is not None:
+        native.evict(*byte_bounds(array))

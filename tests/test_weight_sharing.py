@@ -1,0 +1,85 @@
+"""One copy of each form of the weights, however many threads and processes run them."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import sampan
+from sampan.graph.value import Packed
+from sampan.loaders import files
+from sampan.ops.steps import WeightSteps
+from support.models import kernels, model, node, noise
+from support.saved import reloaded, same_bits
+
+LARGE, SMALL, TINY = ({"x": noise(1, 16, size, size)} for size in (16, 7, 3))
+SOURCE = model(
+    [node("Conv", "x w", "c", pads=[1] * 4), node("Mul", "c scales")],
+    LARGE,
+    {"w": noise(20, 16, 3, 3), "scales": noise(20, 1, 1)},
+)
+
+
+@pytest.fixture
+def mapped(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAPPED_BYTES", 1)
+    (tmp_path / "model.onnx").write_bytes(SOURCE)
+    predictor = sampan.load(tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").unlink()
+    return predictor
+
+
+@pytest.fixture
+def packings(monkeypatch):
+    """The packing kernels that this process runs."""
+    calls, call = [], WeightSteps.call
+    monkeypatch.setattr(
+        WeightSteps, "call", lambda steps, kernel, **arguments: calls.append(kernel) or call(steps, kernel, **arguments)
+    )
+    return calls
+
+
+def forms(predictor):
+    [packed] = [constant for constant in predictor._model.graph.constants.values() if isinstance(constant, Packed)]
+    return list(packed.forms)
+
+
+def test_mapped_weights_take_only_the_forms_that_runs_call_for(mapped):
+    eager, wanted = sampan.load(SOURCE), []
+    saved = reloaded(mapped)
+    for feeds, form, kernel in ((LARGE, 4, "winograd"), (SMALL, 2, "winograd"), (TINY, "direct", "conv")):
+        assert forms(mapped) == wanted
+        assert kernel in kernels(mapped, feeds)
+        assert same_bits(mapped.run(feeds), eager.run(feeds))
+        assert same_bits(saved.run(feeds), eager.run(feeds))
+        wanted.append(form)
+
+
+def test_threads_and_clones_derive_a_form_once(mapped, packings):
+    barrier = threading.Barrier(4)
+
+    def first_run(predictor):
+        barrier.wait()
+        return predictor.run(LARGE)
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(first_run, [mapped, mapped, mapped.clone(), mapped.clone()]))
+    assert packings == ["pack", "winograd_pack"]
+    assert all(same_bits(result, results[0]) for result in results)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_form_that_a_forked_child_derives_serves_its_parent(mapped, packings):
+    wanted = [sampan.load(SOURCE).run(feeds) for feeds in (LARGE, TINY)]
+
+    def run_both():
+        assert same_bits([mapped.run(LARGE), mapped.run(TINY)], wanted)
+
+    child = multiprocessing.get_context("fork").Process(target=run_both)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    packings.clear()
+    run_both()
+    assert (forms(mapped), packings) == ([4, "direct"], [])
