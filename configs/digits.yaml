@@ -1,4 +1,5 @@
 # Classifies a picture of one handwritten digit, offline: sampan run configs/digits.yaml models/seven.png
+# yaml-language-server: $schema=deployment.schema.json
 model: ../models/digits.onnx
 threads: 2
 l3_size: 16MB

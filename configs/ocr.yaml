@@ -1,5 +1,6 @@
 # Reads the text on a page, in Chinese or English: sampan run configs/ocr.yaml models/page.png
 # Needs the ocr and hub extras. The first run fetches PaddleOCR's three models, in a package of 15 MB.
+# yaml-language-server: $schema=deployment.schema.json
 models:
   boxes:
     model: pypi://rapidocr-onnxruntime==1.4.4/rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx

@@ -2,6 +2,7 @@ import pytest
 
 from sampan import native
 from sampan.runtime.arena import Arena
+from support.deployments import deployer
 from support.emulated import COMMANDS, Emulator
 
 
@@ -31,3 +32,8 @@ def poisoned_arena(monkeypatch):
         return memory
 
     monkeypatch.setattr(Arena, "reserve", poisoned)
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    return deployer(tmp_path)

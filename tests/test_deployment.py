@@ -1,34 +1,45 @@
-import shutil
-from pathlib import Path
+"""The deployment file: its forms, its mistakes, its limits and its schema."""
 
+import json
+import sys
+
+import jsonschema
 import numpy as np
 import pytest
-from PIL import Image
+import yaml
 
+import deployment_schema
 import sampan
 from sampan.config import OPTIONS
+from support.deployments import MODELS
 from support.models import model, node
 
-MODELS = Path(__file__).parents[1] / "models"
 TEXT = """model: mödel.onnx
 preprocess:
   - image: {size: [8, 8], color: gray}
 postprocess:
   - top_k: {k: 3, softmax: true, labels: digits.txt}
 """
-
-
-@pytest.fixture
-def deploy(tmp_path):
-    shutil.copy(MODELS / "digits.onnx", tmp_path / "mödel.onnx")
-    shutil.copy(MODELS / "digits.txt", tmp_path)
-    (tmp_path / "same.onnx").write_bytes(model([node("Identity", "x")], {"x": ("float32", None)}))
-
-    def from_text(text, encoding="utf-8", **options):
-        (tmp_path / "d.yaml").write_bytes(text.encode(encoding))
-        return sampan.Deployment.from_yaml(tmp_path / "d.yaml", **options)
-
-    return from_text
+SEVERAL = """threads: 2
+models:
+  features:
+    model: mödel.onnx
+    outputs: features
+    threads: 1
+    preprocess: [image: {size: 8, color: gray}]
+    postprocess: [embedding]
+  copy:
+    model: same.onnx
+    after: features
+    preprocess: [arrays: {name: embedding}]
+  digit:
+    model: mödel.onnx
+    preprocess: [image: {size: 8, color: gray}]
+    postprocess: [top_k: {k: 1}]
+"""
+SEVEN = MODELS / "seven.png"
+SCHEMA = jsonschema.Draft202012Validator(json.loads(deployment_schema.TARGET.read_text("utf-8")))
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -68,7 +79,40 @@ def test_every_option_is_a_key_and_keywords_win(deploy):
         ("# nothing", "is empty"),
         ("model: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("model: &a [*a]", "holds itself"),
+        ("model: " + "[" * 5000, "d.yaml:1: .*nests more than 32 levels"),
+        (BOMB, "stands for more than 100,000 values"),
+        ("#" * (1 << 20) + "\nmodel: x", "more than 1,048,576 bytes"),
+        (TEXT + "seed: " + "1:" * 99 + "1", "d.yaml:6: .*number is too long"),
+        (TEXT + "seed: !!bool x", "d.yaml:6: .*'x' is no bool"),
+        (TEXT + "[a]: 1", "d.yaml:6: .*a key must be a name"),
+        (TEXT + '"\\e[2J": 1', r"d.yaml:6: there is no key '\\x1b\[2J'"),
+        (TEXT.replace("k: 3", "k: yes"), "d.yaml:5: k: must be a number"),
+        (TEXT.replace("k: 3", "k: many"), "d.yaml:5: k: must be a valid integer"),
+        (TEXT.replace("digits.txt", "[yes, no]"), "d.yaml:5: labels: must be text"),
+        (TEXT.replace("color: gray", "keep: 0.5"), "d.yaml:3: image: keep needs fit: crop"),
+        (
+            TEXT.replace("- top_k: {", "- top_k:\n    ").replace(", s", "\n#"),
+            "d.yaml:5: postprocess: each item names one",
+        ),
+        (TEXT.replace("mödel.onnx", "https://example.org/m.onnx"), "d.yaml:1: model: must be a path, hf://"),
+        (TEXT.replace("mödel.onnx", "pypi://a==1/../../x"), "d.yaml:1: model: must be a path, hf://"),
+        (TEXT + "warmup:\n- [1, 1, 8, 8]\n- [1, 3]", r"d.yaml:8: warmup: input 'image' must be float32"),
+        (TEXT + "warmup: [imag: [1, 1, 8, 8]]", "d.yaml:6: warmup: .*Did you mean 'image'"),
+        (TEXT + "warmup: [[99999, 1, 9999, 8]]", "d.yaml:6: warmup: .* elements at most"),
+        (TEXT + "warmup: [1, 1, 8, 8]", "d.yaml:6: warmup: must be a list"),
+        (SEVERAL.replace("models", "modles"), "d.yaml:2: .*Did you mean 'models'"),
+        (SEVERAL.replace("models", "model"), "d.yaml:2: 'model' is for one model. Did you mean 'models'"),
+        (SEVERAL + "model: x", "d.yaml:17: 'model' is for one model"),
+        (SEVERAL.replace("digit:", "a/b:"), "d.yaml:13: a model's name"),
+        (SEVERAL.replace("digit:", "copy:"), "d.yaml:13: the key 'copy' is already set on line 9"),
+        (SEVERAL.replace("after: features", "after: feature"), "d.yaml:11: .*Did you mean 'features'"),
+        (SEVERAL.replace("after: features", "after: digit"), "d.yaml:11: after: 'digit' is no model above"),
+        (SEVERAL.replace("name: embedding", "name: embeding"), "d.yaml:12: .*Did you mean 'embedding'"),
+        (SEVERAL.replace("arrays: {name: embedding}", "characters: {vocabulary: [a]}"), "d.yaml:11: .*takes text"),
+        (SEVERAL.replace("[embedding]", "[text_boxes]"), "d.yaml:8: text_boxes needs the page step"),
+        ("models: {}", "d.yaml:1: models: "),
     ],
+    ids=lambda value: value[-40:],
 )
 def test_mistakes_get_their_line(deploy, text, message):
     with pytest.raises(sampan.ConfigError, match=message):
@@ -80,31 +124,92 @@ def test_labels_must_match_the_scores(deploy):
         deploy(TEXT.replace("digits.txt", "[a, 1]")).run(MODELS / "seven.png")
 
 
-def pixels(deploy, settings, picture):
-    return deploy(f"model: same.onnx\npreprocess: [image: {{{settings}}}]").run(picture)["y"]
+def test_aliases_merges_and_empty_lists(deploy):
+    text = "models:\n  a: &a {model: same.onnx, threads: 1, preprocess: }\n  b: {<<: *a, postprocess: [SoftMax]}"
+    results = deploy(text).run({"x": [0, 0]})
+    assert (results["a"]["y"].tolist(), results["b"]["softmax"].tolist()) == ([0, 0], [0.5, 0.5])
 
 
-def test_colour_order_normalisation_and_layout(deploy):
-    picture = Image.new("RGB", (5, 4), (10, 20, 30))
-    result = pixels(deploy, "color: bgr, scale: 1, mean: [0, 10, 20], std: 2, layout: nhwc", picture)
-    assert (result.shape, result[0, 0, 0].tolist()) == ((1, 4, 5, 3), [15, 5, -5])
-    assert pixels(deploy, "size: [2, 7]", picture).shape == (1, 3, 2, 7)
+def test_several_models_and_a_chain(deploy):
+    deployment = deploy(SEVERAL)
+    assert {name: p.context.settings.threads for name, p in deployment.predictors.items()} == {
+        "features": 1,
+        "copy": 2,
+        "digit": 2,
+    }
+    results = deployment.run(SEVEN)
+    assert list(results) == ["copy", "digit"] and results["digit"]["top_k"][0]["index"] == 7
+    embedding = deploy(SEVERAL, only="features").run(SEVEN)["features"]["embedding"]
+    assert embedding.shape == (192,) and (results["copy"]["y"] == embedding).all()
 
 
-def test_crop_and_letterbox(deploy):
-    wide = Image.fromarray(np.tile(np.uint8([0, 0, 255, 255, 255, 255, 0, 0]), (4, 1)))
-    assert (pixels(deploy, "size: 4, fit: crop, color: gray", wide) == 1).all()
-    assert pixels(deploy, "size: 8, fit: letterbox, color: gray", wide)[0, 0, :, 3].tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
+def test_a_chained_model_takes_outputs_by_its_inputs_names(deploy):
+    double = model([node("Add", "y y", "z")], {"y": ("float32", None)}, outputs="z")
+    chain = deploy("models: {a: {model: same.onnx}, b: {model: b.onnx, after: a}}", files={"b.onnx": double})
+    assert chain.run({"x": [1, 2]})["b"]["z"].tolist() == [2, 4]
 
 
-def test_rotation_transparency_palettes_and_16_bits(deploy, tmp_path):
-    upright = np.uint8([[0, 255, 255], [0, 0, 255]])
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(upright)).save(tmp_path / "turned.png", exif=exif)
-    Image.fromarray(np.dstack([upright * 0] * 3 + [255 - upright])).save(tmp_path / "clear.png")
-    Image.fromarray(upright).convert("P").save(tmp_path / "palette.png")
-    for name in ("turned.png", "clear.png", "palette.png"):
-        assert (pixels(deploy, "color: gray, scale: 1", (tmp_path / name).read_bytes())[0, 0] == upright).all(), name
-    Image.fromarray(np.uint16([[0, 100 * 257]])).save(tmp_path / "deep.png")
-    assert pixels(deploy, "color: gray, scale: 1", tmp_path / "deep.png").ravel().tolist() == [0, 100]
+def test_only_picks_among_models(deploy):
+    text = SEVERAL + "  words: {model: tokens.onnx, preprocess: [text: {tokenizer: tokenizer.json}]}"
+    with pytest.raises(sampan.ConfigError, match="for picture and for text. Name one with --only"):
+        deploy(text).run("a boat")
+    with pytest.raises(sampan.ConfigError, match="several models.*features, copy, digit, words"):
+        _ = deploy(text).predictor
+    with pytest.raises(sampan.ConfigError, match="Did you mean 'words'"):
+        deploy(text, only="word")
+    assert deploy(text, only="words").run("a boat")["words"]["y"].shape == (1, 4, 4)
+    chain = deploy(text, only="copy")
+    assert list(chain.predictors) == ["features", "copy"] and chain.predictor is chain.predictors["copy"]
+
+
+def test_warm_up_plans_the_shapes(deploy):
+    predictor = deploy(TEXT + "warmup: [[5, 1, 8, 8], {image: [3, 1, 8, 8]}]").predictor
+    before = predictor.stats()["plans"]
+    for batch in (5, 3):
+        predictor.run({"image": np.zeros((batch, 1, 8, 8), np.float32)})
+    assert before["misses"] == predictor.stats()["plans"]["misses"] == 2
+
+
+def test_warm_up_with_a_lod(deploy):
+    predictor = deploy("model: same.onnx\nwarmup: [x: {shape: [7, 1], lod: [[0, 3, 7]]}]").predictor
+    assert predictor.ops[0].last_input_lods == [[[0, 3, 7]]]
+
+
+@pytest.mark.parametrize(
+    ("module", "text", "packages"),
+    [
+        ("PIL.Image", TEXT, "pillow"),
+        ("tokenizers", "model: tokens.onnx\npreprocess: [text: {tokenizer: tokenizer.json}]", "tokenizers"),
+        ("cv2", "model: same.onnx\npreprocess: [page]", "opencv-python-headless pyclipper"),
+        ("pyclipper", "model: same.onnx\npreprocess: [page]\npostprocess: [text_boxes]", "pyclipper"),
+        ("unearth", "model: pypi://absent==1/model.onnx", "unearth"),
+        ("huggingface_hub", TEXT.replace("digits.txt", "'hf://a/b/c.txt'"), "huggingface_hub"),
+    ],
+)
+def test_a_missing_extra_is_one_line(deploy, monkeypatch, module, text, packages):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(sampan.SampanError, match=rf"\A.* pip install {packages}\Z"):
+        deploy(text).run(SEVEN)
+
+
+def test_the_published_schema_is_current():
+    published = deployment_schema.TARGET.read_text("utf-8")
+    assert published == deployment_schema.schema_text(), "run `python tools/deployment_schema.py`"
+    SCHEMA.check_schema(SCHEMA.schema)
+
+
+def test_the_schema_accepts_good_files_and_no_others():
+    examples = [path.read_text("utf-8") for path in deployment_schema.TARGET.parent.glob("*.yaml")]
+    loose = TEXT.replace("gray", "GRAY, mean: 1").replace("digits.txt", "[a, 1]") + "  - acme.step\nl3_size: 16 MiB"
+    for text in (
+        *examples,
+        TEXT,
+        SEVERAL,
+        loose,
+        TEXT + "warmup: [[1, 2], {a: [1]}, {a: {shape: [1], lod: [[0, 1]]}}]",
+    ):
+        SCHEMA.validate(yaml.safe_load(text))
+    for old, new in [("color", "colour"), ("gray", "cmyk"), ("top_k", "topk"), ("k: 3", "k: 0"), ("8]", "8, 8]")]:
+        assert not SCHEMA.is_valid(yaml.safe_load(TEXT.replace(old, new))), new
+    for text in (TEXT + "thread: 2", TEXT + "l3_size: big", "threads: 2", SEVERAL + "model: x", TEXT + "after: a"):
+        assert not SCHEMA.is_valid(yaml.safe_load(text)), text

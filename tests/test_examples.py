@@ -10,6 +10,7 @@ import pytest
 import sampan
 from sampan.cli import main
 from sampan.deploy.sources import fetch
+from support.deployments import together
 from support.models import oracle
 from support.pages import PAGES, draw
 
@@ -19,10 +20,6 @@ downloads = pytest.mark.downloads
 
 def example(name):
     return sampan.Deployment.from_yaml(ROOT / "configs" / name)
-
-
-def together(deployment, items):
-    return deployment.run_prepared([deployment.prepare(item) for item in items])
 
 
 @pytest.fixture

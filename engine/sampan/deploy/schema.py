@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field, PlainValidator, ValidationError, create_model
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainValidator, ValidationError, create_model
 
 from ..config import OPTIONS, Config
 from ..errors import ConfigError, suggestion
@@ -44,14 +44,15 @@ Options: Any = create_model("Options", __base__=Section, **_OPTION_FIELDS)
 
 def _named_step(given: Any) -> tuple[str, Any]:
     if isinstance(given, str):
-        return given, None
+        return given.lower() if given.lower() in PREPROCESS | POSTPROCESS else given, None
     if not isinstance(given, dict) or len(given) != 1:
         raise ValueError("each item names one step, with the step's keys indented under that name")
     [(name, settings)] = given.items()
     return str(name), settings
 
 
-NamedSteps = tuple[Annotated[tuple[str, Any], PlainValidator(_named_step)], ...]
+_NamedStep = Annotated[tuple[str, Any], PlainValidator(_named_step)]
+NamedSteps = Annotated[tuple[_NamedStep, ...], BeforeValidator(lambda given: () if given is None else given)]
 
 
 class OneModel(Options):  # type: ignore[misc]
@@ -90,7 +91,8 @@ class Entry(NamedTuple):
 def has_several(document: Document) -> bool:
     """A near miss of 'models' counts, so that it gets the right suggestion."""
     content = document.content if isinstance(document.content, dict) else {}
-    return "models" in content or ("model" not in content and any(isinstance(v, dict) for v in content.values()))
+    nested = any(isinstance(value, dict) for value in content.values())
+    return "models" in content or (not isinstance(content.get("model"), str) and nested)
 
 
 def read_entries(document: Document) -> dict[str, Entry]:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 from pydantic import Discriminator, Field, Tag
 
-from ..errors import InputError, suggestion
-from ..graph.dtypes import STRING
+from ..errors import InputError
+from ..graph.dtypes import FLOAT32, STRING
 from ..predictor import Predictor
 from .fields import Section
 
@@ -41,12 +41,11 @@ def warm_up(predictor: Predictor, shapes: Warmup) -> None:
     dtypes = {info.name: info.dtype for info in predictor.inputs}
     feeds, lods = {}, {}
     for name, given in (shapes if isinstance(shapes, Mapping) else dict.fromkeys(dtypes, shapes)).items():
-        if name not in dtypes:
-            raise InputError(f"the model has no input {name!r}. {suggestion(name, dtypes)}")
+        dtype = dtypes.get(name, FLOAT32)  # the predictor tells a wrong name from that of a pruned input
         shape = given.shape if isinstance(given, Sequences) else given
         if math.prod(filter(None, shape)) > MOST_ELEMENTS:
             raise InputError(f"an input may have {MOST_ELEMENTS:,} elements at most.")
-        feeds[name] = np.full(shape, "1" if dtypes[name] == STRING else 1, dtypes[name])
+        feeds[name] = np.full(shape, "1" if dtype == STRING else 1, dtype)
         if isinstance(given, Sequences):
             lods[name] = given.lod
     predictor.run(feeds, lods)

@@ -15,7 +15,7 @@ from .pixels import PixelStep, Side
 class ImageStep(PixelStep):
     """Resizes a picture, and gives (pixels * scale - mean) / std with a batch of one."""
 
-    size: Annotated[tuple[Side, ...], OneOrMore, Field(min_length=1, max_length=2)] | None = Field(
+    size: Annotated[tuple[Side, ...], Field(min_length=1, max_length=2), OneOrMore] | None = Field(
         None, description="Height and width, or one number for both; default: the picture's own"
     )
     fit: Annotated[Literal["stretch", "crop", "letterbox"], AnyCase] = "stretch"
