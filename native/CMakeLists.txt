@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(sampan LANGUAGES C)
 
 option(SAMPAN_WERROR "Treat warnings as errors" OFF)
+option(SAMPAN_CUDA "Also build the CUDA library, with nvcc" OFF)
 option(SAMPAN_TEST_PROGRAMS "Build the programs in tests/native, and not the Python library" OFF)
 set(SAMPAN_KERNEL_SETS "" CACHE STRING "Build only these kernel sets, fastest first")
 set(SAMPAN_SANITIZE "" CACHE STRING "Build with these sanitizers, as -fsanitize takes them")
@@ -68,9 +69,13 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS include/*.h)
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_custom_command(
   OUTPUT _ffi.py
-  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/generate_ffi.py ${PROJECT_SOURCE_DIR}/include/sampan.h _ffi.py
+  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/generate_ffi.py ${PROJECT_SOURCE_DIR}/include/sampan_cuda.h _ffi.py
   DEPENDS generate_ffi.py ${headers})
 add_custom_target(ffi ALL DEPENDS _ffi.py)
+
+if(SAMPAN_CUDA)
+  add_subdirectory(cuda)
+endif()
 
 install(TARGETS sampan LIBRARY DESTINATION sampan)
 install(FILES ${PROJECT_BINARY_DIR}/_ffi.py DESTINATION sampan)

@@ -1,4 +1,4 @@
-"""Turns sampan.h into a cffi module, so that nothing parses C at import: generate_ffi.py HEADER OUTPUT."""
+"""Turns the headers into a cffi module, so that nothing parses C at import: generate_ffi.py HEADER OUTPUT."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ import cffi
 
 
 def with_includes(header: Path) -> str:
-    return re.sub(r'#include "(.*)"', lambda match: (header.parent / match[1]).read_text(), header.read_text())
+    return re.sub(r'#include "(.*)"', lambda match: with_includes(header.parent / match[1]), header.read_text())
 
 
 def main(header: str, output: str) -> None:

@@ -1,9 +1,29 @@
 import pytest
 
-from sampan import native
+from sampan import Place, native
+from sampan.config import OPTIONS
 from sampan.runtime.arena import Arena
 from support.deployments import deployer
 from support.emulated import COMMANDS, Emulator
+
+
+def pytest_addoption(parser):
+    parser.addoption("--place", type=Place.parse, help="run the models of all tests there, unless a test names a place")
+
+
+def pytest_configure(config):
+    if place := config.getoption("place"):
+        OPTIONS["place"] = OPTIONS["place"]._replace(default=place)
+
+
+def pytest_collection_modifyitems(config, items):
+    """At another place one kernel set is enough, and tests of how the CPU works do not apply."""
+    if config.getoption("place"):
+        best = native.instruction_sets()[0]
+        sets = {item: item.callspec.params.get("isa", best) for item in items if hasattr(item, "callspec")}
+        dropped = {item for item in items if sets.get(item, best) != best or item.get_closest_marker("cpu")}
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(

@@ -111,7 +111,7 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
 
 
 def _runs_in_bf16(precision: str, settings: Settings) -> bool:
-    if precision == "bf16" and not native.has_bf16(settings.isa):
+    if precision == "bf16" and settings.place.kind == "cpu" and not native.has_bf16(settings.isa):
         message = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU, so the model runs in fp32."
         warnings.warn(message, stacklevel=5)
         return False
@@ -122,7 +122,7 @@ def _prepare(graph: OpGraph, settings: Settings, bf16: bool) -> None:
     from . import passes
 
     if bf16:
-        passes.lower_to_bf16(graph)
+        passes.lower_to_bf16(graph, has_winograd=settings.place.kind == "cpu")
     passes.prepare(graph, _weight_steps(settings))
 
 

@@ -47,10 +47,7 @@ def _switch(value: Any) -> bool:
 
 
 def _place(value: Any) -> Place:
-    place = value if isinstance(value, Place) else Place.parse(str(value))
-    if place.kind != "cpu":
-        raise ValueError("'cpu', since this build has no CUDA back end")
-    return place
+    return value if isinstance(value, Place) else Place.parse(str(value))
 
 
 def _precision(value: Any) -> str:
@@ -76,7 +73,7 @@ OPTIONS = {
     "threads": Option(
         lambda value: _integer(value, 1, MOST_THREADS), None, "threads of one run; default: all usable cores"
     ),
-    "place": Option(_place, Place(), "the device; default: cpu"),
+    "place": Option(_place, Place(), "the device: cpu (the default), or cuda:0 and so on"),
     "precision": Option(_precision, "fp32", "of matrix products and convolutions: fp32 (the default) or bf16"),
     "outputs": Option(_names, None, "any tensors of the graph to return instead of the model's outputs"),
     "optimize": Option(_switch, True, "fuse and fold operators; default: on"),
@@ -148,7 +145,7 @@ class Config:
         self.l3_autotune = autotune
 
     def settings(self) -> Settings:
-        return Settings(
+        settings = Settings(
             place=self.place,
             isa=native.chosen_instruction_set(),
             threads=self.threads or native.usable_cores(),
@@ -158,3 +155,8 @@ class Config:
             seed=int.from_bytes(os.urandom(8)) if self.seed is None else self.seed,
             memory_limit=self.memory_limit or native.usable_memory(),
         )
+        if self.place.kind == "cpu":
+            return settings
+        from .runtime.cuda.device import fitted_to_device
+
+        return fitted_to_device(settings, self.l3_size, self.memory_limit)

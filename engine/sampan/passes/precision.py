@@ -12,17 +12,17 @@ from .weights import choose_linear
 WINOGRAD_CHANNEL_PAIRS = 256 * 256
 
 
-def lower_to_bf16(graph: OpGraph) -> None:
+def lower_to_bf16(graph: OpGraph, has_winograd: bool) -> None:
     choose_linear(graph)
     for position, op in enumerate(graph.nodes):
         for inner in op.subgraphs:
-            lower_to_bf16(inner)
-        if _gains(op, graph) and graph.dtypes[op.inputs[0]] == FLOAT32:
+            lower_to_bf16(inner, has_winograd)
+        if _gains(op, graph, has_winograd) and graph.dtypes[op.inputs[0]] == FLOAT32:
             graph.nodes[position] = op.replaced(bf16=True, **{"allow_winograd": False} if type(op) is Conv else {})
 
 
-def _gains(op: Operator, graph: OpGraph) -> bool:
-    if type(op) is Conv and op.allow_winograd and set(op.window.strides + op.window.dilations) <= {1}:
+def _gains(op: Operator, graph: OpGraph, has_winograd: bool) -> bool:
+    if has_winograd and type(op) is Conv and op.allow_winograd and set(op.window.strides + op.window.dilations) <= {1}:
         shape = graph.constants[op.inputs[1]].shape if op.inputs[1] in graph.constants else ()
         if shape[2:] == (3, 3) and min(shape[:2]) >= 16 and shape[0] * shape[1] < WINOGRAD_CHANNEL_PAIRS:
             return False

@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     bytes: int
 
 
-def _placed(name: str, plan: native.Plan, rule: str, budget: int) -> Layout:
+def placed(name: str, plan: native.Plan, rule: str, budget: int) -> Layout:
     hot, cold = plan.place(native.enum(rule), budget)
     return Layout(name, plan, hot, cold, hot + cold)
 
@@ -32,11 +32,11 @@ def _placed(name: str, plan: native.Plan, rule: str, budget: int) -> Layout:
 def _depth_first(plan: native.Plan, cache: int, budget: int) -> Layout | None:
     band = cache // BANDS_IN_CACHE
     banded = plan.banded(band, max(cache, budget) // TENSORS_SHARE)
-    return _placed(f"bands_of_{band}", banded, BUSIEST, budget) if banded else None
+    return placed(f"bands_of_{band}", banded, BUSIEST, budget) if banded else None
 
 
 def plain_layout(plan: native.Plan, budget: int) -> Layout:
-    return _placed(LARGEST, plan, LARGEST, budget)
+    return placed(LARGEST, plan, LARGEST, budget)
 
 
 def fits(layout: Layout, budget: int) -> bool:
@@ -48,7 +48,7 @@ def crowded_layout(plain: Layout, budget: int) -> Layout:
     banded = _depth_first(plain.plan, budget, budget)
     if banded and banded.bytes <= plain.bytes:
         return banded
-    return _placed(BUSIEST, plain.plan.copy(), BUSIEST, budget) if plain.cold else plain
+    return placed(BUSIEST, plain.plan.copy(), BUSIEST, budget) if plain.cold else plain
 
 
 def alternatives(plain: Layout, budget: int) -> Iterator[Layout]:
@@ -59,4 +59,4 @@ def alternatives(plain: Layout, budget: int) -> Iterator[Layout]:
         if banded := _depth_first(plain.plan, cache, budget):
             yield banded
     yield plain
-    yield _placed(EARLIEST, plain.plan.copy(), EARLIEST, budget)
+    yield placed(EARLIEST, plain.plan.copy(), EARLIEST, budget)

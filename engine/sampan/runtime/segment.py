@@ -35,6 +35,7 @@ class SegmentRunner:
     def __init__(self, stage: Stage, graph: OpGraph, device: DeviceContext, choices: Choices) -> None:
         self.stage, self.graph, self.device, self.choices = stage, graph, device, choices
         self._deciding = [position for position, name in enumerate(stage.inputs) if name in stage.deciding]
+        self._always_with_care = device.settings.l3_locked
         self._variants: list[Variant] = []
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
         self._key: list[Hashable] | None = None
@@ -60,7 +61,7 @@ class SegmentRunner:
             plan, recurs = self._find_plan(key, arrays, lods)
 
         outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
-        if (plan.placement.tuning and recurs) or profile is not None or device.settings.l3_locked:
+        if (plan.placement.tuning and recurs) or profile is not None or self._always_with_care:
             self._run_with_care(plan, arrays, outputs, recurs, profile)
         else:
             _, steps, hot, cold, size = plan.placement.layout
@@ -125,7 +126,7 @@ class SegmentRunner:
         if placement.tuning:
             placement.record(self._situation(arrays), self.choices, elapsed)
         if profile is not None:
-            profile += _step_times(plan, np.bincount(np.fromiter(origins, int), seconds).tolist())
+            profile += step_times(plan, np.bincount(np.fromiter(origins, int), seconds).tolist())
 
     def _situation(self, arrays: list[Array]) -> Situation:
         shapes = tuple((name, array.shape) for name, array in zip(self.stage.inputs, arrays, strict=True))
@@ -148,7 +149,7 @@ class SegmentRunner:
         while status == native.PAUSED:
             status = steps.run(device.kernels, bases, steps.state.step, device.seconds_until_pause())
         if status != native.DONE:
-            raise _failure(plan, steps, status)
+            raise failure(plan, steps, status)
 
     def show_last_run(self) -> None:
         """Brings the operators' last shapes up to date with the plan that ran instead of them."""
@@ -164,7 +165,7 @@ class SegmentRunner:
         self._plans.clear()
 
 
-def _failure(plan: Plan, steps: native.Plan, status: int) -> SampanError:
+def failure(plan: Plan, steps: native.Plan, status: int) -> SampanError:
     state = steps.state
     if status != native.BAD_INDEX:
         return SampanError("The system refused the scratch memory that this run needs.")
@@ -174,7 +175,7 @@ def _failure(plan: Plan, steps: native.Plan, status: int) -> SampanError:
     return operand_error(op, operands, op.describe_bad_index(state.bad_index, state.bad_limit))
 
 
-def _step_times(plan: Plan, seconds: list[float]) -> list[StepTime]:
+def step_times(plan: Plan, seconds: list[float]) -> list[StepTime]:
     """An operator's arithmetic is shared among its steps by their times, leaving out the copies."""
     kernels = plan.variant.kernels
     times = [StepTime("outputs", "Copy", kernel, spent, 0, ()) for kernel, spent in zip(kernels, seconds, strict=True)]

@@ -16,6 +16,7 @@ from ..ops.base import Operator, OpGraph, ShapeCache
 from .choices import Choices
 from .device import DeviceContext, Settings
 from .host import HostRunner
+from .place import Place
 from .profile import StepTime
 from .schedule import Stage, schedule
 from .segment import SegmentRunner
@@ -36,12 +37,21 @@ class Model:
         return self._schedules[id(graph)]
 
 
+def _back_end(place: Place) -> tuple[type[DeviceContext], type[SegmentRunner]]:
+    if place.kind == "cpu":
+        return DeviceContext, SegmentRunner
+    from .cuda.device import CUDADeviceContext
+    from .cuda.segment import CudaSegmentRunner
+
+    return CUDADeviceContext, CudaSegmentRunner
+
+
 class GraphRunner:
     def __init__(self, graph: OpGraph, stages: list[Stage], session: Session) -> None:
         self.graph = graph
         host = weakref.proxy(session)
         self.runners = [
-            SegmentRunner(stage, graph, session.device, session.model.choices)
+            session.runner_type(stage, graph, session.device, session.model.choices)
             if stage.native
             else HostRunner(stage, graph, session.device, host)
             for stage in stages
@@ -71,7 +81,8 @@ class GraphRunner:
 class Session:
     def __init__(self, model: Model) -> None:
         self.model, self.running = model, False
-        self.device = DeviceContext(model.settings, next(model.streams))
+        device_type, self.runner_type = _back_end(model.settings.place)
+        self.device = device_type(model.settings, next(model.streams))
         self._originals: dict[int, OpGraph] = {}
         self._runners: dict[int, GraphRunner] = {}
         self._ops: list[Operator] = []

@@ -1,0 +1,50 @@
+"""The memory of runs on a GPU."""
+
+import threading
+
+from ...native.cuda import Memory
+from ..arena import Arena
+
+
+class Region:
+    """Memory that grows on demand. A move makes graphs stale, so it takes some more than it needs."""
+
+    def __init__(self, device: int, pinned: bool = False) -> None:
+        self._device, self._pinned = device, pinned
+        self._memory: Memory | None = None
+        self.lock = threading.Lock()
+
+    def reserve(self, size: int) -> Memory:
+        memory = self._memory
+        if memory is None or size > memory.size:
+            memory = self._memory = None  # freed first, since both may not fit
+            memory = self._memory = Memory(self._device, size + size // 4, self._pinned)
+        return memory
+
+    def release(self) -> None:
+        self._memory = None
+
+
+class CudaArena(Arena):
+    """Beside the host's arena, which steps without a CUDA kernel use: the device's, and pinned memory for copies."""
+
+    def __init__(self, device: int) -> None:
+        super().__init__()
+        self._on_device, self.staging = Region(device), Region(device, pinned=True)
+
+    def reserve_on_device(self, size: int) -> Memory:
+        self._recent, self.used = max(size, self._recent), max(size, self.used)
+        return self._on_device.reserve(size)
+
+    def release(self) -> None:
+        super().release()
+        self._on_device.release()
+        self.staging.release()
+
+
+_hot_regions: dict[int, Region] = {}
+
+
+def shared_hot_region(device: int) -> Region:
+    """The region in which all of a device's predictors with `l3_locked` take turns."""
+    return _hot_regions.get(device) or _hot_regions.setdefault(device, Region(device))

@@ -1,0 +1,49 @@
+"""A segment's traces and plans on a GPU."""
+
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
+from typing import cast
+
+from ...graph.shapes import ceil_div
+from ...graph.tracing import replayed
+from ...graph.value import Buffer
+from ...native import cuda
+from ...ops.steps import Step
+from ..device import DeviceContext
+from ..layouts import plain_layout
+from ..variant import Plan, Variant
+from .device import CUDADeviceContext
+from .linker import SplitProgram
+from .tuner import WindowPlacement
+
+ALIGNMENT = 256
+
+
+def aligned(size: int) -> int:
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT
+
+
+class CudaVariant(Variant):
+    def _link(self, steps: Sequence[Step], callers: Sequence[Buffer | None], device: DeviceContext) -> None:
+        buffers, count = [buffer or Buffer(0) for buffer in callers], len(self.stage.inputs)
+        self.input_buffers, self.output_buffers = buffers[:count], buffers[count:]
+        gpu = cast(CUDADeviceContext, device)
+        self.split = SplitProgram(self.trace, steps, self.input_buffers, self.output_buffers, gpu)
+
+
+class CudaPlan(Plan):
+    variant: CudaVariant
+    placement: WindowPlacement
+
+    def _settle(self, device: DeviceContext) -> None:
+        split, values = self.variant.split, self.values
+        self.placement = WindowPlacement(split.on_device.plan(values), device.settings)
+        self.cpu_layouts = [plain_layout(leg.on_cpu.plan(values), 0) if leg.on_cpu else None for leg in split.legs]
+        *offsets, self.staged_bytes = accumulate((aligned(replayed(b.size, values)) for b in split.twins), initial=0)
+        self.offsets = dict(zip(split.twins, offsets, strict=True))  # of each twin in the pinned memory
+        on_cpu = max((layout.bytes for layout in self.cpu_layouts if layout), default=0)
+        device.check_memory(max(self.placement.layout.bytes, self.output_bytes + self.staged_bytes + on_cpu))
+
+        self.scratch_version = -1  # after its last run without graphs, which made the scratch memory large enough
+        self.graphs: dict[range, cuda.Graph] = {}
+        self.captured_for: Hashable = None

@@ -1,0 +1,41 @@
+"""The times of a run's steps, on both sides."""
+
+import numpy as np
+
+from ..profile import StepTime
+from ..segment import step_times
+from . import KERNELS
+from .plan import CudaPlan
+
+
+class StepTimer:
+    """While it is entered, the plan's runs time each step."""
+
+    def __init__(self, plan: CudaPlan) -> None:
+        self._plan = plan
+        programs = [layout.plan for layout in (plan.placement.layout, *plan.cpu_layouts) if layout]
+        self._seconds = {program: np.zeros(len(program.program.origins)) for program in programs}
+
+    def __enter__(self) -> None:
+        for program, seconds in self._seconds.items():
+            program.record_times(seconds)
+
+    def __exit__(self, *_: object) -> None:
+        for program in self._seconds:
+            program.record_times(None)
+
+    def steps(self) -> list[StepTime]:
+        """The emitted steps, and then one entry for all copies in each direction."""
+        variant, on_device = self._plan.variant, self._plan.placement.layout.plan
+        emitted, copies = [0.0] * len(variant.kernels), dict.fromkeys(variant.split.transfers.values(), 0.0)
+        for program, seconds in self._seconds.items():
+            for position, (origin, spent) in enumerate(zip(program.program.origins, seconds.tolist(), strict=True)):
+                if program is on_device and position in variant.split.transfers:
+                    copies[variant.split.transfers[position]] += spent
+                else:
+                    emitted[origin] += spent
+        steps = [
+            step if step.kernel in KERNELS else step._replace(kernel=f"{step.kernel} (cpu)")
+            for step in step_times(self._plan, emitted)
+        ]
+        return steps + [StepTime("copies", "Copy", direction, spent, 0, ()) for direction, spent in copies.items()]
