@@ -19,6 +19,7 @@ $(BIN)/python:
 # An editable install: Python changes apply at once, and C changes rebuild here.
 .venv/built: $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/python -m compileall -q engine
 	touch $@
 
 .venv/linters: pyproject.toml | build
@@ -50,6 +51,7 @@ test-emulated: build test-programs
 bench: build
 	$(BIN)/pip install --quiet --requirement tools/bench-requirements.txt
 	$(BIN)/python tools/bench.py
+	$(BIN)/python tools/startup_bench.py
 	$(BIN)/python tools/kernel_bench.py
 	$(BIN)/python tools/call_overhead.py
 	$(BIN)/python tools/behaviour_bench.py

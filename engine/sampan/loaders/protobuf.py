@@ -14,6 +14,11 @@ class WireError(Exception):
 
 
 def _varint(data: memoryview, position: int) -> tuple[int, int]:
+    value = data[position]
+    if value < 128:
+        return value, position + 1
+    if data[position + 1] < 128:  # as the lengths of most nodes and the tags of later fields are
+        return value & 127 | data[position + 1] << 7, position + 2
     value = 0
     for shift in range(0, 70, 7):
         byte = data[position]
@@ -94,10 +99,16 @@ class Message:
         return np.frombuffer(chunks[0] if len(chunks) == 1 else b"".join(chunks), dtype)
 
     def texts(self, number: int) -> list[str]:
-        return [str(chunk, "utf-8", "replace") for chunk in self.chunks(number)]
+        try:
+            return [str(chunk, "utf-8", "replace") for chunk in self.fields.get(number, ())]
+        except TypeError:
+            raise WireError("a number stands where text belongs") from None
 
     def text(self, number: int) -> str:
-        return self.texts(number)[-1] if number in self.fields else ""
+        try:
+            return str(self.fields[number][-1], "utf-8", "replace") if number in self.fields else ""
+        except TypeError:
+            raise WireError("a number stands where text belongs") from None
 
     def messages(self, number: int) -> list[Message]:
         return [Message(chunk) for chunk in self.fields.get(number, ())]

@@ -49,8 +49,10 @@ def optimize(graph: OpGraph) -> None:
             bypass_output_copies(inner)
             optimize(inner)
     for rewrite in OPTIMIZATIONS:
+        before = list(graph.nodes), len(graph.constants)
         rewrite(graph)
-        prune(graph)
+        if (graph.nodes, len(graph.constants)) != before:
+            prune(graph)
 
 
 def prepare(graph: OpGraph, weights: WeightSteps) -> None:

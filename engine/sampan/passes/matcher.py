@@ -7,7 +7,7 @@ same one wherever the string repeats), or a list (any one of its patterns).
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -98,11 +98,17 @@ class Index:
 
 def rewrite(graph: OpGraph, rules: Sequence[tuple[Node, Callable[[Match], Operator | None]]]) -> None:
     """Replaces float32 patterns by the operators that their rules build, from the last node to the first."""
+    types = [op.type for op in graph.nodes]
+    present, by_type = set(types), defaultdict(list)
+    for rule in rules:
+        if _may_match(rule[0], present):
+            by_type[rule[0].kind].append(rule)
+    if not by_type:
+        return
     index = Index(graph)
     absorbed: set[Operator] = set()
     for position in reversed(range(len(graph.nodes))):
-        op = graph.nodes[position]
-        fitting = [rule for rule in rules if rule[0].kind == op.type]
+        op, fitting = graph.nodes[position], by_type.get(types[position])
         if not fitting or op in absorbed or graph.dtypes[op.outputs[0]] != FLOAT32:
             continue
         built = ((build(match), match) for pattern, build in fitting for match in index.matches(pattern, op))
@@ -111,6 +117,13 @@ def rewrite(graph: OpGraph, rules: Sequence[tuple[Node, Callable[[Match], Operat
                 graph.nodes[position] = fused.replaced(name=op.name, outputs=op.outputs)
                 absorbed.update(match.ops)
                 break
+
+
+def _may_match(pattern: Pattern, types: set[str]) -> bool:
+    """Most patterns need a type of operator that a given model lacks."""
+    if isinstance(pattern, Node):
+        return pattern.kind in types and all(_may_match(operand, types) for operand in pattern.operands)
+    return not isinstance(pattern, list) or any(_may_match(alternative, types) for alternative in pattern)
 
 
 def product(a: Pattern, b: Pattern, c: Pattern) -> list[Node]:

@@ -10,6 +10,7 @@ Operands have a letter each: T is any type, F float32 and B int8 or uint8. A sma
 repeats the last one.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -21,8 +22,13 @@ class Entry(NamedTuple):
     fields: dict[str, str]
 
     def implementation(self) -> Any:
-        module, _, name = self.home.partition(".")
-        return getattr(import_module("...ops." + module, __package__), name)
+        return _imported(self.home)
+
+
+@cache
+def _imported(home: str) -> Any:
+    module, _, name = home.partition(".")
+    return getattr(import_module("...ops." + module, __package__), name)
 
 
 def _entry(home: str, operands: str = "", outputs: int | None = 1, /, **fields: str) -> Entry:
