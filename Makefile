@@ -23,7 +23,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/linters: pyproject.toml | build
-	$(BIN)/pip install --quiet $(call extra,lint hub)
+	$(BIN)/pip install --quiet $(call extra,lint)
 	touch $@
 
 demo: build
@@ -33,7 +33,7 @@ test: build
 	$(BIN)/pytest --quiet
 
 test-downloads: build
-	$(BIN)/pip install --quiet $(call extra,hub compat)
+	$(BIN)/pip install --quiet $(call extra,compat)
 	$(BIN)/pytest --quiet -m downloads
 
 # Needs cmake, qemu-user and the other architecture's gcc.

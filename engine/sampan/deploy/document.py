@@ -41,8 +41,10 @@ class Document:
         try:
             self.content = self._parse(data)
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise ConfigError(printable(f"{path}:{line}: this is not valid YAML: {error.problem}.")) from None
+            line, text = (mark.line + 1, mark.buffer or "") if (mark := error.problem_mark) else (1, "")
+            before, no_break, _ = text.partition("\xa0")
+            hint = f" Line {before.count(chr(10)) + 1} has a no-break space: type a plain one." if no_break else ""
+            raise ConfigError(printable(f"{path}:{line}: this is not valid YAML: {error.problem}.{hint}")) from None
         except yaml.YAMLError as error:
             reason = str(error).splitlines()[0]
             raise self.error((), f"this is not text in UTF-8, or in UTF-16 with a byte-order mark: {reason}.") from None
