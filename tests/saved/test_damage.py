@@ -8,6 +8,7 @@ import pytest
 import sampan
 from sampan import ModelError
 from support.models import model, node, noise
+from support.recordings import tensors
 from support.saved import kept_cases, repacked, saved_bytes, unpacked
 
 CASES = kept_cases()
@@ -137,3 +138,25 @@ def test_a_body_must_declare_the_types_that_it_gets():
         info["dtype"] = "float64"
     with pytest.raises(ModelError, match="declares other inputs"):
         sampan.load(repacked(document, weights))
+
+
+def constant(document, weights, array):
+    """Adds one to the file, and returns its name."""
+    document["arrays"].append({"dtype": array.dtype.name, "shape": array.shape, "offset": len(weights)})
+    document["graph"]["constants"]["added"] = len(document["arrays"]) - 1
+    weights += array.tobytes()
+    return "added"
+
+
+@pytest.mark.parametrize(
+    ("position", "array", "message"),
+    [(6, np.int32([1]), "the bias has 1 values for 18"), (7, np.float32([]), "must have one scale")],
+)
+def test_operands_that_only_fusions_add_are_checked_at_the_run(position, array, message):
+    case = CASES["integer_panels"]
+    document, weights = unpacked(case["file:model.sampan"].tobytes())
+    stored, output = document["graph"]["nodes"][0], document["graph"]["outputs"][0]
+    stored["inputs"] = stored["inputs"][:2] + [""] * (position - 2) + [constant(document, weights, array)]
+    stored["real"], output["dtype"] = True, "float32"
+    with pytest.raises(sampan.InputError, match=message):
+        sampan.load(repacked(document, weights)).run(*tensors(case, 0, "in"))

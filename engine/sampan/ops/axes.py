@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..errors import OperandError
 from ..graph.dtypes import INT64
 from ..graph.shapes import Shape, normalize_axis
 from ..graph.value import Value
@@ -19,6 +20,8 @@ class MergeAxes(View):
     def output_shapes(self, data: Value) -> list[Shape]:
         shape = data.shape or (1,)
         first, last = normalize_axis(self.first, len(shape)), normalize_axis(self.last, len(shape))
+        if first > last:
+            raise OperandError(f"there are no axes from {self.first} to {self.last}")
         return [(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])]
 
 

@@ -155,7 +155,7 @@ class GroupedAttention(Operator):
 
     def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
         batch, heads, queries, depth = query.shape
-        suited = key.shape == (batch, *value.shape[1:3], depth) and value.shape[0] == batch
+        suited = key.shape == (batch, *value.shape[1:-1], depth) and value.shape[0] == batch and key.rank == 4
         if not suited or key.shape[1] == 0 or heads % key.shape[1] != 0:
             raise OperandError("the queries, keys and values do not suit each other")
         scores = batch, heads, queries, key.shape[2]
@@ -195,7 +195,7 @@ class Rotate(Operator):
         return data.shape[0], data.shape[2], (self.width or data.shape[3]) // 2
 
     def output_shapes(self, data: Value, cosines: Value, sines: Value) -> list[Shape]:
-        if not 0 <= self.width <= data.shape[3] or (self.width or data.shape[3]) % 2 != 0:
+        if data.rank != 4 or not 0 <= self.width <= data.shape[3] or (self.width or data.shape[3]) % 2 != 0:
             raise OperandError("an even number of each head's elements must be turned, and no more than it has")
         wanted = self._angles(data)
         for table in (cosines, sines):

@@ -44,8 +44,12 @@ class IntegerProduct(Product):
         return True
 
     def output_shapes(self, data: Value, weights: Value, *others: Value | None) -> list[Shape]:
-        bias, residual, data_zero, weight_zero, offsets, _ = (*others, *[None] * 6)[:6]
-        shapes = super().output_shapes(data, weights, bias or offsets, residual)
+        bias, residual, data_zero, weight_zero, offsets, data_scale = (*others, *[None] * 6)[:6]
+        shapes = super().output_shapes(data, weights, bias, residual)
+        if offsets:
+            super().output_shapes(data, weights, offsets)
+        if (data_scale and data_scale.size != 1) or (offsets and self.channel_axis() == -1 and weights.rank != 2):
+            raise OperandError("the input must have one scale, and only a single matrix can have offsets")
         for zero, fitting in zip((data_zero, weight_zero), self.zero_shapes(data, weights), strict=True):
             if zero and zero.size != 1 and zero.shape not in fitting:
                 wanted = " or the shape ".join(["one element", *dict.fromkeys(map(show, fitting))])

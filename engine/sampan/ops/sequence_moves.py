@@ -213,6 +213,8 @@ class CtcTrim(Operator):
     """
 
     def output_shapes(self, tokens: Value, kept: Value) -> list[Shape]:
+        if tokens.size != tokens.shape[0] or not lift(_fits, required_lod(kept)[-1], required_lod(tokens)[-1]):
+            raise OperandError("each sequence must have one token a row, and at least as many as are kept")
         return [(maximum(kept.shape[0], 1), 1)]
 
     def output_lods(self, shapes: list[Shape], tokens: Value, kept: Value) -> list[Lod]:
@@ -223,6 +225,10 @@ class CtcTrim(Operator):
         steps.copy(scalar(-1, out.dtype), out.sliced(0, 0, 1))
         copy_runs(steps, tokens, out, lift(_leading_runs, tokens.lod[-1], kept.lod[-1]), ())
         return [out]
+
+
+def _fits(kept: Level, level: Level) -> int:
+    return int(len(kept) == len(level) and (lengths_of(kept) <= lengths_of(level)).all())
 
 
 def _leading_runs(level: Level, kept: Level) -> Array:
