@@ -33,7 +33,7 @@ test: build
 	$(BIN)/pytest --quiet
 
 test-downloads: build
-	$(BIN)/pip install --quiet $(call extra,compat)
+	$(BIN)/pip install --quiet $(call extra,compat ray)
 	$(BIN)/pytest --quiet -m downloads
 
 # Needs cmake, qemu-user and the other architecture's gcc.

@@ -9,10 +9,10 @@ from typing import Any
 
 from .. import __version__
 from ..errors import SampanError
-from . import bench, check, inspect, optimize, profile, run
+from . import batch, bench, check, inspect, optimize, profile, run, serve
 from .output import report_error, report_warning
 
-SUBCOMMANDS = (run, inspect, bench, profile, check, optimize)
+SUBCOMMANDS = (run, batch, serve, inspect, bench, profile, check, optimize)
 
 
 def make_parser() -> argparse.ArgumentParser:

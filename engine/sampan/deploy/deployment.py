@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ..errors import ConfigError, SampanError, printable, suggestion
 from ..predictor import Predictor
-from .batching import batch_key, length_of
+from .batching import Batcher, batch_key, length_of
 from .document import Document
 from .items import OPENERS, Kind, pillow
 from .schema import Entry, has_several, read_entries
@@ -82,6 +82,10 @@ class Deployment:
         if kind == "picture":
             pillow()
         return kind
+
+    @property
+    def batchers(self) -> dict[str, Batcher]:
+        return {name: stage.batcher for name, stage in self._stages.items()}
 
     def limit_runs(self, seconds: float) -> None:
         """Gives each run of a model a timeout."""

@@ -1,0 +1,97 @@
+"""Serve a deployment file or a model over HTTP, with the Open Inference Protocol."""
+
+import argparse
+import ipaddress
+import math
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ..config import parse_size
+from ..errors import ConfigError, printable
+from ..extras import import_extra
+from .arguments import add_model_arguments, at_least, is_deployment, load_deployment, load_predictor
+from .output import print_json
+
+TOKEN_VARIABLE = "SAMPAN_TOKEN"
+BATCH_SIZE = 32
+
+
+def _seconds(text: str) -> float:
+    number = text.strip().lower()
+    try:
+        seconds = float(number.removesuffix("ms")) / 1000 if number.endswith("ms") else float(number.removesuffix("s"))
+    except ValueError:
+        seconds = math.nan
+    # Some would mean milliseconds by a bare number, and others seconds.
+    if not 0 <= seconds < math.inf or (seconds and not number.endswith("s")):
+        raise argparse.ArgumentTypeError(f"must be a time with its unit, such as 5ms or 30s, not {text!r}")
+    return seconds
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as expected:
+        raise argparse.ArgumentTypeError(f"must be {expected}, not {text!r}") from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.epilog = f"If {TOKEN_VARIABLE} is set in the environment, clients must send it as a bearer token."
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="the address to listen on; default: 127.0.0.1")
+    add("--port", type=at_least(0), default=8000, help="0 takes any free one; default: 8000")
+    add("--workers", type=at_least(1), default=2, metavar="N", help="runs at a time; default: 2")
+    add("--batch-delay", type=_seconds, metavar="2ms", help="batch requests, and wait at most this long for more")
+    add("--batch-size", type=at_least(1), metavar="N", help=f"the most requests in a batch; default: {BATCH_SIZE}")
+    add("--max-queue", type=at_least(1), default=128, metavar="N", help="requests in hand before 429; default: 128")
+    add("--max-body", type=_size, default="32MB", metavar="SIZE", help="bytes of a body before 413; default: 32MB")
+    add("--timeout", type=_seconds, default="60s", metavar="TIME", help="for an upload, and for a run; default: 60s")
+
+
+def _token() -> bytes | None:
+    token = os.environ.get(TOKEN_VARIABLE)
+    if token is not None and not token.strip():
+        raise ConfigError(f"{TOKEN_VARIABLE} is set but empty. Give it a token, or unset it to serve without one.")
+    return None if token is None else os.fsencode(token.strip())
+
+
+def execute(args: argparse.Namespace) -> int:
+    if args.batch_size and args.batch_delay is None:
+        raise ConfigError("--batch-size needs --batch-delay, which turns batching on.")
+    if args.port > 65535 or not args.timeout:
+        raise ConfigError("--port must be at most 65535." if args.timeout else "--timeout must be above 0.")
+    for module in ("starlette", "uvicorn", "prometheus_client"):
+        import_extra(module, "starlette uvicorn prometheus_client", "sampan serve")
+    from ..deploy.server import listener
+    from ..deploy.server.app import make_app
+    from ..deploy.server.service import Limits, Service
+
+    token, size = _token(), args.batch_size or BATCH_SIZE
+    limits = Limits(args.workers, args.batch_delay, size, args.max_queue, args.max_body, args.timeout)
+    with listener.bound_socket(args.host, args.port) as socket:
+        deployment = load_deployment(args) if is_deployment(args) else None
+        name = Path(os.path.abspath(args.model)).stem
+        predictors = deployment.predictors if deployment else {name: load_predictor(args)}
+        app = make_app(Service(predictors, deployment, limits), token)
+        server = listener.make_server(app, drain_seconds=2 * limits.timeout)
+        listener.drain_on_signals(server)
+        socket.listen()
+        _announce(socket.getsockname(), list(predictors), token is not None, args.json)
+        server.run([socket])
+    return 0
+
+
+def _announce(address: Any, models: list[str], guarded: bool, as_json: bool) -> None:
+    host, port = address[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if not guarded and not ipaddress.ip_address(host).is_loopback:
+        warnings.warn(f"Anyone who can reach {url} can use it. Set {TOKEN_VARIABLE} to require a token.", stacklevel=1)
+    if as_json:
+        print_json({"url": url, "models": models})
+    else:
+        print(printable(f"Serving {', '.join(models)} at {url}"))
+    sys.stdout.flush()

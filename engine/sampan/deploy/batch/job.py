@@ -1,0 +1,98 @@
+"""One job, from its inputs to its output."""
+
+import sys
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from ... import native
+from ...config import Config
+from ...errors import InputError
+from ..deployment import Deployment
+from ..document import Document
+from ..schema import read_entries
+from .fingerprint import Fingerprint, digest_of_deployment, digest_of_inputs
+from .inputs import Entry, Inputs
+from .output import Output, check_output, job_file
+from .records import Lines
+from .windows import cut_windows, run_on_threads
+
+TEXT_WINDOW, OTHER_WINDOW = 256, 8
+
+
+class Summary(NamedTuple):
+    items: int
+    failures: int
+    resumed: int  # the items that the output already held
+
+
+class Job(NamedTuple):
+    deployment: Path
+    options: Mapping[str, Any]
+    sources: tuple[str, ...]
+    only: str | None
+    output: Path
+    resume: bool
+    overwrite: bool
+    encoding: str
+    field: str | None
+    workers: int | None
+    window: int | None
+    ray: str | None  # a cluster's address
+
+    def run(self) -> Summary:
+        check_output(self.output, self.resume or self.overwrite)
+        document = Document(self.deployment)
+        configs = [Config(**model.options | dict(self.options)) for model in read_entries(document).values()]
+        # Runs side by side use the cores better than the threads of one run do.
+        threads = max(config.threads or 1 for config in configs)
+        options = {**self.options, "threads": 1} if threads == 1 else self.options
+        deployment = Deployment.from_yaml(self.deployment, only=self.only, **options)
+        own_files = tuple(path.resolve() for path in (self.output, job_file(self.output), self.deployment))
+        inputs = Inputs(self.sources, deployment.takes, self.encoding, self.field, own_files)
+        digest = digest_of_deployment(document, {**self.options, "only": self.only})
+        fingerprint = Fingerprint(digest, *digest_of_inputs(inputs))
+        size = self.window or (TEXT_WINDOW if deployment.takes == "text" else OTHER_WINDOW)
+        on_cpu = all(config.place.kind == "cpu" for config in configs)
+
+        with closing(Output(self.output)) as output:
+            output.resume(fingerprint, inputs) if self.resume else output.start(fingerprint)
+            resumed, total = output.items, fingerprint.items
+
+            def windows(workers: int) -> Iterator[list[Entry]]:
+                return cut_windows(islice(inputs, resumed, total), total - resumed, size, workers)
+
+            if self.ray is None:
+                workers = self.workers or max(2, native.usable_cores() // threads if on_cpu else 0)
+                results = run_on_threads(deployment, windows(workers), workers)
+            else:
+                from .on_ray import run_on_ray
+
+                needs = {"CPU": threads} if on_cpu else {"CPU": threads, "GPU": 1}
+                results = run_on_ray(self.ray, deployment, windows, self.workers, needs)
+            if resumed < total:
+                _write(results, output, total)
+        if output.items < total:
+            raise InputError(f"The inputs changed while the job ran: only {output.items} of {total} items are left.")
+        return Summary(total, output.failures, resumed)
+
+
+def _write(results: Generator[Lines, None, None], output: Output, total: int) -> None:
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}"),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+    )
+    console = Console(file=sys.stderr)
+    with closing(results), Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=total, completed=output.items)
+        for lines in results:
+            output.append(lines)
+            progress.update(task, advance=lines.items, description=f"{output.failures} failed" * bool(output.failures))

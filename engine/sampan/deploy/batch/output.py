@@ -1,0 +1,109 @@
+"""The output file. Records are only appended, in input order, so the file itself says how far a job has come."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from ...errors import ConfigError
+from .fingerprint import Fingerprint, digest_of_inputs
+from .inputs import Inputs
+from .records import Lines, is_failure, is_record_of
+
+_WAY_OUT = "Pass --overwrite to start again, or name another output."
+
+
+def job_file(output: Path) -> Path:
+    """Holds the fingerprint of the job that writes this output."""
+    return output.with_name(f".{output.name}.job")
+
+
+def check_output(path: Path, may_exist: bool) -> None:
+    if path.exists() and not path.is_file():
+        raise ConfigError(f"The output '{path}' must be a regular file.")
+    if path.exists() and path.stat().st_size and not may_exist:
+        raise ConfigError(f"'{path}' already exists. Pass --resume to go on with it, or --overwrite to replace it.")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BlockingIOError:
+        raise ConfigError(f"Another job is writing '{path}'.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write '{path}': {error.strerror}.") from None
+
+
+class Output:
+    """Holds a lock on the file until it is closed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.items, self.failures = path, 0, 0
+        with _writing(path):
+            self._file: BinaryIO = open(path, "a+b", buffering=0)  # noqa: SIM115
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                self._file.close()
+                raise
+
+    def close(self) -> None:
+        with _writing(self.path), self._file:
+            os.fsync(self._file)
+
+    def start(self, job: Fingerprint, kept_bytes: int = 0) -> None:
+        """In this order, a kill at any point leaves no record under another job's fingerprint."""
+        final = job_file(self.path)
+        partial = final.with_suffix(".new.job")
+        with _writing(self.path):
+            self._file.truncate(kept_bytes)
+            with open(partial, "w") as file:
+                json.dump(job._asdict(), file)
+                file.flush()
+                os.fsync(file)
+            partial.replace(final)
+
+    def resume(self, job: Fingerprint, inputs: Inputs) -> None:
+        """Keeps the whole lines, and drops a last one that was cut short."""
+        kept_bytes = 0
+        if self.path.stat().st_size:
+            self._check_same(job, inputs)
+            entries = iter(inputs)
+            with open(self.path, "rb") as file:
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    if (entry := next(entries, None)) is None or not is_record_of(line, entry.origin):
+                        raise self._refusal(f"line {self.items + 1} is not as the job wrote it")
+                    kept_bytes += len(line)
+                    self.items += 1
+                    self.failures += is_failure(line, entry.origin)
+        self.start(job, kept_bytes)
+
+    def _check_same(self, job: Fingerprint, inputs: Inputs) -> None:
+        """Items may have been added after the earlier ones."""
+        try:
+            earlier = Fingerprint(**json.loads(job_file(self.path).read_bytes()))
+            first = job[1:] if earlier.items >= job.items else digest_of_inputs(islice(inputs, earlier.items))
+        except (OSError, ValueError, TypeError):
+            raise self._refusal(f"'{job_file(self.path)}', which describes its job, is missing or damaged") from None
+        if earlier.deployment != job.deployment:
+            raise self._refusal("the deployment, its files or its options have changed since it was started")
+        if earlier[1:] != first:
+            raise self._refusal("the inputs have changed since it was started")
+
+    def _refusal(self, cause: str) -> ConfigError:
+        return ConfigError(f"Cannot resume '{self.path}': {cause}. {_WAY_OUT}")
+
+    def append(self, lines: Lines) -> None:
+        rest = memoryview(lines.text)
+        with _writing(self.path):
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        self.items += lines.items
+        self.failures += lines.failures

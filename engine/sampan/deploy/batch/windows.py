@@ -1,0 +1,82 @@
+"""A window is a stretch of consecutive items, which one thread or actor decodes, batches and runs."""
+
+import math
+import stat
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError
+from ..deployment import Deployment
+from ..isolation import outcomes
+from .inputs import Entry
+from .records import Lines, record
+
+MOST_CHARACTERS = 1 << 20  # in a window
+LARGEST_FILE = 1 << 28
+
+
+def cut_windows(entries: Iterable[Entry], count: int, size: int, workers: int) -> Iterator[list[Entry]]:
+    """Windows shrink towards the end of the `count` entries, so that the workers finish together."""
+    window: list[Entry] = []
+    characters = 0
+    for entry in entries:
+        window.append(entry)
+        characters += len(entry.item) if isinstance(entry.item, str) else 0
+        if len(window) >= min(size, math.ceil(count / (2 * workers))) or characters >= MOST_CHARACTERS:
+            yield window
+            window, characters, count = [], 0, count - len(window)
+    if window:
+        yield window
+
+
+def run_window(deployment: Deployment, window: list[Entry]) -> Lines:
+    prepared = [_prepared(deployment, loaded(entry.item)) for entry in window]
+    good = [item for item in prepared if not isinstance(item, Exception)]
+    results = iter(outcomes(deployment.run_prepared, good) if good else ())
+    done = [item if isinstance(item, Exception) else next(results) for item in prepared]
+    text = b"".join(record(entry.origin, outcome) for entry, outcome in zip(window, done, strict=True))
+    return Lines(text, len(done), sum(isinstance(outcome, Exception) for outcome in done))
+
+
+def loaded(item: Any) -> Any:
+    """A file's bytes, or the error that reading it gave. Any other item stays as it is."""
+    if not isinstance(item, Path):
+        return item
+    try:
+        if not stat.S_ISREG((status := item.stat()).st_mode):  # opening a pipe would wait for ever
+            return InputError(f"'{item}' is not a regular file.")
+        if status.st_size > LARGEST_FILE:
+            return InputError(f"'{item}' is larger than {LARGEST_FILE:,} bytes.")
+        return item.read_bytes()
+    except (OSError, ValueError) as error:
+        return InputError(f"Cannot read '{item}': {getattr(error, 'strerror', error)}.")
+
+
+def _prepared(deployment: Deployment, item: Any) -> Any:
+    try:
+        return item if isinstance(item, Exception) else deployment.prepare(item)
+    except Exception as error:  # a user's step can raise anything
+        return error.with_traceback(None)
+
+
+def run_on_threads(
+    deployment: Deployment, windows: Iterable[list[Entry]], workers: int
+) -> Generator[Lines, None, None]:
+    """Each thread has its own device context, so some decode while others run the model."""
+    pending: deque[Future[Lines]] = deque()
+    with ThreadPoolExecutor(workers) as threads:
+        try:
+            for window in windows:
+                pending.append(threads.submit(run_window, deployment, window))
+                while pending and (len(pending) >= 2 * workers or pending[0].done()):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        except BaseException:
+            # Nothing that the threads still make is written, so their further runs may fail at once.
+            deployment.limit_runs(0)
+            threads.shutdown(cancel_futures=True)
+            raise

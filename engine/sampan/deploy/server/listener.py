@@ -1,0 +1,47 @@
+"""The socket, and the server's life from its start to its drain."""
+
+import math
+import signal
+import socket
+
+import uvicorn
+from starlette.applications import Starlette
+
+from ...errors import ConfigError
+
+IDLE_SECONDS = 75  # longer than the usual load balancers keep a connection
+
+
+def bound_socket(host: str, port: int) -> socket.socket:
+    """Bound at once, so that a busy port shows before the models load."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        bound = socket.socket(family, kind, protocol)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"Cannot listen on {host} port {port}: {getattr(error, 'strerror', error)}.") from None
+    return bound
+
+
+def make_server(app: Starlette, drain_seconds: float) -> uvicorn.Server:
+    return uvicorn.Server(
+        uvicorn.Config(
+            app,
+            http="h11",  # httptools puts no limit on the size of headers
+            ws="none",
+            lifespan="off",
+            proxy_headers=False,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=math.ceil(drain_seconds),
+        )
+    )
+
+
+def drain_on_signals(server: uvicorn.Server) -> None:
+    """uvicorn takes these signals only while it runs, and raises them again after its drain."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))

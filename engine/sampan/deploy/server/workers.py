@@ -1,0 +1,91 @@
+"""Threads that take jobs in order of arrival, alone or in batches. All bookkeeping stays on the event loop."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..isolation import outcomes
+
+
+class Job(NamedTuple):
+    """Jobs with equal keys, other than None, may be given to the first one's `run` together."""
+
+    run: Callable[[list[Any]], Sequence[Any]]  # gives a result or an exception for each payload
+    payload: Any
+    key: Hashable = None
+
+
+class _Waiting(NamedTuple):
+    job: Job
+    due: float  # until when it may wait for company
+
+
+class Workers:
+    def __init__(self, count: int, batch_size: int = 1, delay: float = 0) -> None:
+        self._threads = ThreadPoolExecutor(count)
+        self._idle, self._batch_size, self._delay = count, batch_size, delay
+        self._waiting: dict[asyncio.Future[Any], _Waiting] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def on_each(self, function: Callable[[], None]) -> None:
+        """Calls a function once on each thread. It must come before any job."""
+        together = threading.Barrier(self._idle)
+
+        def call(_: int) -> None:
+            together.wait()
+            function()
+
+        list(self._threads.map(call, range(self._idle)))
+
+    async def run(self, job: Job) -> Any:
+        """If the caller is cancelled, a job that has not started is dropped."""
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        self._waiting[future] = _Waiting(job, loop.time() + self._delay)
+        self._dispatch()
+        try:
+            result = await future
+        finally:
+            self._waiting.pop(future, None)
+        if isinstance(result, Exception):
+            try:
+                raise result
+            finally:
+                del result, future  # or the traceback closes a cycle, which keeps the request's memory
+        return result
+
+    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return await self.run(Job(lambda _: [function(*arguments)], None))
+
+    def _dispatch(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._timer:
+            self._timer.cancel()
+        while self._idle and (futures := self._next_batch(loop.time())):
+            jobs = [self._waiting.pop(future).job for future in futures]
+            self._idle -= 1
+            running = loop.run_in_executor(self._threads, outcomes, jobs[0].run, [job.payload for job in jobs])
+            running.add_done_callback(partial(self._finish, futures))
+        if self._idle and self._waiting:
+            self._timer = loop.call_at(next(iter(self._waiting.values())).due, self._dispatch)
+
+    def _next_batch(self, now: float) -> list[asyncio.Future[Any]]:
+        """The oldest batch that is full or due."""
+        batches: dict[Hashable, list[asyncio.Future[Any]]] = {}
+        for future, (job, _) in self._waiting.items():
+            batches.setdefault(future if job.key is None else job.key, []).append(future)
+        for futures in batches.values():
+            oldest, due = self._waiting[futures[0]]
+            if oldest.key is None or due <= now or len(futures) >= self._batch_size:
+                return futures[: self._batch_size]
+        return []
+
+    def _finish(self, futures: list[asyncio.Future[Any]], running: asyncio.Future[Sequence[Any]]) -> None:
+        self._idle += 1
+        self._dispatch()
+        for future, result in zip(futures, running.result(), strict=True):
+            if not future.cancelled():
+                future.set_result(result)
