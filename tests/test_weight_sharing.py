@@ -4,14 +4,15 @@ import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import sampan
 from sampan.graph.value import Packed
 from sampan.loaders import files
 from sampan.ops.steps import WeightSteps
-from support.models import kernels, model, node, noise
-from support.saved import reloaded, same_bits
+from support.models import assert_same, graph, kernels, model, node, noise
+from support.saved import reloaded, same_bits, saved_bytes, unpacked
 
 LARGE, SMALL, TINY = ({"x": noise(1, 16, size, size)} for size in (16, 7, 3))
 SOURCE = model(
@@ -83,3 +84,16 @@ def test_a_form_that_a_forked_child_derives_serves_its_parent(mapped, packings):
     packings.clear()
     run_both()
     assert (forms(mapped), packings) == ([4, "direct"], [])
+
+
+def test_branches_and_tied_layers_share_their_packed_matrices(packings):
+    branches = {
+        f"{side}_branch": graph([node("Gemm", "x w", side, transB=1)], {}, outputs=side) for side in ("then", "else")
+    }
+    nodes = [node("If", "c", "t", **branches), node("Gemm", "t w", "u", transB=1), node("MatMul", "u w")]
+    x, w = noise(2, 4), noise(4, 4)
+    predictor = sampan.load(model(nodes, {"x": x, "c": np.array(True)}, {"w": w}))
+    assert packings == ["pack", "pack"]  # as it is, and transposed
+    assert len(unpacked(saved_bytes(predictor))[0]["arrays"]) == 2
+    for each in (predictor, reloaded(predictor)):
+        assert_same(each.run({"x": x, "c": np.array(False)})["y"], x @ w.T @ w.T @ w)

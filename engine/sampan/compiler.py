@@ -123,7 +123,7 @@ def _prepare(graph: OpGraph, settings: Settings, bf16: bool) -> None:
 
     if bf16:
         passes.lower_to_bf16(graph, has_winograd=settings.place.kind == "cpu")
-    passes.prepare(graph, _weight_steps(settings))
+    passes.prepare(graph, _weight_steps(settings), {})
 
 
 def _weight_steps(settings: Settings) -> WeightSteps:

@@ -1,5 +1,8 @@
 """Rewrites of the graph, one a module. They use only what holds for every input shape."""
 
+from typing import Any
+
+from ..graph.value import Packed
 from ..ops.base import OpGraph
 from ..ops.steps import WeightSteps
 from .activations import fuse_activations
@@ -55,10 +58,10 @@ def optimize(graph: OpGraph) -> None:
             prune(graph)
 
 
-def prepare(graph: OpGraph, weights: WeightSteps) -> None:
+def prepare(graph: OpGraph, weights: WeightSteps, done: dict[Any, Packed]) -> None:
     """What even an unoptimised graph needs before it can run."""
     for op in graph.nodes:
         for inner in op.subgraphs:
-            prepare(inner, weights)
-    pack_weights(graph, weights)
+            prepare(inner, weights, done)
+    pack_weights(graph, weights, done)
     prune(graph)

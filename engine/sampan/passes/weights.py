@@ -1,9 +1,11 @@
 """Puts constants into the forms that kernels read, once, at load."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from .. import native
 from ..errors import OPERAND_FAULTS, ModelError, printable
 from ..graph.dtypes import FLOAT32, Array
 from ..graph.mapping import evict, mapping_of
@@ -24,23 +26,32 @@ def choose_linear(graph: OpGraph) -> None:
             graph.nodes[position] = Linear(name=op.name, inputs=op.inputs, outputs=op.outputs)
 
 
-def pack_weights(graph: OpGraph, steps: WeightSteps) -> None:
-    shared: dict[Any, str] = {}
+def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed]) -> None:
+    """`done` has what any graph of the model has packed, since the branches of a decoder use the same matrices."""
+    readers = Counter([name for op in graph.nodes for name in op.inputs] + [info.name for info in graph.outputs])
     for position, op in enumerate(graph.nodes):
-        source = graph.constants.get(op.inputs[1]) if op.packs and has_kernel(op, graph) else None
+        source = graph.constants.get(name := op.inputs[1]) if op.packs and has_kernel(op, graph) else None
         if source is None or (isinstance(source, Packed) and not getattr(op, "bf16", False)):
             continue
-        key = op.inputs[1] if isinstance(op, Linear) and op.weight_scale is None else op
-        if key not in shared:
-            packed = _paired(source, steps) if isinstance(source, Packed) else _packed(op, source, steps)
-            shared[key] = graph.add_constant(op.inputs[1], packed)
-        graph.nodes[position] = op.replaced(inputs=(op.inputs[0], shared[key], *op.inputs[2:]))
+        key = _identity(source) if isinstance(op, Linear) and op.weight_scale is None else op
+        if key not in done:
+            done[key] = _paired(source, steps) if isinstance(source, Packed) else _packed(op, source, steps)
+        graph.nodes[position] = op.replaced(inputs=(op.inputs[0], graph.add_constant(name, done[key]), *op.inputs[2:]))
+        readers[name] -= 1
+        if not readers[name]:
+            del graph.constants[name]  # widened and folded weights are copies, which should not pile up
     _own_remaining_constants(graph)
     # Parsing has touched pages all over the file, which stays mapped while a table or waiting weights refer to it.
-    arrays = [constant for constant in graph.constants.values() if isinstance(constant, np.ndarray)]
-    for mapping in set(map(mapping_of, arrays)):
+    arrays = [constant.source if isinstance(constant, Packed) else constant for constant in graph.constants.values()]
+    for mapping in {mapping_of(array) for array in arrays if array is not None}:
         if mapping is not None:
             evict(np.frombuffer(mapping, np.uint8))
+
+
+def _identity(source: Array | Packed) -> Any:
+    """Equal for views of the same elements, whatever their names."""
+    array = source.forms["direct"].memory if isinstance(source, Packed) else source
+    return native.address_of(array), source.shape, array.strides
 
 
 def _packed(op: Operator, source: Array, steps: WeightSteps) -> Packed:
