@@ -28,7 +28,11 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_texts_and_files_of_texts(deploy, run):
-    deploy(TAGS, files=TAG_FILES | {"lines.txt": "\ufeffa b\r\n\r\nzz\r\nb\r\n", "wide.txt": "a".encode("utf-16")})
+    deploy(
+        TAGS,
+        files=TAG_FILES
+        | {"empty.txt": "\n", "lines.txt": "\ufeffa b\r\n\r\nzz\r\nb\r\n", "wide.txt": "a".encode("utf-16")},
+    )
     records = run("ab", "lines.txt", "wide.txt", "--json", status=1)
     assert [(record["input"], len(record.get("tags", ()))) for record in records] == [
         ("ab", 2),
@@ -39,6 +43,9 @@ def test_texts_and_files_of_texts(deploy, run):
     ]
     assert "no character 'z'" in records[2]["error"] and "must be saved as UTF-8" in records[4]["error"]
     assert run("a").split() == ["a", "text", "tag", "start", "end", "a", "A", "0", "1"]
+    assert run("az", status=1).startswith("InputError: 'az': The vocabulary")
+    assert "'empty.txt' has no text" in run("empty.txt", status=1)
+    assert "no character 'é'" in run("\udcc3\udca9", status=1)
     assert "nothing found" in run("")
 
 

@@ -125,6 +125,11 @@ def test_labels_must_match_the_scores(deploy):
         deploy(TEXT.replace("digits.txt", "[a, 1]")).run(MODELS / "seven.png")
 
 
+def test_the_steps_can_be_applied_apart_from_the_run(deploy):
+    deployment = deploy(TEXT)
+    assert deployment.results(dict(deployment.predictor.run(deployment.feeds(SEVEN)))) == deployment.run(SEVEN)
+
+
 def test_aliases_merges_and_empty_lists(deploy):
     text = "models:\n  a: &a {model: same.onnx, threads: 1, preprocess: }\n  b: {<<: *a, postprocess: [SoftMax]}"
     results = deploy(text).run({"x": [0, 0]})

@@ -94,7 +94,7 @@ def test_tags_from_logits_skip_special_tokens_and_the_prefix(deploy):
 
 
 def test_characters_become_a_lod_sequence(deploy):
-    files = NUMBERS | {"words.txt": "a\n \n\u2028\n船\n??\n", "wide.txt": "A\ta\n\u3000\t \n"}
+    files = NUMBERS | {"words.txt": "a \n  \n\u2028\n船\t\n??\n", "wide.txt": "A\ta \n\u3000\t \n"}
     text = "model: numbers.onnx\npreprocess: [characters: {vocabulary: words.txt, replace: wide.txt, unknown: '??'}]"
     deployment = deploy(text, files=files)
     assert deployment.run("船A\u3000z")["y"].tolist() == [[3], [0], [1], [4]]
@@ -142,7 +142,7 @@ def labels(deploy, name, content):
         ("l.txt", "\ufeffcat \r\n2 é\r\n dog\r\n\r\n"),
         ("l.txt", "cat\r2 é\rdog"),
         ("l.dic", "2\tdog\n0\told\n\n1\t2 é\n0\tcat\n"),
-        ("l.json", '["cat", "2 é", "dog"]'),
+        ("l.json", '[" cat ", "2 é", "dog"]'),
         ("l.json", '{"dog": 2, "cat": 0, "2 é": 1}'),
         ("l.JSON", '{"size": 3, "id2label": {"2": "dog", "0": "cat", "1": "2 é"}}'),
     ],
@@ -158,6 +158,7 @@ def test_forms_of_label_files(deploy, name, content):
         ("l.txt", "a\nb\nc".encode("utf-16-le"), "must be saved as UTF-8"),
         ("l.txt", "\n", "is empty"),
         ("l.txt", "id\tname\n0\ta\n1\tb", r"l.txt:1: 'id\\tname' is not a number, a tab and an entry"),
+        ("l.txt", "0\ta\n2\tc", "no label for the number 1"),
         ("l.txt", "99999999999\ta", "must be from 0 to 16,777,215"),
         ("l.json", '[\n"a",]', "l.json:2: this is not valid JSON"),
         ("l.json", '{"size": [3]}', "must hold a list of names"),

@@ -75,7 +75,7 @@ def _run_items(deployment: Deployment, arguments: list[str], as_json: bool) -> i
                 raise item
             results = deployment.run(item)
         except SampanError as error:
-            report_error(error)
+            report_error(error if f"'{label}'" in str(error) else type(error)(f"{label!r:.80}: {error}"))
             failed, results = True, {"error": str(error)}
         else:
             if not as_json:
@@ -87,16 +87,18 @@ def _run_items(deployment: Deployment, arguments: list[str], as_json: bool) -> i
     return int(failed)
 
 
-def _texts(arguments: list[str]) -> Iterator[tuple[str, str | SampanError]]:
+def _texts(arguments: list[str]) -> Iterator[tuple[str, str | bytes | SampanError]]:
     """An argument is a text, unless it names a file: then each line of that is one."""
     from ..deploy.items import open_text
 
     for argument in arguments:
         if not os.path.exists(argument) or os.path.isdir(argument):
-            yield argument, argument
+            yield argument, argument.encode(errors="surrogateescape")  # an ASCII locale leaves UTF-8 undecoded
             continue
         try:
-            yield from ((line, line) for line in open_text(Path(argument)).split("\n") if line.strip())
+            if not (lines := [line for line in open_text(Path(argument)).split("\n") if line.strip()]):
+                raise InputError(f"'{argument}' has no text.")
+            yield from zip(lines, lines, strict=True)
         except InputError as error:
             yield argument, error
 

@@ -139,7 +139,9 @@ class Deployment:
     def feeds(self, item: Any) -> Mapping[str, Any]:
         """What the preprocess steps give `predictor`."""
         stage = self._the_stage()
-        return stage.start(OPENERS[stage.takes](item)).feeds
+        sample = Sample(OPENERS[stage.takes](item))
+        stage.feed([sample])
+        return sample.feeds
 
     def results(self, outputs: Any) -> dict[str, Any]:
         """What the postprocess steps make of the outputs of `predictor`."""

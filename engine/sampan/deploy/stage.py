@@ -34,6 +34,8 @@ class Stage:
         self.binding.offers.add(self.takes)
         self._feeders, self._readers = self._bind_feeders(), self._bind_readers()
         self.binding.array_names += self._readers
+        if self.binding.finds_regions:
+            self.binding.offers = {"picture"}
         self.warm_up()
 
     def _follow(self, earlier: Stage) -> None:
@@ -80,17 +82,22 @@ class Stage:
 
     def start(self, item: Any) -> Sample:
         """This model's sample for an opened item."""
-        [sample] = self._fed([Sample(item)])
+        [sample] = self._ready([Sample(item)])
         return sample
 
     def take_over(self, earlier: list[Sample]) -> list[Sample]:
         """This model's samples for one item, from those of the model before."""
         sources = [source for sample in earlier for source in sample.onward()]
-        return self._fed([Sample(s.offers[self.takes], offers=dict(s.offers), record=dict(s.record)) for s in sources])
+        return self._ready(
+            [Sample(s.offers[self.takes], offers=dict(s.offers), record=dict(s.record)) for s in sources]
+        )
 
-    def _fed(self, samples: list[Sample]) -> list[Sample]:
+    def feed(self, samples: list[Sample]) -> None:
         for feeder in self._feeders:
             feeder(samples)
+
+    def _ready(self, samples: list[Sample]) -> list[Sample]:
+        self.feed(samples)
         for sample in samples:
             sample.feeds = self._checker.arrays(sample.feeds)
             sample.lods = self._checker.lods(sample.lods, sample.feeds)

@@ -40,7 +40,7 @@ class TextBoxesStep(OfOneOutput):
     def bind(self, model: Binding) -> Reader:
         if not model.has_page or model.per_region or model.finds_regions:
             raise SettingError("", "text_boxes needs the page step before its model, and comes once in a chain.")
-        output, model.finds_regions, model.offers = self.output_of(model), True, {"picture"}
+        output, model.finds_regions = self.output_of(model), True
         _pyclipper()
 
         def read(sample: Sample) -> list[dict[str, Any]]:

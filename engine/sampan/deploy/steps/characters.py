@@ -8,7 +8,7 @@ from ..document import SettingError
 from ..items import Kind
 from ..sources import Address, read_text
 from .base import Binding, Feeder, Preprocess, Sample, blame, one_by_one
-from .labels import Entries, read_vocabulary
+from .labels import Entries, read_vocabulary, trimmed
 
 
 class CharactersStep(Preprocess):
@@ -50,8 +50,11 @@ class CharactersStep(Preprocess):
 def _read_pairs(address: str) -> dict[str, str]:
     pairs = {}
     for position, line in enumerate(read_text(address).split("\n"), 1):
-        if len(parts := line.split("\t")) == 2:
-            pairs[parts[0]] = parts[1]
+        character, _, stand_in = line.partition("\t")
+        if character and stand_in:
+            pairs[character] = trimmed(stand_in)
         elif line.strip():
             raise ConfigError(f"{address}:{position}: {line!r:.40} is not a character, a tab and its stand-in.")
+    if not pairs:
+        raise ConfigError(f"'{address}' is empty.")
     return pairs

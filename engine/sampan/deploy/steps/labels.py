@@ -25,12 +25,21 @@ def read_labels(given: Entries) -> tuple[str, ...]:
     """Entries without the white space around them."""
     if not isinstance(given, str):
         return given
-    return in_order(_parsed(given, "\n".join(map(str.strip, read_text(given).rstrip().split("\n")))))
+    entries = _parsed(given, "\n".join(map(str.strip, read_text(given).rstrip().split("\n"))))
+    numbers = {number for number, _ in entries}
+    for gap in (number for number in range(len(numbers)) if number not in numbers):
+        raise ConfigError(f"'{given}' has no label for the number {gap}.")
+    return tuple(map(str.strip, in_order(entries)))
 
 
 def read_vocabulary(given: Entries) -> Numbered:
-    """Entries as they stand, since a space may be one."""
+    """Entries of which white space may be a part."""
     return _parsed(given, read_text(given).rstrip("\n")) if isinstance(given, str) else list(enumerate(given))
+
+
+def trimmed(entry: str) -> str:
+    """Without the spaces that an editor may leave at the end of a line. A space alone is an entry."""
+    return entry.rstrip(" \t") or entry[:1]
 
 
 def in_order(entries: Numbered) -> tuple[str, ...]:
@@ -51,11 +60,11 @@ def _parsed(address: str, text: str) -> Numbered:
 def _from_lines(address: str, text: str) -> Numbered:
     lines = text.split("\n")  # splitlines also cuts at characters that vocabularies hold
     if not any(map(_NUMBERED.fullmatch, lines)):
-        return list(enumerate(lines))
+        return list(enumerate(map(trimmed, lines)))
     entries = []
     for position, line in enumerate(lines, 1):
         if match := _NUMBERED.fullmatch(line):
-            entries.append((int(match[1]), match[2]))
+            entries.append((int(match[1]), trimmed(match[2])))
         elif line.strip():
             raise ConfigError(f"{address}:{position}: {line!r:.40} is not a number, a tab and an entry, as others are.")
     return entries
