@@ -39,7 +39,7 @@ set(neon_flags "")
 set(baseline_flags -DPORTABLE_LANES=4)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c)
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/bands/*.c)
 find_package(Threads REQUIRED)
 
 # Builds the runtime, and the kernels once for each set, into a target.

@@ -37,6 +37,7 @@ def isa(request, monkeypatch):
         return
     emulator = Emulator(request.param)
     monkeypatch.setattr(native.Plan, "run", lambda plan, context, bases, *_: emulator.run(plan, bases))
+    monkeypatch.setattr(native.Plan, "banded", lambda *_: None)  # chains hold pointers into this process
     yield request.param
     emulator.close()
 

@@ -227,3 +227,21 @@ def test_fusions_on_empty_axes():
 def test_constants_and_repeats_are_folded():
     text = "k2 = Mul(g8 two) | i = Identity(x) | a = Shape(i) | b = Shape(x) | s = Max(a b) | y = Expand(k2 s)"
     assert fused(text) == ["Shape", "Max", "Expand"]
+
+
+@pytest.mark.parametrize(
+    ("conv", "average", "moved"),
+    [
+        ({}, node("GlobalAveragePool", "wide", "mean"), True),
+        ({}, node("ReduceMean", "wide both", "mean"), True),
+        ({}, node("ReduceMean", "wide last", "mean"), False),
+        ({}, node("GlobalMaxPool", "wide", "mean"), False),
+        ({"strides": [2, 1]}, node("GlobalAveragePool", "wide", "mean"), False),
+        ({"pads": [0, 1, 0, 0]}, node("GlobalAveragePool", "wide", "mean"), False),
+    ],
+)
+def test_a_global_average_moves_before_a_widening_convolution(conv, average, moved):
+    nodes = [node("Conv", "x w b", "wide", **conv), average, node("Mul", "wide mean")]
+    constants = {"w": noise(12, 4, 1, 1), "b": noise(12), "both": np.int64([-1, 2]), "last": np.int64([3])}
+    predictor = check(nodes, {"x": noise(2, 4, 5, 6)}, constants)
+    assert types(predictor).count("Conv") == 1 + moved

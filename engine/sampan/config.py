@@ -13,6 +13,7 @@ from . import native
 from .errors import ConfigError, suggestion
 from .loaders import Source
 from .runtime.device import Settings
+from .runtime.layouts import detected_cache
 from .runtime.place import Place
 
 MOST_THREADS = 256
@@ -149,7 +150,7 @@ class Config:
             place=self.place,
             isa=native.chosen_instruction_set(),
             threads=self.threads or native.usable_cores(),
-            l3_size=native.last_level_cache_bytes() if self.l3_size is None else self.l3_size,
+            l3_size=detected_cache() if self.l3_size is None else self.l3_size,
             l3_locked=self.l3_locked,
             l3_autotune=self.l3_autotune,
             seed=int.from_bytes(os.urandom(8)) if self.seed is None else self.seed,

@@ -21,6 +21,8 @@ typedef struct {
     int64_t word, buffer, term;
 } sampan_patch;
 
+typedef struct sampan_chains sampan_chains;
+
 typedef struct {
     int64_t *words;        /* each step is a kernel number followed by that kernel's arguments */
     const int64_t *starts; /* the first word of each step */
@@ -33,6 +35,7 @@ typedef struct {
     double *seconds;              /* null, or receives the time of each step */
     int64_t step;                 /* where a paused or failed run stands */
     int64_t bad_index, bad_limit; /* the cause of SAMPAN_BAD_INDEX */
+    sampan_chains *chains;        /* null, or from sampan_band for the threads of the context */
 } sampan_plan;
 
 /* The kernel sets that this CPU can run, fastest first; null past the last. */
@@ -64,25 +67,28 @@ typedef struct {
 enum sampan_priority { SAMPAN_LARGEST_FIRST, SAMPAN_BUSIEST_FIRST, SAMPAN_EARLIEST_FIRST };
 enum sampan_base { SAMPAN_BASE_ABSOLUTE, SAMPAN_BASE_HOT, SAMPAN_BASE_COLD, SAMPAN_BASE_CALLER };
 
-/* Places buffers in a hot region of at most `budget` bytes, and the rest in a cold one. Gives both sizes. */
+/* Places buffers in a hot region of at most `budget` bytes, and the rest in a cold one. Gives both sizes. Unless they
+ * are `apart`, the two are one piece at the hot base, and cold buffers also fill the hot part's gaps. */
 int sampan_place(const sampan_lifetime *lifetimes, int64_t count, const int64_t *terms, int priority, int64_t budget,
-                 sampan_location *locations, int64_t *region_bytes);
+                 int apart, sampan_location *locations, int64_t *region_bytes);
 
-/* A program whose large steps are cut into parts. The first terms are the sizes in `lifetimes`. */
+/* Parts are about `band_bytes`, and a chain ends before its windows and weights exceed `chain_bytes`. */
 typedef struct {
-    int64_t word_count, step_count, patch_count;
-    int64_t windows; /* how many buffers hold only a moving stretch of their tensor */
-    int64_t *words, *starts, *terms;
-    int64_t *origins; /* the step that each one is a part of */
+    int64_t threads, band_bytes, chain_bytes;
+} sampan_cache_plan;
+
+/* What takes the place of a plan's patches and lifetimes when it runs depth first. Size terms index `sizes`. */
+typedef struct {
+    sampan_chains *chains;
+    int64_t chain_count, buffer_count, lifetime_count;
     sampan_patch *patches;
     sampan_lifetime *lifetimes;
+    int64_t *sizes;
 } sampan_banded;
 
-/* Reorders a plan to run depth first, in parts of about `band_bytes`. A chain of steps ends before its windows and
- * weights exceed `chain_bytes`. Null if memory is short. */
+/* Finds the chains of steps that can pass their tensors on in bands of rows. Null if memory is short. */
 sampan_banded *sampan_band(const sampan_plan *plan, int64_t word_count, int64_t buffer_count,
-                           const sampan_lifetime *lifetimes, int64_t lifetime_count, int64_t band_bytes,
-                           int64_t chain_bytes);
+                           const sampan_lifetime *lifetimes, int64_t lifetime_count, sampan_cache_plan cache);
 void sampan_free_banded(sampan_banded *banded);
 
 /* Zeroed pages, huge ones where the system has them. Null if there are none. */

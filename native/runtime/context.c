@@ -49,18 +49,20 @@ static int64_t l2_bytes(void) {
     return known;
 }
 
+static sampan_context *new_context(const kernel_function *kernels, int64_t threads) {
+    sampan_context *context = calloc(1, sizeof *context + (size_t)threads * sizeof(scratch_area));
+    if (!context) return NULL;
+    context->kernels = kernels;
+    context->threads = threads;
+    context->l2_bytes = l2_bytes();
+    context->has_byte_dot = system_has_byte_dot();
+    return context;
+}
+
 EXPORT sampan_context *sampan_create_context(const char *isa, int64_t threads) {
-    threads = clamp64(threads, 1, MAX_THREADS);
-    for (int set = 0; kernel_sets[set].name; set++) {
-        if (strcmp(kernel_sets[set].name, isa) != 0 || !system_supports(isa)) continue;
-        sampan_context *context = calloc(1, sizeof *context + (size_t)threads * sizeof(scratch_area));
-        if (!context) return NULL;
-        context->kernels = kernel_sets[set].kernels;
-        context->threads = threads;
-        context->l2_bytes = l2_bytes();
-        context->has_byte_dot = system_has_byte_dot();
-        return context;
-    }
+    for (int set = 0; kernel_sets[set].name; set++)
+        if (strcmp(kernel_sets[set].name, isa) == 0 && system_supports(isa))
+            return new_context(kernel_sets[set].kernels, clamp64(threads, 1, MAX_THREADS));
     return NULL;
 }
 
@@ -75,7 +77,27 @@ static void release(scratch_area *area) {
     *area = (scratch_area){0};
 }
 
+static void drop_lone_contexts(sampan_context *context) {
+    for (int thread = 0; context->lone && thread < context->threads; thread++)
+        if (context->lone[thread]) sampan_destroy_context(context->lone[thread]);
+    free(context->lone);
+    context->lone = NULL;
+}
+
+bool make_lone_contexts(sampan_context *context) {
+    bool made = context->lone || (context->lone = calloc((size_t)context->threads, sizeof *context->lone));
+    for (int thread = 0; made && thread < context->threads; thread++) {
+        sampan_context **lone = &context->lone[thread];
+        if (!(made = *lone || (*lone = new_context(context->kernels, 1)))) break;
+        (*lone)->deadline = context->deadline, (*lone)->is_interrupted = context->is_interrupted;
+        (*lone)->next_question = 0;
+    }
+    if (!made) context->status = SAMPAN_NO_MEMORY;
+    return made;
+}
+
 EXPORT void sampan_release_scratch(sampan_context *context) {
+    drop_lone_contexts(context);
     release(&context->shared_scratch);
     for (int thread = 0; thread < context->threads; thread++) release(&context->scratch[thread]);
 }

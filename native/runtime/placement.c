@@ -107,22 +107,23 @@ static int place_in_time(block *blocks, int64_t count, int64_t budget, int64_t *
     return status;
 }
 
-static int place_by_priority(block *blocks, int64_t count, int64_t budget, int64_t *region_bytes) {
+static int place_by_priority(block *blocks, int64_t count, int64_t budget, bool apart, int64_t *region_bytes) {
     const block **placed = malloc((size_t)(2 * count + 1) * sizeof *placed);
     if (!placed) return SAMPAN_NO_MEMORY;
     region hot = {.blocks = placed}, cold = {.blocks = placed + count};
     int status = SAMPAN_DONE;
-    for (block *next = blocks; next < blocks + count; next++) {
+    for (block *next = blocks; next < blocks + count; next++)
         next->is_hot = next->bytes <= budget && fit(&hot, next, budget);
-        if (!next->is_hot && !fit(&cold, next, MOST_BYTES)) status = SAMPAN_NO_MEMORY;
-    }
-    region_bytes[0] = hot.bytes, region_bytes[1] = cold.bytes;
+    region_bytes[0] = hot.bytes;
+    for (block *next = blocks; next < blocks + count; next++)
+        if (!next->is_hot && !fit(apart ? &cold : &hot, next, MOST_BYTES)) status = SAMPAN_NO_MEMORY;
+    region_bytes[1] = apart ? cold.bytes : hot.bytes - region_bytes[0];
     free(placed);
     return status;
 }
 
 EXPORT int sampan_place(const sampan_lifetime *lifetimes, int64_t count, const int64_t *terms, int priority,
-                        int64_t budget, sampan_location *locations, int64_t *region_bytes) {
+                        int64_t budget, int apart, sampan_location *locations, int64_t *region_bytes) {
     block *blocks = malloc((size_t)(count + 1) * sizeof(block));
     if (!blocks) return SAMPAN_NO_MEMORY;
     if (count > MOST_RANKED) priority = SAMPAN_EARLIEST_FIRST;
@@ -132,10 +133,17 @@ EXPORT int sampan_place(const sampan_lifetime *lifetimes, int64_t count, const i
         blocks[i] = (block){priority_of(life, bytes, priority), life->buffer, life->first, life->last, bytes, 0, false};
     }
     qsort(blocks, (size_t)count, sizeof(block), by_priority);
-    const int status =
-        (priority == SAMPAN_EARLIEST_FIRST ? place_in_time : place_by_priority)(blocks, count, budget, region_bytes);
+    /* In one piece of memory, only the rule by traffic has a use for the bound. The others pack best without it. */
+    const int64_t bound = apart || priority == SAMPAN_BUSIEST_FIRST ? budget : 0;
+    const int status = priority == SAMPAN_EARLIEST_FIRST ? place_in_time(blocks, count, bound, region_bytes)
+                                                         : place_by_priority(blocks, count, bound, apart, region_bytes);
+    if (bound != budget) {
+        region_bytes[0] = min64(region_bytes[1], budget / CACHE_LINE * CACHE_LINE);
+        region_bytes[1] -= region_bytes[0];
+    }
     for (const block *next = blocks; next < blocks + count; next++)
-        locations[next->buffer] = (sampan_location){next->is_hot ? SAMPAN_BASE_HOT : SAMPAN_BASE_COLD, next->offset};
+        locations[next->buffer] = apart && !next->is_hot ? (sampan_location){SAMPAN_BASE_COLD, next->offset}
+                                                         : (sampan_location){SAMPAN_BASE_HOT, next->offset};
     free(blocks);
     return status;
 }

@@ -18,13 +18,14 @@ static int run_steps(sampan_context *context, sampan_plan *plan, double seconds)
     while (plan->step < plan->step_count) {
         if (previous - start > seconds) return SAMPAN_PAUSED;
         const int64_t *step = plan->words + plan->starts[plan->step];
-        context->kernels[step[0]](context, step + 1);
+        const bool chained = plan->chains && run_if_chained(context, plan);
+        if (!chained) context->kernels[step[0]](context, step + 1);
         if (context->status != SAMPAN_DONE) {
             plan->bad_index = context->bad_index, plan->bad_limit = context->bad_limit;
             return atomic_exchange(&context->status, SAMPAN_DONE);
         }
         double now = timed ? system_seconds() : 0;
-        if (plan->seconds) plan->seconds[plan->step] = now - previous;
+        if (plan->seconds && !chained) plan->seconds[plan->step] = now - previous;
         previous = now;
         plan->step++;
     }

@@ -30,6 +30,7 @@ struct sampan_context {
     int64_t bad_index, bad_limit;
     double deadline, next_question; /* 0 for none */
     int (*is_interrupted)(void);
+    sampan_context **lone; /* null until a chain needs them */
     scratch_area shared_scratch;
     scratch_area scratch[]; /* one for each thread */
 };
@@ -49,6 +50,12 @@ bool must_stop(sampan_context *context, double cycles);
 void *thread_scratch(sampan_context *context, int thread, int64_t bytes);
 /* The same for memory that the threads of one step share. Ask before parallel_for. */
 void *shared_scratch(sampan_context *context, int64_t bytes);
+
+/* Gives each thread a context in which it runs kernels alone. False, with the run marked as failed, if it cannot. */
+bool make_lone_contexts(sampan_context *context);
+
+/* Whether the plan's current step belongs to a chain. The chain runs in the place of its last step. */
+bool run_if_chained(sampan_context *context, const sampan_plan *plan);
 
 void fail_on_index(sampan_context *context, int64_t index, int64_t limit);
 

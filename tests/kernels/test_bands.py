@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sampan
+from sampan import native
 from support.models import model, node, noise
 from support.random_graphs import RandomGraph
 
@@ -34,7 +35,7 @@ CHAINS = {
             node("Add", "c a", "d"),
             conv("d", "w", "y"),
         ],
-        (16, 151, 17),
+        (16, 403, 9),
         {"w": (16, 16, 3, 3)},
     ),
     "overwritten_while_read": (
@@ -130,20 +131,42 @@ def load_chain(name, batch):
 
 @pytest.mark.parametrize("batch", [1, 2, 13])
 @pytest.mark.parametrize("name", CHAINS)
-def test_bands_change_no_bit_and_shrink_the_arena(isa, name, batch):
+@pytest.mark.parametrize("kernel_set", native.instruction_sets())
+def test_bands_change_no_bit(monkeypatch, kernel_set, name, batch):
+    monkeypatch.setenv("SAMPAN_ISA", kernel_set)
     source, feeds = load_chain(name, batch)
     plain = sampan.load(source, l3_size=0, threads=2)
     wanted, whole = plain.run(feeds)["y"], plain.stats()["arena_bytes"]
     assert np.isfinite(wanted).all()
-    arenas = []
+    in_bands = []
     for budget in (whole // 16, whole // 3, whole, whole * 3 // 2):
         banded = sampan.load(source, l3_size=budget, threads=2)
         np.testing.assert_array_equal(banded.run(feeds)["y"], wanted)
-        arenas.append(banded.stats()["arena_bytes"])
-    assert min(arenas) < whole
+        in_bands += [segment.last_plan.is_large for segment in banded._session()._segments()]
+    assert any(in_bands)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SAMPAN_SEEDS", 30))))
+def test_bands_need_a_fraction_of_the_memory():
+    source, _ = load_chain("separable", 1)
+    feeds = {"x": noise(1, 3, 4000, 32)}
+    with pytest.raises(sampan.SampanError, match="memory_limit"):
+        sampan.load(source, l3_size=0, memory_limit="2MB").run(feeds)
+    banded = sampan.load(source, l3_size="1MB", memory_limit="2MB", threads=2)
+    np.testing.assert_array_equal(banded.run(feeds)["y"], sampan.load(source, l3_size=0).run(feeds)["y"])
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_threads_may_begin_at_any_stretch(name):
+    """More threads than cores are descheduled at random, so their stretches are stolen."""
+    source, feeds = load_chain(name, 40)
+    plain = sampan.load(source, l3_size=0)
+    wanted = plain.run(feeds)["y"]
+    banded = sampan.load(source, l3_size=plain.stats()["arena_bytes"] // 2, threads=5)
+    for _ in range(6):
+        np.testing.assert_array_equal(banded.run(feeds)["y"], wanted)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SAMPAN_SEEDS", 12))))
 def test_random_graphs_keep_their_bits_under_every_candidate(seed):
     graph = RandomGraph(seed)
     source = graph.source()

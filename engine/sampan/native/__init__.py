@@ -179,17 +179,7 @@ class Program:
         self.patches = ffi.new("sampan_patch[]", patches)
         self.lifetimes = ffi.new("sampan_lifetime[]", lifetimes)
         self.bases = ffi.new("void *[]", FIRST_CALLER_BASE + caller_bases)
-        self.origins: Sequence[int] = range(len(starts))  # the emitted step that each one is, or is a part of
-
-
-class BandedProgram(Program):
-    """The parts of a program's steps, for one set of sizes."""
-
-    def __init__(self, whole: Program, banded: Any) -> None:
-        self._owner, self.bases = banded, whole.bases
-        self.words, self.patches = banded.words[0 : banded.word_count], banded.patches[0 : banded.patch_count]
-        self.starts, self.origins = banded.starts[0 : banded.step_count], banded.origins[0 : banded.step_count]
-        self.lifetimes = banded.lifetimes[0 : len(whole.lifetimes)]
+        self.origins: Sequence[int] = range(len(starts))  # the emitted step behind each one, where a place adds some
 
 
 class Plan:
@@ -201,7 +191,7 @@ class Plan:
     def __init__(self, program: Program, terms: Sequence[int], locations: Array, memory: Sequence[Array]) -> None:
         self.program, self.locations, self.memory = program, locations, memory
         self.terms: Any = terms if isinstance(terms, ffi.CData) else ffi.new("int64_t[]", terms)
-        self.bases = program.bases
+        self.bases, self.lifetimes, self.sizes = program.bases, program.lifetimes, self.terms
         self.state = ffi.new(
             "sampan_plan *",
             (
@@ -220,24 +210,20 @@ class Plan:
         """The same plan, to be placed in another way."""
         return Plan(self.program, self.terms, self.locations.copy(), self.memory)
 
-    def banded(self, band_bytes: int, chain_bytes: int) -> Plan | None:
-        """The plan in depth-first order, not yet placed. None if that would shorten no tensor."""
-        words, lifetimes = self.program.words, self.program.lifetimes
-        counts = len(words), len(self.locations), lifetimes, len(lifetimes)
-        banded = lib.sampan_band(self.state, *counts, band_bytes, chain_bytes)
+    def banded(self, threads: int, band_bytes: int, chain_bytes: int) -> BandedPlan | None:
+        """The plan in depth-first order, not yet placed. None if it has no chain."""
+        counts = len(self.program.words), len(self.locations), self.lifetimes, len(self.lifetimes)
+        banded = lib.sampan_band(self.state, *counts, (threads, band_bytes, chain_bytes))
         if not banded:
             raise MemoryError("It was needed for planning.")
         banded = ffi.gc(banded, lib.sampan_free_banded)
-        if banded.windows == 0:
-            return None
-        terms = banded.terms[0 : len(lifetimes) + banded.patch_count]
-        return Plan(BandedProgram(self.program, banded), terms, self.locations.copy(), self.memory)
+        return BandedPlan(self, banded) if banded.chain_count else None
 
-    def place(self, priority: int, budget: int) -> tuple[int, int]:
+    def place(self, priority: int, budget: int, apart: bool = True) -> tuple[int, int]:
         """Gives the arena's buffers their locations, and returns the sizes of the hot and the cold region."""
-        lifetimes, sizes = self.program.lifetimes, ffi.new("int64_t[2]")
+        lifetimes, sizes = self.lifetimes, ffi.new("int64_t[2]")
         locations = _from_buffer("sampan_location[]", self.locations)
-        if lib.sampan_place(lifetimes, len(lifetimes), self.terms, priority, budget, locations, sizes) != DONE:
+        if lib.sampan_place(lifetimes, len(lifetimes), self.sizes, priority, budget, apart, locations, sizes) != DONE:
             raise SampanError("This run needs more memory than can be addressed.")
         return sizes[0], sizes[1]
 
@@ -251,3 +237,14 @@ class Plan:
         if status == STOPPED:
             raise context.cause_of_stop()
         return status
+
+
+class BandedPlan(Plan):
+    """The same steps over other buffers: windows take the place of the tensors inside its chains."""
+
+    def __init__(self, whole: Plan, banded: Any) -> None:
+        locations = np.zeros((banded.buffer_count, 2), np.int64)
+        locations[: len(whole.locations)] = whole.locations
+        super().__init__(whole.program, whole.terms, locations, whole.memory)
+        self._banded, self.state.patches, self.state.chains = banded, banded.patches, banded.chains
+        self.lifetimes, self.sizes = banded.lifetimes[0 : banded.lifetime_count], banded.sizes

@@ -7,6 +7,7 @@ from ..ops.base import OpGraph
 from ..ops.steps import WeightSteps
 from .activations import fuse_activations
 from .attention import fuse_attention
+from .averages import average_before_widening
 from .chains import fuse_chains
 from .constants import fold_constants
 from .epilogues import fuse_epilogues
@@ -38,6 +39,7 @@ OPTIMIZATIONS = (
     fuse_padding,
     fuse_integer_scales,
     fuse_epilogues,
+    average_before_widening,
     fuse_quantizers,
     tabulate_bytes,
     join_recurrences,

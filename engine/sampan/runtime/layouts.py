@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .. import native
+from .device import Settings
 
 LARGEST, BUSIEST, EARLIEST = "largest_first", "busiest_first", "earliest_first"
 TENSORS_SHARE = 2  # weights, inputs and results pass through the same cache, so tensors count on half of it
-BANDS_IN_CACHE = 32
+BANDS_IN_CACHE = 16  # for each thread. Fewer than eight take no larger bands, which would only outgrow their own caches
+WINDOWS_ALLOWANCE = 1.25  # a chain's input, windows and result all live at once, which can take more memory
 SCALES = [4.0**power for power in (-3, -2, -1, 1, 2, 3)]  # of the budget, for the alternatives
+SURE_CACHE, CACHE_PER_CORE = 32 << 20, 4 << 20
 
 
 class Layout(NamedTuple):
@@ -24,39 +27,47 @@ class Layout(NamedTuple):
     bytes: int
 
 
-def placed(name: str, plan: native.Plan, rule: str, budget: int) -> Layout:
-    hot, cold = plan.place(native.enum(rule), budget)
+def detected_cache() -> int:
+    """A few cores of a large shared processor see all of its last-level cache, but get only a part."""
+    return min(native.last_level_cache_bytes(), max(SURE_CACHE, CACHE_PER_CORE * native.usable_cores()))
+
+
+def placed(name: str, plan: native.Plan, rule: str, budget: int, apart: bool = True) -> Layout:
+    hot, cold = plan.place(native.enum(rule), budget, apart)
     return Layout(name, plan, hot, cold, hot + cold)
 
 
-def _depth_first(plan: native.Plan, cache: int, budget: int) -> Layout | None:
-    band = cache // BANDS_IN_CACHE
-    banded = plan.banded(band, max(cache, budget) // TENSORS_SHARE)
-    return placed(f"bands_of_{band}", banded, BUSIEST, budget) if banded else None
+def _depth_first(plan: native.Plan, cache: int, settings: Settings) -> Layout | None:
+    band, budget = cache // (BANDS_IN_CACHE * max(8, settings.threads)), settings.l3_size
+    banded = plan.banded(settings.threads, band, max(cache, budget) // TENSORS_SHARE)
+    return placed(f"bands_of_{band}", banded, BUSIEST, budget, settings.l3_locked) if banded else None
 
 
-def plain_layout(plan: native.Plan, budget: int) -> Layout:
-    return placed(LARGEST, plan, LARGEST, budget)
+def plain_layout(plan: native.Plan, budget: int, apart: bool = False) -> Layout:
+    return placed(LARGEST, plan, LARGEST, budget, apart)
 
 
 def fits(layout: Layout, budget: int) -> bool:
     return budget == 0 or layout.bytes <= budget // TENSORS_SHARE
 
 
-def crowded_layout(plain: Layout, budget: int) -> Layout:
+def crowded_layout(plain: Layout, settings: Settings) -> Layout:
     """The fixed rule for a plan that does not fit."""
-    banded = _depth_first(plain.plan, budget, budget)
-    if banded and banded.bytes <= plain.bytes:
+    budget = settings.l3_size
+    banded = _depth_first(plain.plan, budget, settings)
+    if banded and banded.bytes <= plain.bytes * WINDOWS_ALLOWANCE:
         return banded
-    return placed(BUSIEST, plain.plan.copy(), BUSIEST, budget) if plain.cold else plain
+    busiest = placed(BUSIEST, plain.plan.copy(), BUSIEST, budget, settings.l3_locked)
+    return busiest if plain.cold and busiest.bytes <= plain.bytes else plain
 
 
-def alternatives(plain: Layout, budget: int) -> Iterator[Layout]:
+def alternatives(plain: Layout, settings: Settings) -> Iterator[Layout]:
     """The likeliest first: bands for a cache nearer to the machine's, in case the budget misjudges it."""
-    detected = native.last_level_cache_bytes() or budget
+    budget = settings.l3_size
+    detected = detected_cache() or budget
     caches = [int(budget * scale) for scale in SCALES if 1 <= budget * scale < 1 << 62]
     for cache in sorted(caches, key=lambda cache: abs(math.log2(cache / detected))):
-        if banded := _depth_first(plain.plan, cache, budget):
+        if banded := _depth_first(plain.plan, cache, settings):
             yield banded
     yield plain
-    yield placed(EARLIEST, plain.plan.copy(), EARLIEST, budget)
+    yield placed(EARLIEST, plain.plan.copy(), EARLIEST, budget, settings.l3_locked)

@@ -116,8 +116,8 @@ class SegmentRunner:
         placement = plan.placement
         if placement.tuning and recurs:
             placement.prepare_repeat(self._situation(arrays), self.choices)
-        layout, origins = placement.layout, placement.layout.plan.program.origins
-        seconds = None if profile is None else np.zeros(len(origins))
+        layout = placement.layout
+        seconds = None if profile is None else np.zeros(len(plan.variant.kernels))
         layout.plan.record_times(seconds)
         try:
             elapsed = self._timed(plan, layout, [*arrays, *outputs])
@@ -125,8 +125,8 @@ class SegmentRunner:
             layout.plan.record_times(None)
         if placement.tuning:
             placement.record(self._situation(arrays), self.choices, elapsed)
-        if profile is not None:
-            profile += step_times(plan, np.bincount(np.fromiter(origins, int), seconds).tolist())
+        if profile is not None and seconds is not None:
+            profile += step_times(plan, seconds.tolist())
 
     def _situation(self, arrays: list[Array]) -> Situation:
         shapes = tuple((name, array.shape) for name, array in zip(self.stage.inputs, arrays, strict=True))
@@ -169,8 +169,8 @@ def failure(plan: Plan, steps: native.Plan, status: int) -> SampanError:
     state = steps.state
     if status != native.BAD_INDEX:
         return SampanError("The system refused the scratch memory that this run needs.")
-    failed = steps.program.origins[state.step]
-    op, _, signature, _, _ = next(a for a in plan.variant.applications if failed in a.steps)
+
+    op, _, signature, _, _ = next(a for a in plan.variant.applications if steps.program.origins[state.step] in a.steps)
     operands = [Value(shape, np.dtype(np.void)) for shape in replayed(signature.input_shapes, plan.values)]
     return operand_error(op, operands, op.describe_bad_index(state.bad_index, state.bad_limit))
 

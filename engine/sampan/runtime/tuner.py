@@ -11,10 +11,10 @@ LEAST_GAIN = 1.03  # less than this is likely noise, so the fixed rule stays
 
 class Placement:
     def __init__(self, plan: native.Plan, settings: Settings) -> None:
-        self._budget = settings.l3_size
-        self._plain = plain_layout(plan, self._budget)
-        crowded = not fits(self._plain, self._budget)
-        self.layout = crowded_layout(self._plain, self._budget) if crowded else self._plain
+        self._settings = settings
+        self._plain = plain_layout(plan, settings.l3_size, settings.l3_locked)
+        crowded = not fits(self._plain, settings.l3_size)
+        self.layout = crowded_layout(self._plain, settings) if crowded else self._plain
         self.tuning = crowded and settings.l3_autotune
         self._candidates: dict[str, Layout] = {}  # the fixed rule's is the first
         self._untimed: list[Layout] = []
@@ -23,7 +23,7 @@ class Placement:
     def _find_candidates(self) -> dict[str, Layout]:
         """The fixed rule's layout, and some that differ from it and need no more memory."""
         distinct = {_fingerprint(self.layout): self.layout}
-        for rival in alternatives(self._plain, self._budget):
+        for rival in alternatives(self._plain, self._settings):
             if rival.bytes <= self.layout.bytes:
                 distinct.setdefault(_fingerprint(rival), rival)
             if len(distinct) > MOST_RIVALS:
@@ -59,4 +59,4 @@ class Placement:
 
 
 def _fingerprint(layout: Layout) -> tuple[int, bytes]:
-    return len(layout.plan.program.starts), layout.plan.locations.tobytes()
+    return layout.bytes, layout.plan.locations.tobytes()

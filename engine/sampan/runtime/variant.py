@@ -149,5 +149,5 @@ class Plan:
     def _settle(self, device: DeviceContext) -> None:
         """Gives the buffers their locations. Each place does that in its own way."""
         self.placement = Placement(self.variant.linked.plan(self.values), device.settings)
-        self.is_large = isinstance(self.placement.layout.plan.program, native.BandedProgram)
+        self.is_large = isinstance(self.placement.layout.plan, native.BandedPlan)
         device.check_memory(self.output_bytes + self.placement.layout.bytes)
