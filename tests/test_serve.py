@@ -168,6 +168,12 @@ def test_the_body_limit_holds_for_chunks_and_after_decompression(echo):
     assert [echo.ask(*request)[0] for request in [(path,), ("/nothing",), ("/run", b"x")]] == [405, 404, 404]
 
 
+def test_endless_headers_close_the_connection(echo):
+    assert echo.ask("/v2", headers={"Long": "x" * 60_000})[0] == 200
+    with pytest.raises(ConnectionError):
+        echo.ask("/v2", headers={"Long": "x" * (1 << 22)})
+
+
 def test_a_picture_and_the_token():
     with serving(DEMO, SAMPAN_TOKEN="sésame\n") as server:
         assert server.ask("/v2/health/live")[0] == server.ask("/v2/health/ready")[0] == 200
@@ -182,7 +188,7 @@ def test_a_picture_and_the_token():
             assert status == 400 and "picture" in reply["error"]
         assert server.ask("/run", b"x", {"Content-Type": "multipart/form-data; boundary=x"})[0] == 415
         assert server.metric("sampan_requests_total", route="run", status="400") == 3
-        assert server.metric("sampan_run_seconds_count", route="run") == 1
+        assert server.metric("sampan_run_seconds_count", route="run") == 5
 
 
 def test_texts_are_batched_and_a_bad_one_harms_no_other(words):
@@ -204,7 +210,8 @@ def test_texts_are_batched_and_a_bad_one_harms_no_other(words):
     [(b"\xff", "", 400), (b"", "", 400), (b"a", "text/plain; charset=zip", 415), (b"[1]", "application/json", 400)],
 )
 def test_bad_text(words, body, kind, status):
-    assert words.ask("/run", body, {"Content-Type": kind})[0] == status
+    pending = [words.send("/run", body, {"Content-Type": kind}), *(words.send("/run", b"boat") for _ in range(3))]
+    assert [answer(connection)[0] for connection in pending] == [status, 200, 200, 200]
 
 
 def test_a_requests_own_timeout(words):
@@ -303,7 +310,16 @@ def test_what_stops_the_start(capsys, monkeypatch):
     assert "set but empty" in error_of()
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     [line] = error_of().splitlines()
-    assert line.endswith("pip install starlette uvicorn prometheus_client")
+    assert line.endswith("pip install starlette uvicorn httptools uvloop prometheus_client")
     with pytest.raises(SystemExit):
         main(["serve", str(DEMO), "--batch-delay", "5"])
     assert "with its unit" in capsys.readouterr().err
+
+
+def test_a_run_that_shares_the_cores_gives_the_same_bits():
+    predictor, feeds = sampan.load(ROOT / "models/digits.onnx", threads=2), {"image": noise(512, 1, 8, 8)}
+    pooled, wanted = predictor.context.kernels, predictor.run(feeds)["logits"]
+    for runs in (2, 1):
+        predictor.context.share_cores(runs)
+        assert (predictor.context.kernels is pooled) == (runs == 1)
+        np.testing.assert_array_equal(predictor.run(feeds)["logits"], wanted)

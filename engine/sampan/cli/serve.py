@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from .. import native
 from ..config import parse_size
 from ..errors import ConfigError, printable
 from ..extras import import_extra
@@ -17,6 +18,7 @@ from .output import print_json
 
 TOKEN_VARIABLE = "SAMPAN_TOKEN"
 BATCH_SIZE = 32
+SERVER_PACKAGES = ("starlette", "uvicorn", "httptools", "uvloop", "prometheus_client")
 
 
 def _seconds(text: str) -> float:
@@ -44,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="the address to listen on; default: 127.0.0.1")
     add("--port", type=at_least(0), default=8000, help="0 takes any free one; default: 8000")
-    add("--workers", type=at_least(1), default=2, metavar="N", help="runs at a time; default: 2")
+    add("--workers", type=at_least(1), metavar="N", help="runs at a time; default: the cores, from 2 to 16")
     add("--batch-delay", type=_seconds, metavar="2ms", help="batch requests, and wait at most this long for more")
     add("--batch-size", type=at_least(1), metavar="N", help=f"the most requests in a batch; default: {BATCH_SIZE}")
     add("--max-queue", type=at_least(1), default=128, metavar="N", help="requests in hand before 429; default: 128")
@@ -64,14 +66,15 @@ def execute(args: argparse.Namespace) -> int:
         raise ConfigError("--batch-size needs --batch-delay, which turns batching on.")
     if args.port > 65535 or not args.timeout:
         raise ConfigError("--port must be at most 65535." if args.timeout else "--timeout must be above 0.")
-    for module in ("starlette", "uvicorn", "prometheus_client"):
-        import_extra(module, "starlette uvicorn prometheus_client", "sampan serve")
+    for module in SERVER_PACKAGES:
+        import_extra(module, " ".join(SERVER_PACKAGES), "sampan serve")
     from ..deploy.server import listener
     from ..deploy.server.app import make_app
     from ..deploy.server.service import Limits, Service
 
     token, size = _token(), args.batch_size or BATCH_SIZE
-    limits = Limits(args.workers, args.batch_delay, size, args.max_queue, args.max_body, args.timeout)
+    workers = args.workers or min(max(native.usable_cores(), 2), 16)
+    limits = Limits(workers, args.batch_delay, size, args.max_queue, args.max_body, args.timeout)
     with listener.bound_socket(args.host, args.port) as socket:
         deployment = load_deployment(args) if is_deployment(args) else None
         name = Path(os.path.abspath(args.model)).stem

@@ -36,7 +36,7 @@ class DeviceContext:
 
     def __init__(self, settings: Settings, stream: int = 0) -> None:
         self.settings = settings
-        self.kernels = native.Context(settings.isa, settings.threads)
+        self.kernels = self._pooled = native.Context(settings.isa, settings.threads)
         self.weights = WeightSteps(self.kernels)
         self.arena = Arena()
         self.deadline = math.inf
@@ -49,6 +49,15 @@ class DeviceContext:
     def random(self) -> np.random.Generator:
         """Contexts of one predictor draw different numbers from the same seed."""
         return np.random.default_rng([self.settings.seed, self._stream])
+
+    @cached_property
+    def _single(self) -> native.Context:
+        return native.Context(self.settings.isa, 1)
+
+    def share_cores(self, runs: int) -> None:
+        """Tells how many runs go on at once. If they fill most cores, the pool's workers would only be in their way."""
+        self.kernels = self._single if 2 * runs > self.settings.threads > 1 else self._pooled
+        self.kernels.set_deadline(self.deadline)
 
     def set_deadline(self, deadline: float) -> None:
         self.deadline = deadline
@@ -68,3 +77,4 @@ class DeviceContext:
     def shrink(self) -> None:
         self.arena.release()
         self.kernels.release_scratch()
+        self._pooled.release_scratch()

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from ..deployment import Deployment
-from ..isolation import outcomes
+from ..deployment import Deployment, Prepared
+from ..isolation import run_apart
 from .inputs import Entry
 from .records import Lines, record
 
@@ -33,10 +33,12 @@ def cut_windows(entries: Iterable[Entry], count: int, size: int, workers: int) -
 
 
 def run_window(deployment: Deployment, window: list[Entry]) -> Lines:
-    prepared = [_prepared(deployment, loaded(entry.item)) for entry in window]
-    good = [item for item in prepared if not isinstance(item, Exception)]
-    results = iter(outcomes(deployment.run_prepared, good) if good else ())
-    done = [item if isinstance(item, Exception) else next(results) for item in prepared]
+    def prepare(entry: Entry) -> Prepared:
+        if isinstance(item := loaded(entry.item), InputError):
+            raise item
+        return deployment.prepare(item)
+
+    done = run_apart(deployment, prepare, window)
     text = b"".join(record(entry.origin, outcome) for entry, outcome in zip(window, done, strict=True))
     return Lines(text, len(done), sum(isinstance(outcome, Exception) for outcome in done))
 
@@ -53,13 +55,6 @@ def loaded(item: Any) -> Any:
         return item.read_bytes()
     except (OSError, ValueError) as error:
         return InputError(f"Cannot read '{item}': {getattr(error, 'strerror', error)}.")
-
-
-def _prepared(deployment: Deployment, item: Any) -> Any:
-    try:
-        return item if isinstance(item, Exception) else deployment.prepare(item)
-    except Exception as error:  # a user's step can raise anything
-        return error.with_traceback(None)
 
 
 def run_on_threads(

@@ -6,10 +6,32 @@ import socket
 
 import uvicorn
 from starlette.applications import Starlette
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...errors import ConfigError
 
 IDLE_SECONDS = 75  # longer than the usual load balancers keep a connection
+MOST_HEADER_BYTES = 1 << 16
+
+
+class _LimitedHeaders(HttpToolsProtocol):
+    """httptools is faster than h11, but would gather headers without end."""
+
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > MOST_HEADER_BYTES:
+            self.transport.abort()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
 
 
 def bound_socket(host: str, port: int) -> socket.socket:
@@ -28,7 +50,7 @@ def make_server(app: Starlette, drain_seconds: float) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
             app,
-            http="h11",  # httptools puts no limit on the size of headers
+            http=_LimitedHeaders,
             ws="none",
             lifespan="off",
             proxy_headers=False,

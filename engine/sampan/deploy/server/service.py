@@ -3,9 +3,9 @@
 import asyncio
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from email.message import Message
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
@@ -18,7 +18,8 @@ from ...feeds import FeedChecker
 from ...json_values import json_safe
 from ...predictor import Outputs, Predictor
 from ..batching import Batcher, batch_key
-from ..deployment import Deployment
+from ..deployment import Deployment, Prepared
+from ..isolation import run_apart
 from ..steps.base import Sample
 from . import bodies
 from .metrics import Metrics
@@ -44,7 +45,7 @@ class Limits(NamedTuple):
 class Model:
     def __init__(self, name: str, predictor: Predictor, batcher: Batcher) -> None:
         self.signature = Signature(name, predictor.inputs, predictor.outputs)
-        self.checker, self.batcher = FeedChecker(predictor.inputs, ()), batcher
+        self.predictor, self.batcher, self.checker = predictor, batcher, FeedChecker(predictor.inputs, ())
 
 
 class Service:
@@ -53,10 +54,8 @@ class Service:
         self.models = {name: Model(name, predictor, batchers[name]) for name, predictor in predictors.items()}
         self.limits, self.metrics = limits, Metrics()
         self._deployment, self._batching = deployment, limits.batch_delay is not None
-        self._loaders = Workers(limits.workers)
+        self._coders = Workers(limits.workers)
         self._runners = Workers(limits.workers, limits.batch_size, limits.batch_delay or 0)
-        # A decoded picture is far larger than its body, so only those that can soon run are decoded.
-        self._decoded = asyncio.Semaphore(2 * limits.workers * (limits.batch_size if self._batching else 1))
         self._why_no_items = "This server was given a model, not a deployment file."
         if deployment:
             self._runners.on_each(deployment.warm_up)
@@ -72,7 +71,7 @@ class Service:
         small = len(body) <= SMALL and "content-encoding" not in headers
         request, sample = await self._code(small, self._decode_tensors, model, body, headers)
         name, key = model.signature.name, batch_key(sample) if self._batching else None
-        run = partial(self._timed, ("infer", name), model.batcher.run)
+        run = partial(self._run_batch, ("infer", name), model.batcher.run)
         try:
             async with asyncio.timeout(request.timeout):
                 outputs = await self._runners.run(Job(run, sample, None if key is None else (name, key)))
@@ -84,17 +83,16 @@ class Service:
     async def process(self, body: bytes, headers: Headers) -> Response:
         if not (deployment := self._deployment):
             raise HTTPException(404, f"/run is off. {self._why_no_items}")
-        run = partial(self._timed, ("run", ""), partial(_encoded_results, deployment))
-        async with self._decoded:
-            # Even a few bytes can hold a large picture, or meet a slow step.
-            item = await self._loaders.call(self._decode_item, deployment, body, headers)
-            text = await self._runners.run(Job(run, item, (item.key,) if self._batching else None))
+        run = partial(self._run_batch, ("run", ""), partial(self._run_items, deployment))
+        text = await self._runners.run(Job(run, (body, headers), "run" if self._batching else None))
         return await self._code(len(text) <= 4 * SMALL, _response, text, JSON, {}, headers)
 
     async def _code(self, small: bool, function: Callable[..., T], *arguments: Any) -> T:
-        return function(*arguments) if small else await self._loaders.call(function, *arguments)
+        return function(*arguments) if small else await self._coders.call(function, *arguments)
 
-    def _timed(self, labels: tuple[str, str], run: Callable[[list[Any]], T], batch: list[Any]) -> T:
+    def _run_batch(self, labels: tuple[str, str], run: Callable[[list[Any]], T], batch: list[Any]) -> T:
+        for model in self.models.values():
+            model.predictor.context.share_cores(self._runners.busy)
         start = time.perf_counter()
         results = run(batch)
         self.metrics.run_seconds.labels(*labels).observe(time.perf_counter() - start)
@@ -108,15 +106,19 @@ class Service:
         request = model.signature.parse_request(self._plain(body, headers), headers.get(HEADER_LENGTH))
         return request, Sample(None, model.checker.arrays(request.feeds), request.lods)
 
-    def _decode_item(self, deployment: Deployment, body: bytes, headers: Headers) -> Any:
+    def _run_items(self, deployment: Deployment, requests: list[tuple[bytes, Headers]]) -> list[bytes | Exception]:
+        """An item is decoded only when its turn has come, since a few bytes can hold a large picture."""
+        done = run_apart(deployment, lambda request: self._decode_item(deployment, *request), requests)
+        return [outcome if isinstance(outcome, Exception) else to_json(json_safe(outcome)) for outcome in done]
+
+    def _decode_item(self, deployment: Deployment, body: bytes, headers: Headers) -> Prepared:
         """The deployment is never given a string that it could take for a path."""
-        body, content = self._plain(body, headers), Message()
-        content["content-type"] = headers.get("content-type", "")
-        if content.get_content_maintype() == "multipart":
+        body, (media_type, charset) = self._plain(body, headers), _parsed_type(headers.get("content-type", ""))
+        if media_type == "multipart/form-data":
             raise HTTPException(415, "Send the item itself as the body, not as a form: curl --data-binary @FILE.")
-        is_json = content.get_content_type() == JSON
+        is_json = media_type == JSON
         if deployment.takes == "text":
-            return deployment.prepare(_json_text(body) if is_json else _text(body, content.get_content_charset()))
+            return deployment.prepare(_json_text(body) if is_json else _text(body, charset))
         if deployment.takes == "arrays" and is_json:
             arrays = parsed_json(body)
             if not isinstance(arrays, dict | list):
@@ -125,6 +127,13 @@ class Service:
         if deployment.takes == "arrays":
             bodies.check_archive(body, self.limits.body)
         return deployment.prepare(body)
+
+
+@lru_cache(16)
+def _parsed_type(content_type: str) -> tuple[str, str | None]:
+    message = Message()
+    message["content-type"] = content_type
+    return message.get_content_type(), message.get_content_charset()
 
 
 def _text(body: bytes, charset: str | None) -> str | bytes:
@@ -142,11 +151,6 @@ def _json_text(body: bytes) -> str:
     if not isinstance(text, str):
         raise InputError('The JSON must be a string, or {"text": "..."}.')
     return text
-
-
-def _encoded_results(deployment: Deployment, items: list[Any]) -> Sequence[bytes | Exception]:
-    outcomes = deployment.run_prepared(items)
-    return [outcome if isinstance(outcome, Exception) else to_json(json_safe(outcome)) for outcome in outcomes]
 
 
 def _encode_tensors(signature: Signature, request: InferRequest, outputs: Outputs, headers: Headers) -> Response:

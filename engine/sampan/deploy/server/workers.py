@@ -26,19 +26,20 @@ class _Waiting(NamedTuple):
 class Workers:
     def __init__(self, count: int, batch_size: int = 1, delay: float = 0) -> None:
         self._threads = ThreadPoolExecutor(count)
-        self._idle, self._batch_size, self._delay = count, batch_size, delay
+        self._count, self._batch_size, self._delay = count, batch_size, delay
+        self.busy = 0
         self._waiting: dict[asyncio.Future[Any], _Waiting] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def on_each(self, function: Callable[[], None]) -> None:
         """Calls a function once on each thread. It must come before any job."""
-        together = threading.Barrier(self._idle)
+        together = threading.Barrier(self._count)
 
         def call(_: int) -> None:
             together.wait()
             function()
 
-        list(self._threads.map(call, range(self._idle)))
+        list(self._threads.map(call, range(self._count)))
 
     async def run(self, job: Job) -> Any:
         """If the caller is cancelled, a job that has not started is dropped."""
@@ -64,12 +65,12 @@ class Workers:
         loop = asyncio.get_running_loop()
         if self._timer:
             self._timer.cancel()
-        while self._idle and (futures := self._next_batch(loop.time())):
+        while self.busy < self._count and (futures := self._next_batch(loop.time())):
             jobs = [self._waiting.pop(future).job for future in futures]
-            self._idle -= 1
+            self.busy += 1
             running = loop.run_in_executor(self._threads, outcomes, jobs[0].run, [job.payload for job in jobs])
             running.add_done_callback(partial(self._finish, futures))
-        if self._idle and self._waiting:
+        if self.busy < self._count and self._waiting:
             self._timer = loop.call_at(next(iter(self._waiting.values())).due, self._dispatch)
 
     def _next_batch(self, now: float) -> list[asyncio.Future[Any]]:
@@ -84,7 +85,7 @@ class Workers:
         return []
 
     def _finish(self, futures: list[asyncio.Future[Any]], running: asyncio.Future[Sequence[Any]]) -> None:
-        self._idle += 1
+        self.busy -= 1
         self._dispatch()
         for future, result in zip(futures, running.result(), strict=True):
             if not future.cancelled():
