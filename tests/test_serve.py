@@ -16,6 +16,8 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import sampan
 from sampan.cli import main
+from sampan.deploy.batching import Batcher
+from sampan.deploy.steps.base import Sample
 from support.models import graph, model, node, noise
 from support.sentences import assert_embeds, sentences, write_deployment
 from support.servers import answer, serving, wait_until
@@ -237,6 +239,14 @@ def test_batched_tensors_get_what_they_would_alone(tmp_path, axis):
             for x, reply in zip(feeds, replies, strict=True):
                 np.testing.assert_allclose(first_output(reply), alone.run({"x": x})["y"], atol=1e-6)
         assert server.metric("sampan_batch_size_count") == 6
+
+
+def test_a_maximum_over_the_batch_is_noticed_even_where_it_changes_nothing():
+    nodes = [node("ReduceMax", "x", "most"), node("Div", "x most")]
+    batcher = Batcher(sampan.load(model(nodes, {"x": noise(1, 2)})))
+    for rows in ([[1, 4], [4, 2]], [[1, 2], [8, 2]]):
+        results = batcher.run([Sample(None, {"x": np.float32([row])}) for row in rows])
+        assert [outputs["y"].tolist() for outputs in results] == [[[x / max(row) for x in row]] for row in rows]
 
 
 def test_a_full_queue_and_clients_that_leave(tmp_path):

@@ -107,7 +107,8 @@ class Batcher:
         try:
             parts = _split(self._run(*_joined(batch)), batch)
             if padded not in self._trusted:
-                self._trusted[padded] = parts is not None and self._check(batch, parts, padded)
+                passed = parts is not None and self._check(batch, parts, padded)
+                self._trusted[padded] = passed and self._trusted.get(padded, True)  # another thread's failure stays
         except SampanError:
             return None
         if parts is None or not self._trusted[padded]:
@@ -115,7 +116,13 @@ class Batcher:
         return [self._trimmed(*pair) for pair in zip(parts, batch, strict=True)] if padded else parts
 
     def _check(self, batch: list[Sample], parts: list[Outputs], padded: bool) -> bool:
+        ops = [op for op in self._predictor.ops if op.reads_elements]
+        joined = [(op.last_input_shapes, op.last_output_shapes) for op in ops]
         first, last = (self._run(sample.feeds, sample.lods) for sample in (batch[0], batch[-1]))
+        # An operator that folds the batch away, such as a maximum over it, may happen to change nothing in this one.
+        for op, (inputs, outputs) in zip(ops, joined, strict=True):
+            if op.last_input_shapes != inputs and op.last_output_shapes == outputs:
+                return False
         if padded:
             self._token_axes = {name: _differing_axes(first[name], parts[0][name]) for name in first}
         return _close(self._trimmed(parts[0], batch[0]) if padded else parts[0], first) and _close(parts[-1], last)
