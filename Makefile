@@ -52,6 +52,8 @@ bench: build
 	$(BIN)/pip install --quiet --requirement tools/bench-requirements.txt
 	$(BIN)/python tools/bench.py
 	$(BIN)/python tools/startup_bench.py
+	$(BIN)/python tools/cache_bench.py
+	$(BIN)/python tools/growth_bench.py
 	$(BIN)/python tools/kernel_bench.py
 	$(BIN)/python tools/call_overhead.py
 	$(BIN)/python tools/behaviour_bench.py

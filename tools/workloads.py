@@ -40,9 +40,9 @@ def phonemes(length: int) -> Run:
     return Run({"input": ids, "input_lengths": np.array([length]), "scales": without_noise})
 
 
-def sentences(count: int, *names: str) -> Run:
+def sentences(count: int, *names: str, longest: int = 32) -> Run:
     rng = np.random.default_rng(count)
-    offsets = [0, *np.cumsum(rng.integers(8, 33, count)).tolist()]
+    offsets = [0, *np.cumsum(rng.integers(max(1, longest // 4), longest + 1, count)).tolist()]
     feeds = {name: rng.integers(0, 5000 if "word" in name else 50, (offsets[-1], 1)) for name in names}
     return Run(feeds, {name: [offsets] for name in names})
 
