@@ -74,6 +74,13 @@ def test_equal_items_prove_nothing(deploy):
     assert runs_for(deployment, [noise(1, 3), noise(1, 3, seed=1)]) == 2
 
 
+def test_sizes_that_depend_on_data_rule_batches_out(deploy):
+    keep = [node("Greater", "x zero", "positive"), node("Compress", "x positive", axis=0)]
+    files = {"m.onnx": model(keep, {"x": ("float32", [None])}, {"zero": np.float32(0)})}
+    deployment = deploy("model: m.onnx", files=files)
+    assert runs_for(deployment, [[1], [2]]) == 2
+
+
 def test_items_with_several_rows_or_other_shapes(deploy):
     assert runs_for(deploy("model: same.onnx"), [noise(2, 3), noise(1, 4), noise(5, 3), noise(), noise(0, 3)]) == 4
 

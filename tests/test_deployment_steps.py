@@ -32,6 +32,12 @@ def test_bad_text(deploy, item, message):
         deploy(text_file()).run(item)
 
 
+def test_a_tokenizer_without_a_token_for_unknown_words(deploy, tmp_path):
+    files = {"tokenizer.json": (tmp_path / "tokenizer.json").read_text().replace('"[UNK]":1', '"other":1')}
+    with pytest.raises(sampan.InputError, match="The tokenizer refuses the text"):
+        deploy(text_file(), files=files).run("raft")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..errors import SampanError
 from ..graph.dtypes import Array
-from ..ops.base import Operator
 from ..ops.quantization import DynamicQuantize
 from ..predictor import Feeds, Lods, Outputs, Predictor
+from ..runtime.session import Model
 from .steps.base import Sample
 
 # Past these a batch gains nothing, and its tensors leave the cache.
@@ -41,11 +41,13 @@ def _count(sample: Sample, name: str) -> int:
     return len(sample.lods[name][0]) - 1 if name in sample.lods else len(sample.feeds[name])
 
 
-def _mixes_samples(ops: Sequence[Operator]) -> bool:
-    return any(
-        isinstance(op, DynamicQuantize) or not op.deterministic or any(_mixes_samples(g.nodes) for g in op.subgraphs)
-        for op in ops
-    )
+def _may_mix_samples(model: Model) -> bool:
+    """Where a scale, a size or a branch follows the data of the whole batch, a check could pass by luck.
+
+    Such sizes and branches, and random operators, all keep a model from being one native segment.
+    """
+    one_segment = [stage.native for stage in model.stages(model.graph)] == [True]
+    return not one_segment or any(isinstance(op, DynamicQuantize) for op in model.graph.nodes)
 
 
 class Batcher:
@@ -58,7 +60,7 @@ class Batcher:
         self._trusted: dict[bool, bool] = {}  # by whether a batch is padded
         self._token_axes: dict[str, list[int]] = {}  # of each output, along which padding is cut off
         fixed_batch = any(info.shape and isinstance(info.shape[0], int) for info in predictor.inputs)
-        if run_alone or fixed_batch or _mixes_samples(predictor.ops):
+        if run_alone or fixed_batch or _may_mix_samples(predictor._model):
             self._trusted = {False: False, True: False}
 
     def run(self, samples: Sequence[Sample]) -> list[Outputs | SampanError]:

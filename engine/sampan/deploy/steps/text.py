@@ -43,7 +43,10 @@ class TextStep(Preprocess):
         skipped, model.has_tokens = len(self.prefix), True
 
         def feed(sample: Sample) -> None:
-            tokens = tokenizer.encode(self.prefix + sample.item)
+            try:
+                tokens = tokenizer.encode(self.prefix + sample.item)
+            except Exception as error:  # such as a word that it does not know, if it has no token for those
+                raise InputError(f"The tokenizer refuses the text: {error}.") from None
             if not len(tokens):
                 raise InputError("The text has no tokens.")
             sample.set_tokens([(max(a - skipped, 0), max(b - skipped, 0)) for a, b in tokens.offsets], fillers)
