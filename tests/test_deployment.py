@@ -185,7 +185,7 @@ def test_warm_up_with_a_lod(deploy):
     ("module", "text", "packages"),
     [
         ("PIL.Image", TEXT, "pillow"),
-        ("tokenizers", "model: tokens.onnx\npreprocess: [text: {tokenizer: tokenizer.json}]", "tokenizers"),
+        ("tokenizers", "model: tokens.onnx\npreprocess: [text: {tokenizer: tokenizer.json}]", "'tokenizers<1'"),
         ("cv2", "model: same.onnx\npreprocess: [page]", "opencv-python-headless pyclipper"),
         ("pyclipper", "model: same.onnx\npreprocess: [page]\npostprocess: [text_boxes]", "pyclipper"),
         ("unearth", "model: pypi://absent==1/model.onnx", "unearth"),

@@ -32,6 +32,12 @@ def test_bad_text(deploy, item, message):
         deploy(text_file()).run(item)
 
 
+def test_a_release_of_tokenizers_with_another_interface(deploy, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.0")
+    with pytest.raises(sampan.ConfigError, match="cannot use tokenizers 1.0.0: pip install 'tokenizers<1'"):
+        deploy(text_file())
+
+
 def test_a_tokenizer_without_a_token_for_unknown_words(deploy, tmp_path):
     files = {"tokenizer.json": (tmp_path / "tokenizer.json").read_text().replace('"[UNK]":1', '"other":1')}
     with pytest.raises(sampan.InputError, match="The tokenizer refuses the text"):

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from ...errors import InputError
+from ...errors import ConfigError, InputError
 from ...extras import import_extra
 from ..document import SettingError
 from ..items import Kind
 from ..sources import Address, read_text
 from .base import Binding, Feeder, Preprocess, Sample, blame, one_by_one
 
+PACKAGE = "'tokenizers<1'"  # 1.0 has another interface, without the tokens' offsets
 USUAL_NAMES = {"input": "input_ids", "mask": "attention_mask", "types": "token_type_ids", "positions": "position_ids"}
 
 
@@ -60,7 +61,9 @@ class TextStep(Preprocess):
 
     def _tokenizer(self, fixed: int | None) -> tuple[Any, int]:
         """The tokenizer without its padding, and the number that it pads with."""
-        tokenizers = import_extra("tokenizers", "tokenizers", "The text step")
+        tokenizers = import_extra("tokenizers", PACKAGE, "The text step")
+        if not tokenizers.__version__.startswith("0."):
+            raise ConfigError(f"The text step cannot use tokenizers {tokenizers.__version__}: pip install {PACKAGE}")
         with blame("tokenizer"):
             text = read_text(self.tokenizer)
         try:
