@@ -68,7 +68,7 @@ def test_bad_lines_are_recorded_and_the_rest_go_on(batch, monkeypatch):
         assert cause in found[line]["error"]
     for line, text in {1: "a boat", 6: "a café", 8: "river"}.items():
         assert_embeds(found[line], text)
-    assert "3 of 6 items failed" in batch(*JOB, "--resume", status=1)
+    assert "3 of 6 items failed. The first is line 3: The line is not UTF-8" in batch(*JOB, "--resume", status=1)
 
 
 def test_another_encoding_must_be_named(batch):
@@ -170,7 +170,8 @@ def test_an_existing_output_is_kept_unless_told_otherwise(batch):
     assert "--overwrite" in batch(*JOB, status=1)
     assert "describes its job, is missing" in batch(*JOB, "--resume", status=1)
     assert "cannot be an input" in batch("words.yaml", str(OUT), "--overwrite", status=1)
-    for source in ("missing.txt", "*.missing"):
+    Path("empty.txt").write_text("\n")
+    for source in ("missing.txt", "*.missing", "empty.txt"):
         assert source in batch("words.yaml", source, "--overwrite", status=1)
     with OUT.open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)

@@ -61,5 +61,6 @@ def execute(args: argparse.Namespace) -> int:
         earlier = f", {summary.resumed:,} of them from before" if summary.resumed else ""
         print(printable(f"{args.output} holds {summary.items:,} records{earlier}. It took {seconds:.1f} s."))
     if summary.failures:
-        print(f'{summary.failures:,} of {summary.items:,} items failed; "error" in a record says why.', file=sys.stderr)
+        message = f"{summary.failures:,} of {summary.items:,} items failed. The first is {summary.first_failure}"
+        print(printable(message), file=sys.stderr)
     return int(summary.failures > 0)

@@ -116,7 +116,8 @@ class Inputs:
         try:
             value = from_json(line)
         except ValueError as error:
-            raise InputError(f"The line is not JSON: {str(error).replace('line 1 ', '')}.") from None
+            cause = str(error).replace("line 1 ", "")
+            raise InputError(f"The line is not JSON: {cause}. JSON Lines has one whole item on each line.") from None
         if isinstance(value, dict):
             if "id" in value:
                 origin["id"] = value["id"]

@@ -28,6 +28,7 @@ TEXT_WINDOW, OTHER_WINDOW = 256, 8
 class Summary(NamedTuple):
     items: int
     failures: int
+    first_failure: str | None
     resumed: int  # the items that the output already held
 
 
@@ -57,6 +58,8 @@ class Job(NamedTuple):
         inputs = Inputs(self.sources, deployment.takes, self.encoding, self.field, own_files)
         digest = digest_of_deployment(document, {**self.options, "only": self.only})
         fingerprint = Fingerprint(digest, *digest_of_inputs(inputs))
+        if not fingerprint.items:
+            raise InputError(f"There are no items in {', '.join(map(repr, self.sources))}.")
         size = self.window or (TEXT_WINDOW if deployment.takes == "text" else OTHER_WINDOW)
         on_cpu = all(config.place.kind == "cpu" for config in configs)
 
@@ -79,7 +82,7 @@ class Job(NamedTuple):
                 _write(results, output, total)
         if output.items < total:
             raise InputError(f"The inputs changed while the job ran: only {output.items} of {total} items are left.")
-        return Summary(total, output.failures, resumed)
+        return Summary(total, output.failures, output.first_failure, resumed)
 
 
 def _write(results: Generator[Lines, None, None], output: Output, total: int) -> None:

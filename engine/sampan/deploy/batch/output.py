@@ -12,7 +12,7 @@ from typing import BinaryIO
 from ...errors import ConfigError
 from .fingerprint import Fingerprint, digest_of_inputs
 from .inputs import Inputs
-from .records import Lines, is_failure, is_record_of
+from .records import Lines, describe_failure, is_failure, is_record_of
 
 _WAY_OUT = "Pass --overwrite to start again, or name another output."
 
@@ -44,6 +44,7 @@ class Output:
 
     def __init__(self, path: Path) -> None:
         self.path, self.items, self.failures = path, 0, 0
+        self.first_failure: str | None = None
         with _writing(path):
             self._file: BinaryIO = open(path, "a+b", buffering=0)  # noqa: SIM115
             try:
@@ -81,8 +82,7 @@ class Output:
                     if (entry := next(entries, None)) is None or not is_record_of(line, entry.origin):
                         raise self._refusal(f"line {self.items + 1} is not as the job wrote it")
                     kept_bytes += len(line)
-                    self.items += 1
-                    self.failures += is_failure(line, entry.origin)
+                    self._count(1, [line] if is_failure(line, entry.origin) else [])
         self.start(job, kept_bytes)
 
     def _check_same(self, job: Fingerprint, inputs: Inputs) -> None:
@@ -105,5 +105,10 @@ class Output:
         with _writing(self.path):
             while rest:
                 rest = rest[self._file.write(rest) :]
-        self.items += lines.items
-        self.failures += lines.failures
+        self._count(lines.items, lines.failed)
+
+    def _count(self, items: int, failed: list[bytes]) -> None:
+        if failed and not self.failures:
+            self.first_failure = describe_failure(failed[0])
+        self.items += items
+        self.failures += len(failed)

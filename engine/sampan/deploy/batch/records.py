@@ -18,7 +18,7 @@ class Lines(NamedTuple):
 
     text: bytes
     items: int
-    failures: int
+    failed: list[bytes]  # those of the records that hold an error
 
 
 def _start(origin: Mapping[str, Any]) -> bytes:
@@ -41,6 +41,12 @@ def record(origin: Mapping[str, Any], outcome: Mapping[str, Any] | Exception) ->
     # A model's output may have any name, but no key may repeat or pass for a failure.
     results = {f"output:{key}" if key in _RESERVED else key: value for key, value in outcome.items()}
     return _start(origin) + _on_one_line(to_json(json_safe(results)))[1:] + b"\n"
+
+
+def describe_failure(line: bytes) -> str:
+    found = json.loads(line)
+    where = f"{found.get('file', '')} line {found['line']}".lstrip() if "line" in found else found["input"]
+    return f"{where}: {found['error']}"
 
 
 def is_record_of(line: bytes, origin: Mapping[str, Any]) -> bool:

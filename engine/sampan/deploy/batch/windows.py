@@ -39,8 +39,9 @@ def run_window(deployment: Deployment, window: list[Entry]) -> Lines:
         return deployment.prepare(item)
 
     done = run_apart(deployment, prepare, window)
-    text = b"".join(record(entry.origin, outcome) for entry, outcome in zip(window, done, strict=True))
-    return Lines(text, len(done), sum(isinstance(outcome, Exception) for outcome in done))
+    lines = [record(entry.origin, outcome) for entry, outcome in zip(window, done, strict=True)]
+    failed = [line for line, outcome in zip(lines, done, strict=True) if isinstance(outcome, Exception)]
+    return Lines(b"".join(lines), len(lines), failed)
 
 
 def loaded(item: Any) -> Any:
