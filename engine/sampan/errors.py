@@ -6,6 +6,9 @@ from collections.abc import Iterable
 class SampanError(Exception):
     """The base of all errors. Raised itself when a run lacks memory or time."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class ModelError(SampanError):
     """The model cannot be read or is not supported."""

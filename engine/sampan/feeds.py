@@ -53,11 +53,20 @@ class FeedChecker:
         names = [info.name for info in self._inputs]
         if not isinstance(feeds, Mapping):
             raise InputError(printable(f"run takes a dict of arrays for {names}, not {type(feeds).__name__}."))
+        known = {*names, *self._unused}
         for name in feeds:
-            if name not in names and name not in self._unused:
+            if name not in known:
                 raise InputError(f"The model has no input {name!r}. {suggestion(name, names)}")
         if missing := [f"'{info.name}' ({info.describe()})" for info in self._inputs if info.name not in feeds]:
             raise InputError(printable(f"No value is given for the input {', '.join(missing)}."))
+
+
+def as_array(given: Any, name: str) -> Array:
+    try:
+        foreign = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
+        return np.from_dlpack(given) if foreign else np.asarray(given)
+    except (ValueError, TypeError, RuntimeError, BufferError, OverflowError) as error:
+        raise InputError(f"input '{name}' cannot be read as an array: {error}") from None
 
 
 def _container(given: Any, info: TensorInfo, subject: str) -> Any:
@@ -76,11 +85,8 @@ def _converted(given: Any, info: TensorInfo) -> Any:
     subject = printable(f"input '{info.name}' must be {dtype_name(info.dtype)}")
     if is_container(info.dtype):
         return _container(given, info, subject)
-    try:
-        foreign = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
-        array = np.from_dlpack(given) if foreign else np.asarray(given)
-    except (ValueError, TypeError, RuntimeError, BufferError) as error:
-        raise InputError(f"{subject}, but cannot be read as an array: {error}") from None
+    # NumPy takes bytes for one text.
+    array = as_array(memoryview(given) if isinstance(given, bytes) and info.dtype != STRING else given, info.name)
     source, target = kind_of(array.dtype), kind_of(info.dtype)
     untyped = isinstance(given, list | tuple | int)  # Python's integers are as good as its floats
     if target in "iu" and source in "iu":
@@ -97,7 +103,10 @@ def _converted(given: Any, info: TensorInfo) -> Any:
     elif source != target and not (untyped and (array.size == 0 or (source, target) == ("i", "f"))):
         raise InputError(f"{subject}, but is {dtype_name(array.dtype)}. If that is meant, convert it with astype.")
     with np.errstate(all="ignore"):
-        return plain_array(array, info.dtype)
+        converted = plain_array(array, info.dtype)
+        if (source, target) == ("i", "f") and (changed := array[converted.astype(array.dtype) != array]).size:
+            raise InputError(f"{subject}, but holds the integer {changed[0]}, which that type would round.")
+    return converted
 
 
 def _fits(shape: Shape, declared: Sequence[int | str | None]) -> bool:

@@ -4,9 +4,8 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from .errors import InputError
+from .feeds import as_array
 from .graph.dtypes import Array
 
 
@@ -43,10 +42,7 @@ class InputHandle(OutputHandle):
 
     def from_numpy(self, array: Any) -> None:
         """Takes a copy."""
-        try:
-            self._slots.arrays[self.name] = np.array(array, order="C")
-        except ValueError as error:
-            raise InputError(f"input {self.name!r} cannot be read as an array: {error}") from None
+        self._slots.arrays[self.name] = as_array(array, self.name).copy()
 
     def set_lod(self, lod: Iterable[Iterable[int]]) -> None:
         try:

@@ -6,12 +6,15 @@ import math
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from .compiler import CompiledModel, compile_model
 from .config import Config
-from .errors import ConfigError, InputError, SampanError, suggestion
+from .errors import ConfigError, InputError, ModelError, SampanError, suggestion
 from .feeds import FeedChecker
 from .graph.dtypes import Array
 from .graph.graph import TensorInfo
@@ -161,12 +164,23 @@ def _pick(names: list[str], which: int | str, kind: str) -> str:
     return which if isinstance(which, str) else names[int(which)]
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):  # a model's constants may overflow
+            yield
+    except MemoryError as error:
+        raise ModelError(f"The system refused the memory to load the model. {error}") from None
+
+
 def create_predictor(config: Config) -> Predictor:
     if not isinstance(config, Config):
         raise ConfigError(f"create_predictor takes a Config, not {type(config).__name__}. For a path, use load.")
-    return Predictor(compile_model(config))
+    with _loading():
+        return Predictor(compile_model(config))
 
 
 def load(model: Source, **options: Any) -> Predictor:
     """Loads a model from a path, from bytes or from hf://owner/repository/file. The options are those of `Config`."""
-    return Predictor(compile_model(Config(model, **options)))
+    with _loading():
+        return Predictor(compile_model(Config(model, **options)))

@@ -107,7 +107,7 @@ INLINE void pool_segments(const bool planar, sampan_context *context, const samp
     const int64_t segments = ceil_div(width->out, SEGMENT), pooling = args->pooling;
     for (int64_t index = begin; index < end; index++) {
         const line at = find_line(window, index / segments);
-        const reach deep = planar ? (reach){at.z, 1} : reach_of(args, &window->depth, at.z);
+        const reach deep = planar ? (reach){at.z - window->depth.pad, 1} : reach_of(args, &window->depth, at.z);
         const reach high = reach_of(args, &window->height, at.y);
         const float lines = (float)counted_taps(pooling, &window->depth, at.z, deep) *
                             (float)counted_taps(pooling, &window->height, at.y, high);

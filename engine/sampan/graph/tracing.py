@@ -16,6 +16,7 @@ from ..errors import OPERAND_FAULTS
 
 T = TypeVar("T")
 _UNGUARDED = object()
+_MOST_FACTORS = 64  # or a size of 1 that is squared again and again would fill the memory
 
 
 class Trace:
@@ -130,6 +131,8 @@ class Dim(Traced):
             other = operator.index(other)
             return self._product(self.value * other, self.coefficient * other, self.factors)
         factors = tuple(sorted(self.factors + other.factors))
+        if len(factors) > _MOST_FACTORS:
+            return lift(operator.mul, self, other)
         return self._product(self.value * other.value, self.coefficient * other.coefficient, factors)
 
     def __add__(self, other: Any) -> Any:

@@ -23,7 +23,7 @@ def load_graph(source: Source) -> "OpGraph | SavedModel":
     stem = ""
     if isinstance(model, str | os.PathLike):
         if not os.fspath(model).startswith("hf://"):
-            model, beside = locate(Path(model).expanduser())
+            model, beside = locate(Path(os.path.expanduser(model)))
             parameters = beside if parameters is None else parameters
         stem = Path(model).stem
     file = open_model(model)

@@ -1,6 +1,6 @@
 """Builds a graph one operator at a time, and checks names and dtypes as it goes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,16 +96,17 @@ class GraphBuilder:
     def copy(self, name: str) -> str:
         return self.add(Forward(dtype=self.dtype(name)) if is_container(self.dtype(name)) else Identity(), name)
 
-    def name_result(self, result: str, name: str, first_new_node: int) -> None:
-        """Makes a tensor known as `name`: by renaming it if it is new and unread, else through a copy."""
-        recent = self.graph.nodes[first_new_node:]
-        producer = next((op for op in recent if result in op.outputs), None)
-        if (
-            producer is None
-            or any(result in op.inputs for op in recent)
-            or not result.startswith(self.node_name + ".out")
-        ):
-            result = self.copy(result)
-            producer = self.graph.nodes[-1]
-        producer.outputs = tuple(name if output == result else output for output in producer.outputs)
-        self.graph.dtypes[name] = self.graph.dtypes.pop(result)
+    def name_results(self, pairs: Iterable[tuple[str, str]], first_new_node: int) -> None:
+        """Gives each tensor the name beside it: by renaming it if it is new and unread, else through a copy."""
+        recent, stem = self.graph.nodes[first_new_node:], self.node_name + ".out"
+        made = {name for op in recent for name in op.outputs if name.startswith(stem)}
+        fresh, renamed = made.difference(*[op.inputs for op in recent]), dict[str, str]()
+        for result, name in pairs:
+            if result in fresh and result not in renamed:
+                renamed[result] = name
+            else:
+                result = self.copy(renamed.get(result, result))
+                self.graph.nodes[-1].outputs = (name,)
+            self.graph.dtypes[name] = self.graph.dtypes.pop(result)
+        for op in recent:
+            op.outputs = tuple([renamed.get(output, output) for output in op.outputs])

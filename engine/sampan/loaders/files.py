@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -11,18 +12,24 @@ from ..errors import ModelError, printable
 SAVED_MAGIC = b"\x89SAMPAN\n"
 MAPPED_BYTES = 1 << 22  # smaller files are read, so that overwriting them later cannot harm a predictor
 
+_LFS_POINTER = b"version https://git-lfs"
+_HTML = "an HTML page. Download the model itself, not the page that links to it"
+_PICKLE = "a Python pickle, as old PyTorch checkpoints are. Export the model with torch.onnx.export"
 _FOREIGN = {
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model itself",
-    b"<!doctype html": "an HTML page. Download the model itself, not the page that links to it",
-    b"<html": "an HTML page. Download the model itself, not the page that links to it",
+    _LFS_POINTER: "a Git LFS pointer. Run `git lfs pull` to get the model itself",
+    **dict.fromkeys([b"<!doctype html", b"<html", b"<head", b"<body", b"<!-- "], _HTML),
     b"pk\x03\x04": "a ZIP archive, as PyTorch checkpoints are. Export the model with torch.onnx.export",
-    b"\x80\x02": "a Python pickle, as old PyTorch checkpoints are. Export the model with torch.onnx.export",
+    **dict.fromkeys([b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"], _PICKLE),
     b"\x93numpy": "a NumPy array",
     b"\x89png": "a picture",
     b"\xff\xd8\xff": "a picture",
     b"\x89hdf": "an HDF5 file, as Keras models are. Convert the model to ONNX",
     b"gguf": "a GGUF file. Use an ONNX export of the model",
 }
+
+
+class MissingFile(ModelError):
+    """A file that a model names is not to be had."""
 
 
 class ModelFile(NamedTuple):
@@ -39,26 +46,50 @@ def open_model(source: object, buffer_label: str = "the model") -> ModelFile:
     elif os.fspath(source).startswith("hf://"):
         file = _open_from_hub(os.fspath(source))
     else:
-        path = Path(source).expanduser()
-        file = ModelFile(f"'{path}'", map_file(path), lambda name: map_file(path.parent / _inside(name)))
+        path = Path(os.path.expanduser(source))
+        file = ModelFile(f"'{path}'", map_file(path), lambda name: _open_beside(path, name))
     if not file.data:
         raise ModelError(f"{file.label} is empty.")
     start = bytes(file.data[:64]).lower()
     for magic, description in _FOREIGN.items():
         # Only HTML may follow white space: a Paddle program starts with the byte of a line feed, and then any length.
-        if (start.lstrip() if magic.startswith(b"<") else start).startswith(magic):
+        if (start.lstrip(b" \t\r\n\xef\xbb\xbf") if magic.startswith(b"<") else start).startswith(magic):
             raise ModelError(f"{file.label} is not a model that sampan reads: it is {description}.")
+    if start[7:10] == b'\0{"':
+        raise ModelError(f"{file.label} is a safetensors file, which holds no graph. Use an ONNX export of the model.")
     return file
 
 
 def map_file(path: Path) -> memoryview:
     try:
         with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size < MAPPED_BYTES:
+            status = os.fstat(file.fileno())
+            if stat.S_ISCHR(status.st_mode):  # such as /dev/zero, which has no end
+                raise ValueError("it is a device")
+            if status.st_size < MAPPED_BYTES:
                 return memoryview(file.read())
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except (OSError, ValueError) as error:
         raise ModelError(printable(f"Cannot read '{path}': {getattr(error, 'strerror', None) or error}.")) from None
+
+
+def _open_beside(model: Path, name: str) -> memoryview:
+    path = model.parent / _inside(name)
+    if not os.path.isfile(path):
+        raise MissingFile(f"Cannot read '{path}': there is no such file.")
+    # In Hugging Face's cache, and in stores like it, a model and its data are links into one other folder.
+    in_same_store = path.is_symlink() and _linked_folder(path) == _linked_folder(model) != model.parent.resolve()
+    if not in_same_store and not path.resolve().is_relative_to(model.parent.resolve()):
+        raise ModelError(f"The model names the file {name!r}, which links to a place outside its folder.")
+    data = map_file(path)
+    if data[: len(_LFS_POINTER)] == _LFS_POINTER:
+        raise ModelError(f"'{path}' is a Git LFS pointer. Run `git lfs pull` to get the weights themselves.")
+    return data
+
+
+def _linked_folder(path: Path) -> Path:
+    """Follows one link only, since a store's entries may be links again."""
+    return (path.parent / path.readlink() if path.is_symlink() else path).parent.resolve()
 
 
 def _inside(name: str) -> PurePosixPath:
@@ -69,7 +100,7 @@ def _inside(name: str) -> PurePosixPath:
 
 
 def _refuse_beside(name: str) -> memoryview:
-    raise ModelError(f"The model keeps weights in the file {name!r}, so it must be loaded by its path.")
+    raise MissingFile(f"The model keeps weights in the file {name!r}, so it must be loaded by its path.")
 
 
 def download_from_hub(address: str) -> Path:
@@ -84,7 +115,7 @@ def download_from_hub(address: str) -> Path:
     try:
         return Path(hf_hub_download(repository, name))
     except Exception as error:  # its errors differ between versions and HTTP libraries
-        raise ModelError(f"Cannot fetch '{name}' from '{repository}': {str(error).strip()}") from error
+        raise MissingFile(f"Cannot fetch '{name}' from '{repository}': {str(error).strip()}") from error
 
 
 def _open_from_hub(address: str) -> ModelFile:

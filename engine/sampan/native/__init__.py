@@ -31,6 +31,7 @@ MAP_INPUTS: int = lib.SAMPAN_MAP_INPUTS
 MAP_INSTRUCTIONS: int = lib.SAMPAN_MAP_INSTRUCTIONS
 
 _from_buffer, _run = ffi.from_buffer, lib.sampan_run
+_WIDTHS = {"float *": 4, "int32_t *": 4, "int64_t *": 8}
 _as_double, _as_word = struct.Struct("d").pack, struct.Struct("q").unpack
 
 
@@ -125,6 +126,9 @@ def encode_step(kernel: str, arguments: Mapping[str, Any], words: list[int]) -> 
         elif isinstance(given, int):
             words[word] = given
         elif given is not None:
+            # The integer kernels share the windows of the others, and point them at bytes.
+            if layout in _WIDTHS and given.dtype.itemsize != _WIDTHS[layout] and not kernel.startswith("integer_"):
+                raise ValueError(f"the {kernel} kernel cannot read {given.dtype} as {layout.removesuffix(' *')}")
             unresolved.append((word, given))
     return unresolved
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from ..errors import OperandError
 from ..graph.dtypes import MOVABLE, Array, DType
 from ..graph.graph import Graph, Node
+from ..graph.limits import check_shape
 from ..graph.lod import Lod
-from ..graph.shapes import Shape, show
+from ..graph.shapes import Shape
 from ..graph.tracing import Traced, lift
 from ..graph.value import Value
 from .steps import Steps
@@ -72,6 +72,8 @@ class Operator(Node):
     takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
     widens: ClassVar[bool] = True  # it may be given float32 for float16 and bfloat16
     optional_outputs: ClassVar[bool] = False  # it saves work if its last outputs are dropped
+    enlarges: ClassVar[bool] = False  # a few numbers can make its result as large as they like
+    tabulates: ClassVar[bool] = False  # planning builds tables that grow with its result
     reads_elements: ClassVar[bool] = True
     moves_elements: ClassVar[bool] = False  # `compute` only rearranges, so it can take traced elements
 
@@ -125,8 +127,7 @@ class Operator(Node):
             cache.misses += 1
             shapes = self.output_shapes(*inputs)
             for shape in shapes:
-                if any(size < 0 for size in shape):
-                    raise OperandError(f"the result would have the shape {show(shape)}")
+                check_shape(shape, self.enlarges)
             given = [value for value in inputs if value]
             lods = [value.lod for value in given]
             signature = Signature([value.shape for value in given], lods, shapes, self.output_lods(shapes, *inputs))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import OperandError
+from ..graph.limits import check_steps
 from ..graph.shapes import Shape, ceil_div, show
 from ..graph.value import Value
 from .conv import Convolution
@@ -23,6 +24,10 @@ class ConvTranspose(Convolution):
 
     output_padding: tuple[int, ...] = ()
     output_sizes: tuple[int, ...] = ()
+
+    def check_weights(self, weights: Value) -> None:
+        super().check_weights(weights)
+        check_steps(math.prod(self.window.strides))
 
     def axes(self, data: Value, weights: Value) -> list[Axis]:
         declared, axes = self.window.declared_axes(weights.shape[2:]), []

@@ -26,6 +26,7 @@ class Frames(Operator):
     """
 
     shape_inputs = (1, 2)
+    enlarges = True
 
     def output_shapes(self, signal: Value, step: Value, length: Value) -> list[Shape]:
         hop, size = only_integer(step, "the frame step"), only_integer(length, "the frame length")
@@ -49,6 +50,7 @@ class DFT(Operator):
     """
 
     shape_inputs = (1, 2)
+    tabulates = True
     inverse: bool = False
     one_sided: bool = False
 

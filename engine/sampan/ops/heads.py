@@ -88,6 +88,7 @@ class Band(Operator):
     """
 
     shape_inputs = (0, 1)
+    enlarges = True
     before: int | None = None
     after: int | None = None
 

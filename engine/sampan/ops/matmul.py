@@ -9,8 +9,9 @@ import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import FLOAT32, Array, DType
+from ..graph.limits import check_steps
 from ..graph.shapes import Shape, broadcast, show
-from ..graph.tracing import identical
+from ..graph.tracing import identical, peek
 from ..graph.value import Value
 from .base import Operator
 from .epilogue import Product
@@ -106,6 +107,7 @@ def matrix_batches(batch: Shape, values: Sequence[Value]) -> Iterator[tuple[Shap
             size = size * axes.pop()[0]
         axes.append((size, strides))
     *looped, outer, inner = [(1, [0] * len(values))] * (2 - len(axes)) + axes
+    check_steps(math.prod(peek(size) for size, _ in looped))
     for position in product(*[range(size) for size, _ in looped]):
         matrices = []
         for i, value in enumerate(spread):

@@ -103,6 +103,7 @@ def gather(steps: Steps, data: Value, axis: int, indices: Value, out: Value, wra
 
 class Tile(Operator):
     shape_inputs = (1,)
+    enlarges = True
     moves_elements = True
 
     def output_shapes(self, data: Value, repeats: Value) -> list[Shape]:
@@ -123,6 +124,7 @@ class Pad(Operator):
     """Takes all the leading amounts, then all the trailing ones; then a fill value and axes. Negative amounts crop."""
 
     shape_inputs = (1, 3)
+    tabulates = True
     mode: str = "constant"  # or reflect, edge, wrap
 
     def amounts(self, data: Value, pads: Value, axes: Value | None) -> list[tuple[int, int]]:

@@ -114,8 +114,9 @@ class Normalize(Operator):
 
     def compute(self, data: Array, scale: Array | None = None, bias: Array | None = None) -> list[Array]:
         axes, result = self.normalized_axes(data.ndim), data.astype(FLOAT64)
-        if self.centered:
+        if self.centered and data.size:
             result = result - result.mean(axes, keepdims=True)
-        result = result / np.sqrt((result * result).mean(axes, keepdims=True) + self.epsilon)
+        if data.size:
+            result = result / np.sqrt((result * result).mean(axes, keepdims=True) + self.epsilon)
         result = result if scale is None else result * scale.astype(FLOAT64)
         return [result if bias is None else result + bias.astype(FLOAT64)]

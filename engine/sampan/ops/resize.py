@@ -30,6 +30,7 @@ class Resize(Operator):
     """Takes a crop region, scales and sizes, each optional, for `axes` or for all of them."""
 
     shape_inputs = (1, 2, 3)
+    tabulates = True
     sampling: Sampling = Sampling()
     axes: tuple[int, ...] | None = None
     aspect: str = "stretch"  # or not_larger, not_smaller: sizes only bound one common scale
@@ -117,6 +118,7 @@ def _scaled(size: int, scale: float) -> int:
     return size * int(scale) if scale == int(scale) else lift(_scaled_in_float32, size, scale)
 
 
+@np.errstate(all="ignore")
 def _scaled_in_float32(size: int, scale: float) -> int:
     return int(np.float32(size) * np.float32(scale))
 

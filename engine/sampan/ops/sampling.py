@@ -10,6 +10,8 @@ import numpy as np
 from ..errors import OperandError
 from ..graph.dtypes import FLOAT32, INT64, Array
 
+FARTHEST = 2.0**40  # wild coordinates are brought this near, as in the kernels
+
 
 class Sampling(NamedTuple):
     mode: str = "nearest"  # or linear, cubic, or area, which averages the positions that an output touches
@@ -68,6 +70,7 @@ def source_positions(coordinates: str, size: int, out: int, scale: float, crop: 
 
 
 @lru_cache(maxsize=64)
+@np.errstate(all="ignore")
 def sampling_taps(how: Sampling, size: int, out: int, scale: float | None, crop: tuple[float, float]) -> Taps:
     if size == 0:
         raise OperandError("an empty axis cannot be resized")
@@ -76,9 +79,10 @@ def sampling_taps(how: Sampling, size: int, out: int, scale: float | None, crop:
     scale = out / size if scale is None else scale
     positions = source_positions(how.coordinates, size, out, scale, crop)
     inside = (positions >= 0) & (positions <= size - 1)
+    positions = np.nan_to_num(positions).clip(-FARTHEST, FARTHEST)
     if how.mode == "nearest":
         rounding = how.rounding if how.rounding != "by_scale" else "ceil" if scale < 1 else "floor"
-        nearest = ROUNDINGS[rounding](positions).clip(0, size - 1).astype(INT64)
+        nearest = ROUNDINGS[rounding](positions).astype(INT64).clip(0, size - 1)
         return Taps(nearest[:, None], np.ones((out, 1), FLOAT32), inside)
     squeeze = min(scale, 1.0) if how.antialias else 1.0
     reach = math.ceil((1 if how.mode == "linear" else 2) / squeeze)

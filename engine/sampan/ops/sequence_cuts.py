@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import INT64, Array, DType
+from ..graph.dtypes import Array, DType
 from ..graph.lod import Level, Lod
 from ..graph.shapes import Shape, ceil_div, show
 from ..graph.tracing import lift
@@ -122,7 +122,7 @@ class ImageToSequence(Operator):
         return lift(self._count_windows, sizes.as_array(), *self.grid(data))
 
     def _count_windows(self, sizes: Array, *grid: int) -> Array:
-        given = sizes.astype(INT64).tolist()
+        given = [list(map(int, size)) for size in sizes.tolist()]
         shrunk = np.array([[ceil_div(n, by) for n, by in zip(size, self.shrink, strict=True)] for size in given])
         counts: Array = (shrunk + self.padding - self.kernel) // self.strides + 1
         if (counts < 1).any() or (counts > grid).any():

@@ -61,6 +61,11 @@ class Range(Operator):
 
     shape_inputs = (0, 1, 2)
 
+    def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        if len(set(dtypes)) != 1:
+            raise OperandError(f"its start, limit and step must have one type, not {', '.join(map(str, dtypes))}")
+        return [dtypes[0]]
+
     def output_shapes(self, start: Value, limit: Value, delta: Value) -> list[Shape]:
         if (start.size, limit.size, delta.size) != (1, 1, 1):
             raise OperandError("a range's start, limit and step must be single numbers")

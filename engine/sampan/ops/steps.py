@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import native
-from ..errors import SampanError
+from ..errors import OperandError, SampanError
 from ..graph.dtypes import DType
+from ..graph.limits import check_steps
 from ..graph.mapping import evict
 from ..graph.shapes import Order, Shape, ceil_div, dense_strides, replace, reshaped_strides
 from ..graph.tracing import identical, peek
@@ -53,6 +55,8 @@ class Steps:
             self.steps[-1] = self.steps[-1]._replace(overwrites=(out.buffer, candidates))
 
     def copy(self, source: Value, target: Value) -> None:
+        if source.dtype.itemsize != target.dtype.itemsize:
+            raise OperandError(f"{source.dtype} stands where {target.dtype} belongs")
         if target.size == 0:
             return
         for (out, part), shape, (into, out_of) in kernel_nests(target, source.expanded(target.shape)):
@@ -165,6 +169,7 @@ def kernel_nests(*values: Value) -> Iterator[tuple[Sequence[Value], list[int], l
     if len(shape) <= native.RANK:
         yield values, shape, strides
         return
+    check_steps(math.prod(sorted(map(peek, shape))[: -native.RANK]))
     _, axis = min((peek(size), axis) for axis, size in enumerate(values[0].shape) if not identical(size, 1))
     for index in range(values[0].shape[axis]):
         yield from kernel_nests(*[value.sliced(axis, index, 1) for value in values])

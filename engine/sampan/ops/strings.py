@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..extras import import_extra
 from ..graph.dtypes import BOOL, FLOAT32, INT64, STRING, Array, DType, dtype_name
 from ..graph.shapes import Shape, broadcast, show
 from ..graph.value import Value
-from .base import Operator
+from .base import Host, Operator
 
 
 def each(function: Callable[[Any], Any], data: Array, dtype: DType) -> Array:
@@ -35,6 +35,11 @@ class StringConcat(StringOperator):
 
     def compute(self, first: Array, second: Array) -> list[Array]:
         return [first + second]
+
+    def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
+        """The shapes do not show that each step can double the characters."""
+        host.check_memory(int(np.sum(np.add(*[each(len, texts, INT64) for texts in arrays]))))
+        return self.compute(*arrays)
 
 
 class StringSplit(StringOperator):

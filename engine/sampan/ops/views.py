@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import Array
+from ..graph.limits import MOST_RANK
 from ..graph.shapes import Shape, broadcast, ceil_div, normalize_axes, normalize_axis, replace, show
 from ..graph.tracing import lift, maximum, minimum
 from ..graph.value import Value
@@ -94,7 +95,7 @@ class AlignAxes(View):
     axis: int = 1
 
     def output_shapes(self, data: Value, other: Value) -> list[Shape]:
-        return [data.shape + (1,) * (other.rank - self.axis - data.rank)]
+        return [data.shape + (1,) * min(other.rank - self.axis - data.rank, MOST_RANK + 1)]
 
 
 class Transpose(Operator):
@@ -125,6 +126,7 @@ class Transpose(Operator):
 
 class Expand(Operator):
     shape_inputs = (1,)
+    enlarges = True
     moves_elements = True
 
     def output_shapes(self, data: Value, target: Value) -> list[Shape]:

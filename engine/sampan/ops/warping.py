@@ -16,12 +16,11 @@ from ..graph.value import Value
 from .axes import SwapLastAxes
 from .base import Operator
 from .matmul import MatMul
-from .sampling import cubic_weights
+from .sampling import FARTHEST, cubic_weights
 from .steps import Steps
 from .window import Window
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
-FARTHEST = 2.0**40  # wild coordinates are brought this near, as in the kernels
 MOST_SPATIAL_AXES = 4
 MOST_SAMPLES = 1 << 12  # along one axis of a region's bin; far above any real model's
 
@@ -105,6 +104,7 @@ class AffineGrid(Operator):
     """The grid that affine maps make of the pixels of images whose shape is the second operand."""
 
     shape_inputs = (1,)
+    tabulates = True
     align_corners: bool = False
 
     def output_shapes(self, maps: Value, images: Value) -> list[Shape]:

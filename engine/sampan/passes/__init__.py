@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..errors import OPERAND_FAULTS, ModelError
 from ..graph.value import Packed
 from ..ops.base import OpGraph
 from ..ops.steps import WeightSteps
@@ -55,7 +56,10 @@ def optimize(graph: OpGraph) -> None:
             optimize(inner)
     for rewrite in OPTIMIZATIONS:
         before = list(graph.nodes), len(graph.constants)
-        rewrite(graph)
+        try:
+            rewrite(graph)
+        except OPERAND_FAULTS as cause:  # rewrites see constants that no shape rule has checked yet
+            raise ModelError(f"The model is not valid, as {rewrite.__name__} has found: {cause}.") from cause
         if (graph.nodes, len(graph.constants)) != before:
             prune(graph)
 

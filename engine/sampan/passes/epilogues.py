@@ -108,7 +108,7 @@ class _Fusion:
                 factors = scale if product.weight_scale is None else scale * product.weight_scale
                 product = product.replaced(weight_scale=np.broadcast_to(factors, channels).astype(FLOAT32))
             return product.replaced(inputs=(*product.inputs[:2], name, *product.inputs[3:]))
-        if scale.size > 1 or shift.size > 1:
+        if scale.size != 1 or shift.size != 1:
             return None
         total_shift = product.shift * scale.item() + shift.item() or -0.0  # adding -0 keeps the sign of a zero
         return product.replaced(scale=product.scale * scale.item(), shift=total_shift)

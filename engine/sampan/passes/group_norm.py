@@ -30,7 +30,7 @@ def _group_count(index: Index, match: Match) -> int | None:
     if "groups" not in match.found:
         return 0
     target, back = index.constant(match.found["groups"]), index.producers.get(match.found["back"])
-    if target is None or target.shape != (3,) or (target[0], target[2]) != (0, -1) or not 0 < target[1] < 1 << 32:
+    if target is None or target.shape != (3,) or (target[0], target[2]) != (0, -1) or not 0 < target[1] < 1 << 16:
         return None
     if not isinstance(back, ShapeOf) or (back.inputs, back.start, back.end) != ((match.found["x"],), 0, None):
         return None
@@ -39,6 +39,8 @@ def _group_count(index: Index, match: Match) -> int | None:
 
 def _fused(index: Index, last: Operator, match: Match) -> list[Operator] | None:
     graph, norm, groups = index.graph, match.found["norm"], _group_count(index, match)
+    if any(graph.dtypes[match.found[name]] != FLOAT32 for name in ("scale", "bias") if name in match.found):
+        return None
     if groups is None or not isinstance(norm, Normalize) or (norm.axes, norm.first_axis) != (None, 2):
         return None
     names = []

@@ -35,11 +35,11 @@ def simplify(graph: OpGraph) -> None:
 
 def bypass_output_copies(subgraph: OpGraph) -> None:
     """Exporters copy what a body only hands on, but nobody reads a subgraph's outputs by name or writes to them."""
-    for op in reversed(subgraph.nodes):
+    sources: dict[str, str] = {}
+    for op in subgraph.nodes:
         if _changes_nothing(op, subgraph):
-            subgraph.outputs = [
-                info._replace(name=op.inputs[0]) if info.name == op.outputs[0] else info for info in subgraph.outputs
-            ]
+            sources[op.outputs[0]] = sources.get(op.inputs[0], op.inputs[0])
+    subgraph.outputs = [info._replace(name=sources.get(info.name, info.name)) for info in subgraph.outputs]
     prune(subgraph)
 
 

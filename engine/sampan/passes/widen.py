@@ -18,19 +18,21 @@ from .prune import prune
 
 
 def widen_halves(graph: OpGraph) -> None:
-    if not any(map(is_half, set(graph.dtypes.values()))):
-        return
+    if any(map(is_half, set(graph.dtypes.values()))):
+        _widen_graph(graph, {name for name, dtype in graph.dtypes.items() if is_half(dtype)})
+
+
+def _widen_graph(graph: OpGraph, halves: set[str]) -> None:
     for op in graph.nodes:
         for inner in op.subgraphs:
-            widen_halves(inner)
-    _Widener(graph).rewrite()
+            _widen_graph(inner, halves)
+    _Widener(graph, halves).rewrite()
     prune(graph)
 
 
 class _Widener:
-    def __init__(self, graph: OpGraph) -> None:
-        self.graph = graph
-        self.halves = {name for name, dtype in graph.dtypes.items() if is_half(dtype)}
+    def __init__(self, graph: OpGraph, halves: set[str]) -> None:
+        self.graph, self.halves = graph, halves
         self.twins: dict[str, str] = {}
         self.born_wide: set[str] = set()
         self.wanted_wide: set[str] = set()

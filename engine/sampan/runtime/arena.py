@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -53,6 +55,17 @@ class SharedArena(Arena):
 
     def renew_lock(self) -> None:
         self.lock = threading.Lock()
+
+    @contextmanager
+    def turn(self, patience: Callable[[], float]) -> Iterator[None]:
+        """`patience` gives the seconds to wait before it is asked again, or raises."""
+        lock = self.lock
+        while not lock.acquire(timeout=patience()):
+            pass
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 SHARED_HOT_REGION = SharedArena()

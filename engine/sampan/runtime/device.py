@@ -72,7 +72,7 @@ class DeviceContext:
     def check_memory(self, size: int) -> None:
         if size > self.settings.memory_limit:
             limit = self.settings.memory_limit
-            raise SampanError(f"This run needs {size:,} bytes for its tensors, but memory_limit is {limit:,}.")
+            raise SampanError(f"This run needs {int(size):,} bytes for its tensors, but memory_limit is {limit:,}.")
 
     def shrink(self) -> None:
         self.arena.release()

@@ -16,6 +16,7 @@ from .device import DeviceContext
 from .schedule import Stage
 
 FOLDED_ELEMENTS = 64  # larger results are left to the kernels, unless shapes depend on them
+MOST_TRACED_ELEMENTS = 1024  # each takes a slot of the trace
 
 
 class Application(NamedTuple):
@@ -73,6 +74,8 @@ class Planner:
         elif all(out.size == 0 for out in outs):
             results = list(map(self.steps.new, outs))
         else:
+            if op.tabulates:  # the comparison leaves a guard, so no replay builds such tables either
+                self.device.check_memory(outs[0].size * outs[0].dtype.itemsize)
             results, flops = op.emit(self.steps, outs, *inputs), op.flops(outs, *inputs)
         return [result.with_lod(out.lod) for result, out in zip(results, outs, strict=True)], flops
 
@@ -80,7 +83,8 @@ class Planner:
         for out in outs:
             out.shape = tuple(map(pin, out.shape))
             self.device.check_memory(out.size * out.dtype.itemsize)
-        for index in op.shape_inputs:
+        large = any(out.size > MOST_TRACED_ELEMENTS for out in outs)
+        for index in range(len(inputs)) if large else op.shape_inputs:
             if index < len(inputs) and (operand := inputs[index]) and operand.has_traced_elements:
                 pinned = np.array(operand.numbers, operand.dtype).reshape(operand.shape)
                 inputs = [*inputs[:index], Value.of(pinned), *inputs[index + 1 :]]

@@ -136,7 +136,7 @@ class SegmentRunner:
         """The time leaves out the wait for a turn in the shared region."""
         locked = self.device.settings.l3_locked
         own = self.device.arena.reserve(layout.cold if locked else layout.bytes)
-        with SHARED_HOT_REGION.lock if locked else nullcontext():
+        with SHARED_HOT_REGION.turn(self.device.seconds_until_pause) if locked else nullcontext():
             regions = [SHARED_HOT_REGION.reserve(layout.hot), own] if locked else [own, own[layout.hot :]]
             start = time.perf_counter()
             self._call(plan, layout.plan, regions + callers)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, Array, kind_of
+from ...graph.limits import check_sparse
 from ...ops.classical import AsRows, Forest, Lookup, Probit, ZipMap
 from ...ops.matmul import MatMul
 from ...ops.movement import Gather
@@ -128,6 +129,7 @@ def _linear_classifier(g: GraphBuilder, node: OnnxNode) -> list[str]:
 def _votes(leaves: Any, targets: Any, weights: Any, shape: tuple[int, int]) -> Array:
     if not all(0 <= target < shape[1] for target in targets):
         raise OperandError(f"a leaf votes for none of the {shape[1]} targets")
+    check_sparse(shape, FLOAT64)
     index = np.array(leaves, INT64), np.array(targets, INT64)
     votes = np.full(shape, np.nan)
     votes[index] = 0

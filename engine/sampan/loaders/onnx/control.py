@@ -38,9 +38,10 @@ def _scan(g: GraphBuilder, node: OnnxNode) -> list[str]:
             raise OperandError(f"it needs {count} {side} axes and directions")
         return tuple(zip(given, map(bool, directions), strict=True))
 
+    if not 0 < (scanned := node.required("num_scan_inputs")) <= len(node.inputs):
+        raise OperandError(f"it cannot scan {scanned} of its {len(node.inputs)} inputs")
     if node.opset < 9:
-        return _scan_batches(g, node)
-    scanned = node.required("num_scan_inputs")
+        return _scan_batches(g, node, scanned)
     carried = len(node.inputs) - scanned
     body, captured = node.read_graph(node.required("body"), list(map(g.dtype, node.inputs)))
     op = Scan(
@@ -52,12 +53,12 @@ def _scan(g: GraphBuilder, node: OnnxNode) -> list[str]:
     return g.add_many(op, node.inputs + captured, len(body.outputs))
 
 
-def _scan_batches(g: GraphBuilder, node: OnnxNode) -> list[str]:
+def _scan_batches(g: GraphBuilder, node: OnnxNode, scanned: int) -> list[str]:
     """Opset 8 scans each entry of a batch on its own, which is a scan over scans."""
     lengths, *inputs = node.inputs
     if lengths:
         raise Unsupported("with sequence lengths (convert the model to opset 9 or later)")
-    scanned, forwards = node.required("num_scan_inputs"), ((0, False),)
+    forwards = ((0, False),)
     body, captured = node.read_graph(node.required("body"), list(map(g.dtype, inputs)))
     carried, count = len(inputs) - scanned, len(body.outputs)
     directions = tuple((0, bool(backwards)) for backwards in node.ints("directions")) or forwards * scanned

@@ -8,12 +8,11 @@ import numpy as np
 
 from ...errors import ModelError, OperandError, printable
 from ...graph.dtypes import STRING, Array, DType, bit_width, container_of, narrow_type
+from ...graph.limits import MOST_NESTING, check_sparse
 from ..builder import Unsupported
 from ..protobuf import Message
 
 Opener = Callable[[str], memoryview]
-
-MOST_NESTING = 32  # of graphs, functions and types
 
 _DTYPES = dict(
     zip(
@@ -97,7 +96,8 @@ def _external_bytes(tensor: Message, size: int, beside: Opener) -> memoryview:
 
 def read_sparse_tensor(sparse: Message, beside: Opener) -> Array:
     values, indices = (read_tensor(sparse.message(field), beside) for field in (1, 2))
-    dense = np.zeros(sparse.integers(3), values.dtype)
+    check_sparse(shape := sparse.integers(3), values.dtype)
+    dense = np.full(shape, "", STRING) if values.dtype == STRING else np.zeros(shape, values.dtype)
     if indices.ndim == 1:
         dense.reshape(-1)[indices] = values
     else:

@@ -34,6 +34,7 @@ def standard_function(
 ) -> Message | None:
     """The body that the standard gives this node, if any, with the defaults of its attributes."""
     import onnx
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
     kind, domain = node.text(4), domain_of(node, 7)
     if not is_function(domain, kind, opset) or any(dtype is not None and is_container(dtype) for dtype in dtypes):
@@ -44,7 +45,10 @@ def standard_function(
     else:
         call = onnx.NodeProto(op_type=kind, domain=domain, input=node.texts(1), output=node.texts(2))
         for name, attribute in attributes.items():
-            call.attribute.append(onnx.AttributeProto.FromString(bytes(attribute.data)))
+            try:
+                call.attribute.append(onnx.AttributeProto.FromString(bytes(attribute.data)))
+            except DecodeError:
+                raise OperandError(f"the attribute '{name}' is damaged") from None
             call.attribute[-1].name = name
         types = [
             b"" if t is None else onnx.helper.make_tensor_type_proto(type_code(t), None).SerializeToString()
@@ -57,9 +61,10 @@ def standard_function(
             raise OperandError(cause) from cause
     if not data:
         return None
-    function = onnx.FunctionProto.FromString(data)
-    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.type)
-    return Message(memoryview(function.SerializeToString()))
+    defaults = onnx.FunctionProto(
+        attribute_proto=[a.default_value for a in schema.attributes.values() if a.default_value.type]
+    )
+    return Message(memoryview(data + defaults.SerializeToString()))
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

@@ -10,18 +10,18 @@ from functools import cache
 from ...errors import OPERAND_FAULTS, ModelError, OperandError, printable
 from ...graph.dtypes import Array, DType
 from ...graph.graph import TensorInfo
+from ...graph.limits import MOST_NESTING, MOST_NODES
 from ...ops.base import OpGraph
 from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
 from ..files import ModelFile
 from ..protobuf import Message
-from .data import MOST_NESTING, read_attribute, read_shape, read_sparse_tensor, read_tensor, read_type
+from .data import read_attribute, read_shape, read_sparse_tensor, read_tensor, read_type
 from .functions import domain_of, is_function, read_opsets, standard_function
 from .node import LOWERINGS, OnnxNode, UnknownChoice
 from .tensors import constant_of
 
 OLDEST_OPSET = 7
 LEGACY_ATTRIBUTES = {"paddings", "height_scale", "output_sequence"}
-MOST_NODES = 1 << 20  # a few nested functions could otherwise expand without end
 
 
 class ModelReader:
@@ -30,8 +30,28 @@ class ModelReader:
     def __init__(self, file: ModelFile, opsets: dict[str, int], functions: dict[tuple[str, str, str], Message]) -> None:
         self.label, self.opsets, self.functions = file.label, opsets, functions
         self.node_count = 0
+        self._sizes: dict[Message, int] = {}
         self.beside = cache(file.beside)
         self.unsupported: Counter[str] = Counter()
+
+    def check_node_count(self, count: int) -> None:
+        if count > MOST_NODES:
+            raise ModelError(f"{self.label} has more than {MOST_NODES:,} nodes once its functions are inlined.")
+
+    def inlined_size(self, function: Message, depth: int = 0) -> int:
+        """A few nested functions can stand for any number of nodes, so they are counted before one is lowered."""
+        if function not in self._sizes and depth <= MOST_NESTING:
+            self._sizes[function] = 0  # one that calls itself is refused for its nesting
+            self._sizes[function] = self._count(function.messages(7), depth)
+        return self._sizes.get(function, 0)
+
+    def _count(self, nodes: list[Message], depth: int) -> int:
+        count = len(nodes)
+        for node in nodes if depth <= MOST_NESTING else ():
+            called = self.functions.get((domain_of(node, 7), node.text(4), node.text(8)))
+            count += self.inlined_size(called, depth + 1) if called else 0
+            count += sum(self._count(a.message(6).messages(1), depth + 1) for a in node.messages(5) if 6 in a)
+        return count
 
     def raise_if_unsupported(self, graph: OpGraph) -> None:
         if self.unsupported:
@@ -57,13 +77,14 @@ class GraphReader:
         self.arguments: dict[str, Message] = parent.arguments if parent else {}  # the attributes of the call
         self.prefix: str = parent.prefix if parent else ""  # of the nodes' names
         self.names: dict[str, str | None] = {"": ""}  # the file's names to ours; None for lost tensors
-        self.captured: list[str] = []
+        self.captured: dict[str, None] = {}
         if self.depth > MOST_NESTING:
             raise ModelError(f"{self.model.label} nests graphs or functions more than {MOST_NESTING} deep.")
 
     def read(self, message: Message, dtypes: Sequence[DType] = ()) -> OpGraph:
         """A subgraph's inputs need no declared types: they have the `dtypes` of what they are given."""
         graph = self.builder.graph
+        self.model.check_node_count(len(message.chunks(1)))
         self._read_initializers(message)
         inputs = [info for info in message.messages(11) if info.text(1) not in self.names]
         if self.parent and len(inputs) != len(dtypes):
@@ -125,8 +146,8 @@ class GraphReader:
             outer = self.names[name] = self.parent._resolve(name, reader)
             if outer in self.parent.builder.graph.constants:
                 self.builder.graph.constants[outer] = self.parent.builder.graph.constants[outer]
-            elif self.builder is not self.parent.builder and outer and outer not in self.captured:
-                self.captured.append(outer)
+            elif self.builder is not self.parent.builder and outer:
+                self.captured[outer] = None
         if name not in self.names:
             raise ModelError(printable(f"In {self.model.label}, {reader} is '{name}', which nothing defines."))
         if (own := self.names[name]) is None:
@@ -140,7 +161,7 @@ class GraphReader:
         if self.model.unsupported.total() > faults or len(graph.outputs) < len(message.chunks(12)):
             raise _Lost
         self.builder.node_name = name
-        return graph, reader.captured
+        return graph, list(reader.captured)
 
     def _call(self, function: Message, inputs: list[str], attributes: dict[str, Message]) -> list[str]:
         name, reader = self.builder.node_name, GraphReader(self.model, self, inlined=True)
@@ -167,6 +188,7 @@ class GraphReader:
         local = self.model.functions.get((domain, node.type, message.text(8)))
         lowering = LOWERINGS.get((domain, node.type))
         if local and (domain or not lowering):
+            self.model.check_node_count(self.model.node_count + self.model.inlined_size(local))
             return self._call(local, node.inputs, self._attributes(message))
         try:
             if lowering is None:
@@ -204,8 +226,7 @@ class GraphReader:
         name = builder.node_name = self.prefix + (message.text(3) or next(filter(None, outputs), kind))
         first_new = len(builder.graph.nodes)
         self.model.node_count += 1
-        if self.model.node_count > MOST_NODES:
-            raise ModelError(f"{self.model.label} has more than {MOST_NODES:,} nodes once its functions are inlined.")
+        self.model.check_node_count(self.model.node_count)
         try:
             attributes = {key: read_attribute(a, self.model.beside) for key, a in self._attributes(message).items()}
             legacy = not LEGACY_ATTRIBUTES.isdisjoint(attributes) or attributes.get("is_test") == 0
@@ -218,9 +239,7 @@ class GraphReader:
             results = self._lower(
                 message, domain, OnnxNode(kind, opset, inputs, outputs, attributes, self._read_subgraph)
             )
-            for position, output in enumerate(outputs):
-                if output:
-                    builder.name_result(results[position], self._define(output), first_new)
+            builder.name_results(((results[i], self._define(out)) for i, out in enumerate(outputs) if out), first_new)
         except Unsupported as reason:
             self._lose(f"{title} {reason}".strip(), outputs)
         except _Lost:

@@ -1,6 +1,7 @@
 """The Paddle loader."""
 
-from ...errors import ModelError, printable
+from ...errors import OPERAND_FAULTS, ModelError, printable
+from ...graph.limits import MOST_NODES
 from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import WireError
@@ -32,10 +33,14 @@ def load_paddle(file: ModelFile, stem: str, parameters: object) -> OpGraph:
     """`parameters` is a combined file, as a path or as bytes. Without it they are looked for beside the model."""
     try:
         program = (read_json_program if file.data[0] == ord("{") else read_protobuf_program)(file.data)
-    except (Damaged, WireError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as cause:
+    except (Damaged, WireError, *OPERAND_FAULTS, RecursionError) as cause:
         detail = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
         raise ModelError(printable(f"{file.label} is a Paddle model that is cut short or damaged: {detail}.")) from None
     if not program.main.results:
         raise ModelError(f"{file.label} has no outputs. Export it for inference, with paddle.jit.save.")
+    if "" in program.main.arguments + program.main.results + program.parameters:
+        raise ModelError(f"{file.label} has an input, an output or a parameter without a name.")
+    if len(program.main.operations) > MOST_NODES:
+        raise ModelError(f"{file.label} has more than {MOST_NODES:,} operators.")
     weights = find_parameters(file, stem, program) if parameters is None else read_parameters(parameters, program)
     return lower_program(file.label, program, weights)

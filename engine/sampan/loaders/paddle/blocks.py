@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...errors import OPERAND_FAULTS, ModelError, printable
 from ...graph.dtypes import Array, DType
@@ -11,7 +11,7 @@ from ...graph.graph import TensorInfo, UsualSize
 from ...ops.base import OpGraph
 from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
 from .lods import variables_without_lod
-from .node import LOWERINGS, PaddleNode
+from .node import LOWERINGS, PaddleNode, Tensors
 from .program import Block, Operation, Program, Variable, element_type
 
 _MAIN_OUTPUTS = ("Out", "out", "Output", "Y", "Result", "OutputBox")
@@ -103,7 +103,11 @@ class BlockReader:
         first_new = len(g.graph.nodes)
         results = LOWERINGS[op.type](g, PaddleNode(op, self))
         results = results if isinstance(results, Mapping) else {main: results}
-        renamed: dict[str, str] = {}
+        g.name_results(self._written(op, results), first_new)
+
+    def _written(self, op: Operation, results: Mapping[str, Tensors]) -> Iterator[tuple[str, str]]:
+        """Defines the operator's variables, and pairs each result that is no constant with its name."""
+        graph = self.builder.graph
         for slot, variables in op.outputs.items():
             if slot not in results:
                 for variable in variables:
@@ -112,12 +116,10 @@ class BlockReader:
                 continue
             tensors = [tensors] if isinstance(tensors := results[slot], str) else tensors
             for variable, tensor in zip(variables, tensors, strict=bool(variables)):
-                tensor, name = renamed.get(tensor, tensor), self.define(variable)
-                if tensor in g.graph.constants:
-                    g.graph.add_constant(name, g.graph.constants[tensor])
+                if tensor in graph.constants:
+                    graph.add_constant(self.define(variable), graph.constants[tensor])
                 else:
-                    g.name_result(tensor, name, first_new)
-                    renamed[tensor] = name
+                    yield tensor, self.define(variable)
 
 
 def lower_program(label: str, program: Program, parameters: Mapping[str, Array]) -> OpGraph:

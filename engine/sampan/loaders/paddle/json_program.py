@@ -1,10 +1,12 @@
 """Reads the JSON programs of Paddle 3, and gives their positional operands the slot names of the older format."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
+from ...graph.limits import MOST_NESTING
 from .node import SIGNATURES, Signature
-from .program import MOST_NESTING, Block, Damaged, Operation, Program, Variable
+from .program import Block, Damaged, Operation, Program, Variable
 
 _TYPE_NAMES = {"f16": "float16", "f32": "float32", "f64": "float64", "ui8": "uint8"} | {
     f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)
@@ -38,6 +40,7 @@ def _attributes(op: dict[str, Any], key: str = "A") -> dict[str, Any]:
 class _Reader:
     def __init__(self, block: dict[str, Any]) -> None:
         self.program = Program()
+        self.declared: dict[str, int] = {}  # the variables, numbered as they come
         self.values: dict[int, list[str]] = {0: []}  # a value is one tensor or a list; 0 is an operand left out
         self.fetches = sorted(
             (op for op in block["ops"] if op["#"] == "1.fetch"), key=lambda op: _attributes(op)["col"]
@@ -54,6 +57,9 @@ class _Reader:
             main.results.append(name)
 
     def _declare(self, name: str, kind: dict[str, Any]) -> str:
+        if not isinstance(name, str) or not name.encode():
+            raise Damaged(f"{name!r:.60} is no name for a variable")
+        self.declared.setdefault(name, len(self.declared))
         if kind["#"] == "0.t_dtensor":
             element = kind["D"][0]["#"].removeprefix("0.t_")
             shape = tuple(map(int, kind["D"][1]))
@@ -116,7 +122,7 @@ class _Reader:
         if changed is not None and self._ranks(operands[changed]) == self._ranks(results[0]):
             results[0] = self.values[op["O"][0]["%"]] = operands[changed]
         signature = SIGNATURES.get(kind, _ANY_OPERANDS)
-        outer = set(self.program.variables).difference(*results) if "regions" in op else set()
+        first_inner = len(self.declared)
         operation = Operation(
             kind,
             _slots(signature.inputs, operands),
@@ -125,14 +131,15 @@ class _Reader:
             [self._read_block(block, depth + 1) for region in op.get("regions", ()) for block in region["blocks"]],
         )
         if kind in ("if", "while"):
-            _hand_on_overwritten(operation, outer)
+            own = {name for result in results for name in result}
+            _hand_on_overwritten(operation, lambda name: self.declared[name] < first_inner and name not in own)
         return operation
 
 
-def _hand_on_overwritten(op: Operation, outer: set[str]) -> None:
+def _hand_on_overwritten(op: Operation, is_outer: Callable[[str], bool]) -> None:
     """Makes results of the outer variables that the blocks change in place."""
     overwritten = list(
-        dict.fromkeys(variable for block in op.blocks for variable in block.written if variable in outer)
+        dict.fromkeys(variable for block in op.blocks for variable in block.written if is_outer(variable))
     )
     op.outputs["Out"] += overwritten
     for block in op.blocks:

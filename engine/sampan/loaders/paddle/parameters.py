@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import ModelError, printable
 from ...graph.dtypes import Array
 from ..builder import Unsupported
-from ..files import ModelFile, open_model
+from ..files import MissingFile, ModelFile, open_model
 from ..protobuf import Message, WireError
 from .program import Damaged, Program, element_type
 
@@ -78,7 +78,7 @@ def find_parameters(file: ModelFile, stem: str, program: Program) -> dict[str, A
     for candidate in (own, first, *COMBINED_NAMES):
         try:
             data = file.beside(candidate)
-        except ModelError:
+        except MissingFile:
             continue
         if candidate != first:
             return _read_combined(f"'{candidate}' beside {file.label}", data, program)

@@ -10,8 +10,6 @@ import numpy as np
 from ...graph.dtypes import DType
 from ..builder import Unsupported
 
-MOST_NESTING = 32
-
 # Protobuf programs and parameter files number the types. JSON programs name them as NumPy does.
 _TYPE_NAMES = dict(enumerate("bool int16 int32 int64 float16 float32 float64".split())) | {20: "uint8", 21: "int8"}
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...graph.limits import MOST_NESTING
 from ..protobuf import Message
-from .program import MOST_NESTING, Block, Damaged, Operation, Program, Variable
+from .program import Block, Damaged, Operation, Program, Variable
 
 _DENSE_TENSOR = 7
 _BLOCK, _VARIABLE, _VARIABLES = 8, 13, 14

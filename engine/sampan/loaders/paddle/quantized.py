@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...errors import OperandError
 from ...ops.elementwise import Cast
 from ...ops.quantization import INT8, Dequantize, Quantize
 from ...ops.reduction import Reduce
@@ -13,8 +14,14 @@ from .node import PaddleNode, lowers
 _TIES_TO_EVEN = 0
 
 
+def _top_of(bits: int) -> int:
+    if not 1 <= bits <= 64:
+        raise OperandError(f"a level must have from 1 to 64 bits, not {bits}")
+    return (1 << bits - 1) - 1
+
+
 def _largest_level(node: PaddleNode) -> int:
-    return int(2 ** (node.get("bit_length", 8) - 1)) - 1
+    return _top_of(node.get("bit_length", 8))
 
 
 def _aligned(g: GraphBuilder, node: PaddleNode, scale: str, axis: int) -> str:
@@ -99,7 +106,7 @@ def _fake_dequantize(g: GraphBuilder, node: PaddleNode) -> str:
 @lowers("fake_channel_wise_dequantize_max_abs(X Scales)")
 def _fake_dequantize_channels(g: GraphBuilder, node: PaddleNode) -> str:
     """With two scales, those of the weights and of the input, it follows a product of levels."""
-    scales, tops = node.inputs("Scales"), [2 ** (bits - 1) - 1 for bits in node.ints("quant_bits", (8,))]
+    scales, tops = node.inputs("Scales"), list(map(_top_of, node.ints("quant_bits", (8,))))
     if len(scales) == 1:
         return _dequantized(g, node, node["X"], scales[0], node.get("quant_axis", 0), tops[0])
     scale = g.apply("Mul", scales[0], scaled(g, scales[1], 1 / tops[1]))

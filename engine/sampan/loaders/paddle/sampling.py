@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from ...errors import OperandError
 from ...graph.dtypes import INT64
 from ...ops.cumulative import Cumulate
 from ...ops.movement import Concat, Pad
@@ -61,6 +62,8 @@ def _roi_align(g: GraphBuilder, node: PaddleNode) -> str:
 def _unfold(g: GraphBuilder, node: PaddleNode) -> str:
     """Each tap of the window is a strided slice."""
     kernel, dilations, (top, left, bottom, right) = map(node.ints, ("kernel_sizes", "dilations", "paddings"))
+    if len(kernel) != 2:
+        raise OperandError(f"the window must have two axes, not {len(kernel)}")
     if max(kernel) > WIDEST_UNFOLD:
         raise Unsupported(f"with a window wider than {WIDEST_UNFOLD}")
     padded, taps = g.add(Pad(), node["X"], g.constant([0, 0, top, left, 0, 0, bottom, right])), []

@@ -116,10 +116,6 @@ def _one_hot_product(op: Any, graph: OpGraph) -> None:
     _require(set(classes[:-1]) <= {1} and table[:-1] == (classes[-1] + 1,), "its table must have one row to spare")
 
 
-def _one_type(op: Any, graph: OpGraph) -> None:
-    _require(len({graph.dtypes[name] for name in op.inputs}) == 1, "its operands must have one type")
-
-
 def _recurrent(op: Any, graph: OpGraph) -> None:
     fits = sorted(op.gates) == sorted("ifco") if op.cell == "lstm" else op.gates in _GATES[op.cell]
     _require(fits and 1 <= len(op.directions) <= 2, "its gates or directions do not suit its cell")
@@ -183,7 +179,6 @@ _CHECKS: dict[str, list[Callable[[Any, OpGraph], None]]] = {
     "AddBytes": [_chain, _byte_sum],
     "ByteTable": [_byte_table],
     "OneHotProduct": [_one_hot_product],
-    "Range": [_one_type],
     "Recurrent": [_recurrent],
     "LodReset": [_lod_reset],
     "Forward": [_forward],
