@@ -5,11 +5,12 @@ C_FILES := $(shell find native tests tools -name '*.[ch]')
 FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
 TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
+OFFLINE := not downloads and not emulated and not cuda and not slow
 # The requirements of some extras. Installing them through the package would compile it again.
 extra = $(shell $(PYTHON) -c "import tomllib; extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
 	print(*[repr(package) for name in '$(1)'.split() for package in extras[name]])")
 
-.PHONY: build demo test test-downloads test-emulated test-programs bench lint format clean
+.PHONY: build demo test test-downloads test-emulated test-programs test-sanitized test-slow fuzz bench lint format clean
 
 build: .venv/built
 
@@ -46,6 +47,17 @@ test-programs:
 
 test-emulated: build test-programs
 	$(BIN)/pytest --quiet -m emulated
+
+# Needs cmake and gcc.
+test-sanitized: build
+	tools/sanitized address $(BIN)/pytest --quiet -m '$(OFFLINE)'
+	tools/sanitized thread $(BIN)/pytest --quiet -m '$(OFFLINE)'
+
+test-slow: build
+	$(BIN)/pytest --quiet -m slow
+
+fuzz: build
+	tools/sanitized address $(BIN)/python tools/fuzz.py
 
 # The peers and exporters take several gigabytes.
 bench: build

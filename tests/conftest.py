@@ -1,5 +1,6 @@
 import pytest
 
+from guards import SANITIZERS, guarded_tensors
 from sampan import Place, native
 from sampan.config import OPTIONS
 from sampan.runtime.arena import Arena
@@ -24,6 +25,12 @@ def pytest_collection_modifyitems(config, items):
         dropped = {item for item in items if sets.get(item, best) != best or item.get_closest_marker("cpu")}
         config.hook.pytest_deselected(items=list(dropped))
         items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def tensors_guarded_by_the_sanitizer():
+    with guarded_tensors("address" in SANITIZERS):
+        yield
 
 
 @pytest.fixture(

@@ -83,6 +83,9 @@ def test_an_unknown_kernel_set(monkeypatch):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>", "HTML page"),
         (b"PK\x03\x04 archive", "PyTorch"),
+        (b"\xef\xbb\xbf<head>", "HTML page"),
+        (b"\x80\x04\x95 pickled", "PyTorch"),
+        (b'\x10\1\0\0\0\0\0\0{"weight": {}}', "safetensors"),
         (b"just some words\n", "not an ONNX model"),
     ],
 )

@@ -82,11 +82,9 @@ def test_errors_are_one_message(cli, arguments, message):
 
 
 def test_a_warning_is_one_line(cli, monkeypatch):
-    monkeypatch.setenv("SAMPAN_ISA", "baseline")
+    monkeypatch.setattr("sampan.native.has_bf16", lambda isa: False)
     with warnings.catch_warnings(action="default"):
-        assert (
-            cli("run", DIGITS, "--random", "--precision", "bf16").splitlines()[-1].startswith("Warning: The baseline")
-        )
+        assert cli("run", DIGITS, "--random", "--precision", "bf16").splitlines()[-1].startswith("Warning: The ")
 
 
 def test_inspect(cli):

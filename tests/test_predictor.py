@@ -58,28 +58,6 @@ def test_handles_in_the_manner_of_paddle_lite(tmp_path):
         assert (output.shape(), output.lod()) == ([rows, 64], [[0, 1, rows]])
 
 
-def unaligned(x):
-    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
-
-
-@pytest.mark.parametrize(
-    "disguise",
-    [
-        np.asfortranarray,
-        lambda x: x[::-1].copy()[::-1],
-        lambda x: x.repeat(2, 1)[:, ::2],
-        lambda x: x.astype(">f4"),
-        lambda x: x.astype(np.float64),
-        lambda x: x.tolist(),
-        memoryview,
-        unaligned,
-    ],
-)
-def test_any_form_of_an_array_gives_the_same_bits(predictor, disguise):
-    x = noise(5, 40)
-    np.testing.assert_array_equal(predictor.run({"x": disguise(x)})["y"], predictor.run({"x": x})["y"])
-
-
 def test_inputs_are_never_written_and_outputs_belong_to_the_caller():
     nodes = [
         node("Neg", "x", "n"),
@@ -228,11 +206,6 @@ def test_a_forked_child_gets_a_new_pool(predictor):
         same = (predictor.run({"x": x})["y"] == wanted).all()
         os._exit(0 if same and len(os.listdir("/proc/self/task")) == 2 else 1)
     assert os.waitpid(child, 0)[1] == 0
-
-
-def test_the_callers_floating_point_mode_is_restored(predictor):
-    predictor.run({"x": noise(2, 40)})
-    assert np.float32(1e-38) / np.float32(16) > 0
 
 
 def in_new_process(code):

@@ -31,7 +31,7 @@ def test_more_axes_than_a_kernel_takes(isa):
 
 def test_an_empty_output_that_numpy_cannot_shape():
     predictor = sampan.load(model([node("Expand", "x shape")], {"x": noise(1), "shape": np.array([1, 1])}))
-    with pytest.raises(sampan.SampanError, match="too large"):
+    with pytest.raises(sampan.SampanError, match="past the limit"):
         predictor.run({"x": noise(1), "shape": np.array([2**62, 0])})
 
 

@@ -6,7 +6,17 @@ import numpy as np
 
 from support.programs import op
 
-TYPES = {"int32": 2, "int64": 3, "float16": 4, "float32": 5}
+TYPES = {
+    "bool": 0,
+    "int16": 1,
+    "int32": 2,
+    "int64": 3,
+    "float16": 4,
+    "float32": 5,
+    "float64": 6,
+    "uint8": 20,
+    "int8": 21,
+}
 
 
 def _varint(number):
@@ -14,7 +24,7 @@ def _varint(number):
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
-def _message(*fields):
+def message(*fields):
     """Fields are pairs of a number and an integer, a float, a text or a message."""
     parts = []
     for number, value in fields:
@@ -31,16 +41,16 @@ def _message(*fields):
 def _operation(operation):
     fields = [(3, operation.type)]
     for side, slots in enumerate((operation.inputs, operation.outputs), 1):
-        fields += [(side, _message((1, slot), *[(2, name) for name in names])) for slot, names in slots.items()]
+        fields += [(side, message((1, slot), *[(2, name) for name in names])) for slot, names in slots.items()]
     for name, value in operation.attributes.items():
         code, field = {int: (0, 3), float: (1, 4), str: (2, 5), list: (3, 6), bool: (6, 10)}[type(value)]
         values = [(field, item) for item in (value if isinstance(value, list) else [value])]
-        fields.append((4, _message((1, name), (2, code), *values)))
-    return _message(*fields)
+        fields.append((4, message((1, name), (2, code), *values)))
+    return message(*fields)
 
 
 def _description(dtype, shape):
-    return _message((1, TYPES[str(dtype)]), *[(2, size) for size in shape])
+    return message((1, TYPES[str(dtype)]), *[(2, size) for size in shape])
 
 
 def program(ops, inputs, parameters=None, outputs="y"):
@@ -48,13 +58,13 @@ def program(ops, inputs, parameters=None, outputs="y"):
     parameters = parameters or {}
     declared = inputs | {name: (array.dtype, array.shape) for name, array in parameters.items()}
     variables = [
-        _message((1, name), (2, _message((1, 7), (3, _message((1, _description(*kind)))))), (3, name in parameters))
+        message((1, name), (2, message((1, 7), (3, message((1, _description(*kind)))))), (3, name in parameters))
         for name, kind in declared.items()
     ]
     feeds = [op("feed", "X=feed", f"Out={name}", col=column) for column, name in enumerate(inputs)]
     fetches = [op("fetch", f"X={name}", "Out=fetch", col=column) for column, name in enumerate(outputs.split())]
     operations = map(_operation, [*reversed(feeds), *ops, *reversed(fetches)])  # the columns give the order
-    return _message((1, _message((1, 0), (2, -1), *[(3, v) for v in variables], *[(4, o) for o in operations])))
+    return message((1, message((1, 0), (2, -1), *[(3, v) for v in variables], *[(4, o) for o in operations])))
 
 
 def record(array):

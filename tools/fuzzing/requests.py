@@ -1,0 +1,73 @@
+"""The server's requests, with JSON and binary tensors. They go to its parser directly, not through a socket."""
+
+import json
+import random
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import sampan
+from sampan.deploy.server import tensors
+from sampan.deploy.server.protocol import Signature
+from support.models import model, node, noise
+
+from . import values
+from .cases import MEMORY_LIMIT, TIMEOUT
+
+FEEDS = {
+    "x": noise(3, 4),
+    "ids": np.array([2, 0]),
+    "mask": np.array([True, False, True, True]),
+    "half": np.float16([1, 2]),
+    "bytes": np.uint8([[1, 255]]),
+    "texts": np.array(["a", "é"], object),
+}
+WORDS = [*FEEDS, "y", "FP32", "FP16", "INT64", "UINT8", "BOOL", "BYTES", "NaN", "[[0, 1]]", "lod"]
+
+
+@cache
+def _served() -> tuple[sampan.Predictor, Signature]:
+    nodes = [node("Gather", "x ids", "rows"), node("Where", "mask rows rows"), node("Neg", "half", "minus")]
+    source = model(nodes, {name: (x.dtype, None) for name, x in FEEDS.items()}, outputs="y minus bytes texts x")
+    predictor = sampan.load(source, threads=1, memory_limit=MEMORY_LIMIT)
+    return predictor, Signature("fuzzed", predictor.inputs, predictor.outputs)
+
+
+class RequestCase(NamedTuple):
+    body: bytes
+    header_length: str | None
+
+    def attempt(self) -> Iterator[str]:
+        predictor, signature = _served()
+        request = signature.parse_request(self.body, self.header_length)
+        yield "loaded"
+        signature.encode_response(request, predictor.run(request.feeds, request.lods, timeout=TIMEOUT))
+        yield "ran"
+
+
+def request_target(rng: random.Random) -> RequestCase:
+    ways = rng.choices(["tensors", "tree", "binary", "header", "bytes"], [5, 8, 4, 1, 1], k=rng.choice([1, 1, 2, 3]))
+    feeds, inputs, binary = dict(FEEDS), list[dict[str, Any]](), b""
+    for _ in range(ways.count("tensors")):
+        values.change_tensors(rng, feeds)
+    for name, array in feeds.items():
+        inputs.append({"name": name, "datatype": tensors.datatype_of(array.dtype), "shape": list(array.shape)})
+        if rng.random() < 0.75:
+            inputs[-1]["parameters"] = {"binary_data_size": len(data := tensors.to_binary(array))}
+            binary += data
+        else:
+            inputs[-1]["data"] = (array if array.ndim and rng.random() < 0.5 else array.ravel()).tolist()
+    lod = [[0, 1, 3]]
+    parameters = rng.choice([{}, {"lod:x": lod}, {"lod:x": json.dumps(lod)}]) | {
+        "binary_data_output": rng.random() < 0.5
+    }
+    request = {"id": "1", "parameters": parameters | {"timeout": 10**6}, "inputs": inputs}
+    request |= rng.choice([{}, {"outputs": [{"name": "y", "parameters": {"binary_data": True}}, {"name": "texts"}]}])
+    for _ in range(ways.count("tree")):
+        values.change_tree(rng, request, WORDS)
+    head = json.dumps(request).encode()
+    body = head + (values.damaged(rng, binary) if "binary" in ways else binary)
+    length = rng.choice([None, "²", str(values.integer(rng, len(head)))]) if "header" in ways else str(len(head))
+    return RequestCase(values.damaged(rng, body) if "bytes" in ways else body, length)
