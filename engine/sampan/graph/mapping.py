@@ -21,3 +21,9 @@ def evict(array: Array) -> None:
     """Gives back the pages of a mapped file that hold this array. It stays readable."""
     if mapping_of(array) is not None:
         native.evict(*byte_bounds(array))
+
+
+def make_resident(array: Array) -> None:
+    """Touches each page of a contiguous array, if it lies in a mapped file."""
+    if mapping_of(array) is not None:
+        array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].copy()

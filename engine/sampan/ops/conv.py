@@ -8,10 +8,13 @@ from typing import Any
 from ..errors import OperandError
 from ..graph.dtypes import FLOAT32
 from ..graph.shapes import Order, Shape, ceil_div, channels_last, show
+from ..graph.tracing import Traced
 from ..graph.value import Value
 from .epilogue import Product, split_axis
 from .steps import Steps
 from .window import Axis, Window, window_arguments
+
+CACHED_WEIGHT_BYTES = 1 << 20
 
 
 class Convolution(Product):
@@ -113,16 +116,24 @@ class Conv(Convolution):
         if not self._may_transform(weights) or width["kernel"] < 3 or width["stride"] != 1:
             return False
         flat = all(axis["kernel"] == 1 and axis["pad"] == axis["pad_after"] == 0 for axis in others)
-        return flat and width["out"] >= max(128, 8 * width["dilation"])
+        for_all_sizes = _stays_cached(weights, 2) and isinstance(width["out"], Traced) and width["dilation"] <= 16
+        return flat and (for_all_sizes or width["out"] >= max(128, 8 * width["dilation"]))
 
     def _winograd_tile(self, weights: Value, out: Value, axes: list[Axis]) -> int:
         """4, 2, or 0 for the direct way. Larger tiles save more work, but their larger weights need more use."""
         if not self._may_transform(weights) or [axis[1:4] for axis in axes] != [(3, 1, 1)] * 2:
             return 0
+        if _stays_cached(weights, 4) and isinstance(out.size, Traced):
+            return 4
         batch, _, height, width = out.shape
         if height >= 4 and width >= 4 and batch * ceil_div(height, 4) * ceil_div(width, 4) >= 16:
             return 4
         return 2 if height >= 2 and width >= 2 and batch * ceil_div(height, 2) * ceil_div(width, 2) >= 16 else 0
+
+
+def _stays_cached(weights: Value, growth: int) -> bool:
+    """Such weights cost little even on tiny inputs, so one form, and one trace, can serve every size."""
+    return weights.size * weights.dtype.itemsize * growth <= CACHED_WEIGHT_BYTES
 
 
 def _line_panels(steps: Steps, direct: Value, taps: int, channels: dict[str, int]) -> Value:
