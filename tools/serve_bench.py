@@ -101,7 +101,7 @@ async def client(port: int, cases: Iterator[Case], tally: Counter[str]) -> None:
     for case in cases:
         writer.write(case.request)
         head = (await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 60)).lower()
-        body = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+        body = await reader.readexactly(int(head.partition(b"\ncontent-length:")[2].split()[0]))
         tally["right" if int(head.split()[1]) == case.status and case.is_right(body) else "wrong"] += 1
     writer.close()
 
