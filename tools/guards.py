@@ -29,7 +29,7 @@ def _exact_copy(array: np.ndarray) -> np.ndarray:
 
 
 def _run_guarded(plan: native.Plan, context: native.Context, bases: Sequence[np.ndarray], step: int, seconds: float):
-    sizes = {life.buffer: plan.terms[life.size_term] for life in plan.program.lifetimes}
+    sizes = {life.buffer: plan.sizes[life.size_term] for life in plan.lifetimes}
     if sum(sizes.values()) > MOST_BYTES:
         return _run_in_arena(plan, context, bases, step, seconds)
     by_size = sorted(plan.memory, key=lambda array: array.nbytes)

@@ -72,11 +72,11 @@ def _record(step: StepTime, total: float) -> dict[str, Any]:
 def _print_cache(cache: dict[str, Any]) -> None:
     title = f"Cache budget: {cache['size']:,} bytes, of which {cache['hot_bytes']:,} are in use"
     rows = [
-        (rule, f"{1e3 * seconds:.3f}", "chosen" if rule == choice["choice"] else "")
+        (choice["segment"], rule, f"{1e3 * seconds:.3f}", "chosen" if rule == choice["choice"] else "")
         for choice in cache["choices"]
         for rule, seconds in choice["seconds"].items()
     ]
-    print_table(title, ["placement", ">ms", " "], rows) if rows else print(title)
+    print_table(title, ["segment", "schedule", ">ms", " "], rows) if rows else print(title)
 
 
 def _chrome_trace(steps: list[StepTime]) -> dict[str, Any]:
