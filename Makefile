@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find native -type f) pyproject.toml
-C_FILES := $(shell find native tests tools -name '*.[ch]')
+C_FILES := $(shell find native tests tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
 TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
 OFFLINE := not downloads and not emulated and not cuda and not slow
+CUBLAS := nvidia-cublas==13.1.1.3
 # The requirements of some extras. Installing them through the package would compile it again.
 extra = $(shell $(PYTHON) -c "import tomllib; extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
 	print(*[repr(package) for name in '$(1)'.split() for package in extras[name]])")
 
-.PHONY: build demo test test-downloads test-emulated test-programs test-sanitized test-slow fuzz bench lint format clean
+.PHONY: build demo test test-downloads test-emulated test-programs test-sanitized test-slow test-cuda cuda fuzz bench lint format clean
 
 build: .venv/built
 
@@ -35,7 +36,7 @@ test: build
 
 test-downloads: build
 	$(BIN)/pip install --quiet $(call extra,compat ray)
-	$(BIN)/pytest --quiet -m downloads
+	$(BIN)/pytest --quiet -m 'downloads and not cuda'
 
 # Needs cmake, qemu-user and the other architecture's gcc.
 test-programs:
@@ -58,6 +59,22 @@ test-slow: build
 
 fuzz: build
 	tools/sanitized address $(BIN)/python tools/fuzz.py
+
+# The CUDA sources on the host, against the test double. Needs cmake and g++. The second device shows a missed selection.
+test-cuda: build
+	cmake -S tests/cuda/double -B build/cuda-double
+	cmake --build build/cuda-double --parallel 2
+	SAMPAN_CUDA_LIBRARY=$(CURDIR)/build/cuda-double/libcuda_double.so \
+		$(BIN)/pytest --quiet --place=cuda:1 -m 'not emulated and not slow' @tests/cuda/suite.txt
+
+# Compiles the CUDA library for sm_80 and sm_90, and loads it. Needs cmake and nvcc, but no GPU.
+cuda: build
+	nvcc -E -x cu -include cublasLt.h /dev/null >/dev/null 2>&1 || $(BIN)/pip install --quiet --no-deps $(CUBLAS)
+	cmake -S native/cuda -B build/cuda -DSAMPAN_WERROR=ON \
+		-DSAMPAN_CUBLAS=$$($(BIN)/python -c "import site; print(site.getsitepackages()[0])")/nvidia/cu13
+	cmake --build build/cuda --parallel 2
+	SAMPAN_CUDA_LIBRARY=$(CURDIR)/build/cuda/libsampan_cuda.so \
+		$(BIN)/pytest --quiet -m cuda tests/cuda -k 'without_a_gpu or kernel_table'
 
 # The peers and exporters take several gigabytes.
 bench: build

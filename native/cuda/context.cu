@@ -89,7 +89,12 @@ const char *sampan_cuda_release_scratch(Context *context) {
     });
 }
 
-int64_t sampan_cuda_scratch_version(const Context *context) { return context->scratch_version; }
+const char *sampan_cuda_scratch_version(const Context *context, int64_t *version) {
+    return at_boundary([&] {
+        select_device(context->device);
+        *version = context->scratch_version;
+    });
+}
 
 const char *sampan_cuda_allocate(int64_t device, int pinned, int64_t bytes, void **memory) {
     return at_boundary([&] {

@@ -1,4 +1,5 @@
 /* Steps as CUDA graphs, with a window of memory that persists in L2 while they run. */
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <set>
@@ -12,19 +13,26 @@ struct sampan_cuda_graph {
     Scoped<cudaGraphExec_t, cudaGraphExecDestroy> executable;
 };
 
-/* The part of L2 that is set aside belongs to the device, so it is as large as the largest live window. */
+/* The part of L2 that is set aside belongs to the device. It grows to the largest live window, and then goes back. */
+struct SetAside {
+    std::multiset<size_t> windows;
+    size_t original = 0;
+
+    size_t bytes() const { return windows.empty() ? original : std::max(original, *windows.rbegin()); }
+};
+
 static void change_windows(int device, int64_t bytes, bool adds) {
-    static auto &windows_by_device = *new std::map<int, std::multiset<int64_t>>; /* graphs may outlive statics */
+    static auto &by_device = *new std::map<int, SetAside>; /* graphs may outlive statics */
     if (bytes == 0) return;
     const std::unique_lock no_captures(capture_lock);
-    std::multiset<int64_t> &windows = windows_by_device[device];
-    const auto largest = [&] { return windows.empty() ? 0 : *windows.rbegin(); };
-    const int64_t before = largest();
-    adds ? windows.insert(bytes) : windows.erase(windows.find(bytes));
+    SetAside &aside = by_device[device];
+    if (aside.windows.empty()) CHECK(cudaDeviceGetLimit, &aside.original, cudaLimitPersistingL2CacheSize);
+    const size_t before = aside.bytes();
+    adds ? aside.windows.insert((size_t)bytes) : aside.windows.erase(aside.windows.find((size_t)bytes));
     if (!adds) check(cudaCtxResetPersistingL2Cache(), "cudaCtxResetPersistingL2Cache");
-    if (largest() == before) return;
+    if (aside.bytes() == before) return;
     /* Under MPS the server has fixed the size, and windows use what it set aside. */
-    const cudaError_t status = cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, (size_t)largest());
+    const cudaError_t status = cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, aside.bytes());
     if (status != cudaErrorUnsupportedLimit) check(status, "cudaDeviceSetLimit");
 }
 

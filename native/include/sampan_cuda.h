@@ -20,8 +20,8 @@ const char *sampan_cuda_kernel_name(int64_t index);
 const char *sampan_cuda_create_context(int64_t device, sampan_cuda_context **context);
 const char *sampan_cuda_destroy_context(sampan_cuda_context *context);
 const char *sampan_cuda_release_scratch(sampan_cuda_context *context);
-/* Changes whenever the scratch memory moves, which makes the context's graphs stale. */
-int64_t sampan_cuda_scratch_version(const sampan_cuda_context *context);
+/* The version changes whenever the scratch memory moves, which makes the context's graphs stale. */
+const char *sampan_cuda_scratch_version(const sampan_cuda_context *context, int64_t *version);
 
 /* The device's own memory, or `pinned` host memory that it copies without the CPU. */
 const char *sampan_cuda_allocate(int64_t device, int pinned, int64_t bytes, void **memory);

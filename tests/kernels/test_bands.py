@@ -10,6 +10,8 @@ from sampan import native
 from support.models import model, node, noise
 from support.random_graphs import RandomGraph
 
+pytestmark = pytest.mark.cpu
+
 
 def conv(source, weights, target, **attributes):
     return node("Conv", f"{source} {weights}", target, **attributes)

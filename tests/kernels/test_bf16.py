@@ -16,7 +16,7 @@ def rounded(array):
 
 @pytest.fixture
 def has_bf16(isa, monkeypatch):
-    if isa in ("wide", "qemu-neon"):
+    if isa in ("wide", "qemu-neon") or sampan.Config().place.kind == "cuda":
         monkeypatch.setattr(native, "has_bf16", lambda _: True)
         return True
     if isa in COMMANDS:
@@ -63,6 +63,7 @@ def test_convolutions(has_bf16, kind, weights, attributes):
     check_rounding(has_bf16, nodes, [(2, weights[kind == "Conv"], 6, 7)], weights)
 
 
+@pytest.mark.cpu
 def test_depthwise_and_winograd_stay_in_float32(has_bf16):
     nodes = [node("Conv", "x w", "c"), node("Conv", "c d", group=16)]
     feeds = {"x": noise(1, 16, 20, 20)}
@@ -79,6 +80,7 @@ def test_products_of_one_input_round_it_once_and_keep_nan(has_bf16):
 
 
 @pytest.mark.parametrize(("keys", "depth"), [(1, 4), (17, 15), (70, 32)])
+@pytest.mark.cpu
 def test_attention(has_bf16, keys, depth):
     feeds = {"q": noise(2, 20, depth), "k": noise(2, depth, keys, seed=1), "v": noise(2, keys, 19)}
     source = model([node("MatMul", "q k", "s"), node("Softmax", "s", "p"), node("MatMul", "p v")], feeds)

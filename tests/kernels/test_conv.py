@@ -88,6 +88,7 @@ def test_depthwise_in_one_dimension(isa):
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (19, 24), (40, 83)])
 @pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 2, 3, 0]])
+@pytest.mark.cpu
 def test_winograd(isa, inputs, outputs, pads):
     shapes = [(1, inputs, 8, 7), (1, inputs, 16, 16), (2, inputs, 13, 18), (1, inputs, 47, 45)]
     assert check_conv(shapes, (outputs, inputs, 3, 3), pads=pads) == {"winograd"}
@@ -95,11 +96,13 @@ def test_winograd(isa, inputs, outputs, pads):
 
 @pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (3, 5), (4, 1), (5, 1), (6, 2), (7, 3), (9, 1), (11, 5)])
 @pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (21, 70)])
+@pytest.mark.cpu
 def test_winograd_along_one_axis(isa, taps, dilation, inputs, outputs):
     shapes, pads = [(1, inputs, 130), (2, inputs, 613)], [taps // 2 * dilation, taps // 2 * dilation + 1]
     assert check_conv(shapes, (outputs, inputs, taps), dilations=[dilation], pads=pads) == {"winograd_line"}
 
 
+@pytest.mark.cpu
 def test_winograd_along_either_axis_of_a_picture(isa):
     assert check_conv([(1, 16, 5, 140)], (16, 16, 1, 7), strides=[2, 1]) == {"winograd_line"}
     assert check_conv([(2, 16, 140, 1)], (16, 16, 5, 1)) == {"winograd_line"}

@@ -88,4 +88,6 @@ def types(predictor):
 
 
 def kernels(predictor, feeds, lods=None):
-    return [step.kernel for step in predictor.profile(feeds, lods)]
+    """The same at every place."""
+    steps = predictor.profile(feeds, lods)
+    return [step.kernel.removesuffix(" (cpu)") for step in steps if step.kernel not in ("upload", "download")]

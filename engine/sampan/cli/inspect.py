@@ -4,21 +4,27 @@ import argparse
 from collections import Counter
 from typing import Any
 
+from ..errors import ConfigError
 from ..graph.dtypes import dtype_name
 from ..graph.graph import TensorInfo
 from ..graph.shapes import show
 from ..loaders.builder import UnsupportedOperators
 from ..ops.base import Operator
-from .arguments import add_model_arguments, load_predictor
+from ..predictor import Predictor
+from ..runtime.cuda import KERNELS
+from ..runtime.place import Place
+from .arguments import add_input_arguments, add_model_arguments, load_predictor, read_inputs
 from .output import print_json, print_table, report_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
+    add_input_arguments(parser, random_by_default=True)
     parser.add_argument("--ops", action="store_true", help="list every operator, however many there are")
 
 
 LISTED_UNASKED = 30
+OPEN_SIZE = 64
 
 
 def _tensor(info: TensorInfo) -> dict[str, Any]:
@@ -29,8 +35,28 @@ def _op(op: Operator) -> dict[str, Any]:
     return {"name": op.name, "type": op.type, "inputs": op.inputs, "outputs": op.outputs}
 
 
+def _steps(args: argparse.Namespace, predictor: Predictor) -> list[dict[str, str]]:
+    """Where each step would run. The steps come from a run on the CPU, so this needs no GPU."""
+    if not args.input and not args.shape and not args.lod:
+        for info in predictor.inputs:
+            sizes = [n if isinstance(n, int) else OPEN_SIZE if axis else 1 for axis, n in enumerate(info.shape or ())]
+            if sizes:
+                args.shape = [*args.shape, f"{info.name}={show(sizes)}"]
+    steps = []
+    for step in predictor.profile(*read_inputs(args, predictor)):
+        kernel = "conv" if step.kernel in ("winograd", "winograd_line") else step.kernel
+        steps.append(
+            {"node": step.node, "type": step.type, "kernel": kernel, "place": "cuda" if kernel in KERNELS else "cpu"}
+        )
+    return steps
+
+
 def execute(args: argparse.Namespace) -> int:
-    failure = None
+    failure, for_cuda = None, args.place is not None and Place.parse(args.place).kind == "cuda"
+    if for_cuda:
+        args.place = "cpu"
+    elif args.input or args.shape or args.lod:
+        raise ConfigError("inspect takes inputs only with --place cuda, where they decide the steps.")
     try:
         predictor = load_predictor(args)
         saved = predictor._model.container is not None  # then the graph before the passes is gone
@@ -38,13 +64,15 @@ def execute(args: argparse.Namespace) -> int:
         inputs, outputs, after = predictor.inputs, predictor.outputs, [_op(op) for op in predictor.ops]
     except UnsupportedOperators as error:
         failure, inputs, outputs, before, after = error, error.inputs, error.outputs, [], []
-    report = {
+    report: dict[str, Any] = {
         "inputs": list(map(_tensor, inputs)),
         "outputs": list(map(_tensor, outputs)),
         "ops_before": before,
         "ops_after": after,
         "unsupported": failure.counts if failure else {},
     }
+    if for_cuda and not failure:
+        report["steps"] = _steps(args, predictor)
     print_json(report) if args.json else _print(report, args.ops)
     if failure:
         report_error(failure)
@@ -67,3 +95,16 @@ def _print(report: dict[str, Any], all_ops: bool) -> None:
         else:
             counts = Counter(op["type"] for op in ops).most_common()
             print_table(f"{title}: {len(ops)} operators (--ops lists them)", ["type", ">count"], counts)
+    if "steps" in report:
+        _print_steps(report["steps"], all_ops)
+
+
+def _print_steps(steps: list[dict[str, str]], all_ops: bool) -> None:
+    on_cpu = sum(step["place"] == "cpu" for step in steps)
+    title = f"Steps: {len(steps) - on_cpu} on the GPU, {on_cpu} on the CPU"
+    if all_ops or len(steps) <= LISTED_UNASKED:
+        print_table(title, ["node", "type", "kernel", "place"], [list(step.values()) for step in steps])
+    else:
+        counts = Counter((step["place"], step["type"], step["kernel"]) for step in steps)
+        rows = [(*kind, count) for kind, count in sorted(counts.items())]
+        print_table(f"{title} (--ops lists them)", ["place", "type", "kernel", ">count"], rows)

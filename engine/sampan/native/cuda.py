@@ -84,12 +84,12 @@ class Context:
     def __init__(self, device: int) -> None:
         made = ffi.new("sampan_cuda_context **")
         _call(device, "create_context", device, made)
-        self._device, self._handle = device, made[0]
+        self._device, self._handle, self._version = device, made[0], ffi.new("int64_t *")
         _when_dropped(self, device, "destroy_context", self._handle)
 
-    @property
     def scratch_version(self) -> int:
-        return int(library().sampan_cuda_scratch_version(self._handle))
+        _call(self._device, "scratch_version", self._handle, self._version)
+        return int(self._version[0])
 
     def release_scratch(self) -> None:
         _call(self._device, "release_scratch", self._handle)

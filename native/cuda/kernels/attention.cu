@@ -4,7 +4,8 @@
 #include "team.cuh"
 
 /* Each thread holds WIDE x WIDE scores. The threads of a row of them are half a warp. */
-constexpr int ACROSS = 16, DOWN = 8, QUERIES = DOWN * WIDE, KEYS = ACROSS * WIDE, DEPTH = 32;
+constexpr int ACROSS = 16, DOWN = 8, THREADS = ACROSS * DOWN;
+constexpr int QUERIES = DOWN * WIDE, KEYS = ACROSS * WIDE, DEPTH = 32;
 
 /* The padding keeps lines aligned, and spreads a column over the banks. */
 template <int LINES, int LENGTH> struct alignas(sizeof(Floats<WIDE>)) Tile {
@@ -12,12 +13,16 @@ template <int LINES, int LENGTH> struct alignas(sizeof(Floats<WIDE>)) Tile {
 
     /* Reads along whichever axis is contiguous, and puts zeros past the matrix's edges. */
     DEVICE void fill(const float *corner, int64_t lines, int64_t line_stride, int64_t length, int64_t stride) {
-        UNROLLED_FOR (int first = 0; first < LINES * LENGTH; first += ACROSS * DOWN) {
-            const int index = first + threadIdx.y * ACROSS + threadIdx.x;
-            const int line = stride == 1 ? index / LENGTH : index % LINES,
-                      i = stride == 1 ? index % LENGTH : index / LINES;
-            at[line][i] = line < lines && i < length ? corner[line * line_stride + i * stride] : 0;
-        }
+        const int thread = threadIdx.y * ACROSS + threadIdx.x;
+        const bool along = stride == 1;
+        int line = along ? thread / LENGTH : thread % LINES, i = along ? thread % LENGTH : thread / LINES;
+        const int line_step = along ? THREADS / LENGTH : 0, i_step = along ? 0 : THREADS / LINES;
+        const int last_line = (int)min64(lines, LINES), last_i = (int)min64(length, LENGTH);
+        const float *from = corner + line * line_stride + i * stride;
+        const int64_t step = line_step * line_stride + i_step * stride;
+#pragma unroll 8
+        for (int turn = 0; turn < LINES * LENGTH / THREADS; turn++, line += line_step, i += i_step, from += step)
+            at[line][i] = line < last_line && i < last_i ? __ldg(from) : 0;
     }
 };
 
@@ -25,7 +30,8 @@ template <int LINES, int LENGTH> struct alignas(sizeof(Floats<WIDE>)) Tile {
 template <int LINES, int LENGTH, int COLUMNS>
 DEVICE void accumulate(const Tile<LINES, QUERIES> &left, const Tile<LINES, LENGTH> &right,
                        float (&sums)[WIDE][COLUMNS]) {
-    UNROLLED_FOR (int line = 0; line < LINES; line++) {
+#pragma unroll 8
+    for (int line = 0; line < LINES; line++) {
         const Floats<WIDE> a = load<WIDE>(&left.at[line][threadIdx.y * WIDE]);
         const Floats<COLUMNS> b = load<COLUMNS>(&right.at[line][threadIdx.x * COLUMNS]);
         UNROLLED_FOR (int i = 0; i < WIDE; i++)
@@ -63,7 +69,7 @@ struct Softmax {
 
 /* A block makes ACROSS * COLUMNS columns of the result, so wider values compute the scores again. */
 template <int COLUMNS>
-__global__ void __launch_bounds__(ACROSS *DOWN) attend(SHARED_ARGUMENT sampan_attention_args args) {
+__global__ void __launch_bounds__(THREADS, 3) attend(SHARED_ARGUMENT sampan_attention_args args) {
     __shared__ Tile<DEPTH, QUERIES> queries;
     __shared__ Tile<DEPTH, KEYS> keys;
     __shared__ Tile<KEYS, QUERIES> weights;

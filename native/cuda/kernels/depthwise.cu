@@ -12,8 +12,8 @@ __global__ void convolve_channels(SHARED_ARGUMENT Window window, const float *pa
         const Pixel pixel = window.pixel(index), corner = window.corner(pixel);
         const float *weights = panels + (channel - lane) * height.kernel * width.kernel + lane;
         Floats<WIDTH> sums = {};
-        for (int64_t y = 0; y < height.kernel; y++) {
-            for (int64_t x = 0; x < width.kernel; x++, weights += SAMPAN_PANEL) {
+        ROLLED_FOR (int64_t y = 0; y < height.kernel; y++) {
+            ROLLED_FOR (int64_t x = 0; x < width.kernel; x++, weights += SAMPAN_PANEL) {
                 const Pixel at = {corner.image, corner.z, corner.y + y * height.dilation,
                                   corner.x + x * width.dilation};
                 if (!window.is_inside(at)) continue;

@@ -11,6 +11,8 @@
 /* A struct argument that is read where it lies. Without this, indexing it makes a copy for each thread. */
 #define SHARED_ARGUMENT const __grid_constant__
 #define UNROLLED_FOR _Pragma("unroll") for
+/* For a loop that the compiler would unroll at the cost of many registers, and so of threads in flight. */
+#define ROLLED_FOR _Pragma("unroll 1") for
 
 constexpr int WARP = 32, BLOCK = 256;
 constexpr unsigned WHOLE_WARP = 0xffffffff;

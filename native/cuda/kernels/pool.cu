@@ -34,7 +34,7 @@ template <int WIDTH, bool LOCATES> struct Pooled {
         const int64_t *steps = args.index_steps;
         for (int64_t y = 0; y < high.count; y++) {
             at.y = high.first + y * window.height.dilation;
-            for (int64_t x = 0; x < wide.count; x++) {
+            ROLLED_FOR (int64_t x = 0; x < wide.count; x++) {
                 at.x = wide.first + x * window.width.dilation;
                 const Floats<WIDTH> in = load<WIDTH>(window.input(at) + channel);
                 UNROLLED_FOR (int i = 0; i < WIDTH; i++) {

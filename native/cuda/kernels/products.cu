@@ -66,9 +66,9 @@ struct Patches {
 template <int WIDTH>
 __global__ void gather_patches(SHARED_ARGUMENT Patches job, int64_t first, int64_t count, float *patches) {
     const Window &window = job.window;
-    for (int64_t row : threads_along_y(count)) {
+    ROLLED_FOR (int64_t row : threads_along_y(count)) {
         const Pixel corner = window.corner(window.pixel(first + row));
-        for (int64_t index : threads_along_x(job.length)) {
+        ROLLED_FOR (int64_t index : threads_along_x(job.length)) {
             int64_t group = index;
             const int64_t run = job.runs.split(group);
             Pixel at = corner;

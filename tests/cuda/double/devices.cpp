@@ -84,11 +84,15 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int dev
     });
 }
 
+cudaError_t cudaDeviceGetLimit(size_t *value, cudaLimit) {
+    API({ *value = (size_t)set_aside_bytes(); });
+}
+
 cudaError_t cudaDeviceSetLimit(cudaLimit, size_t value) {
     API({
         forbid_in_capture();
         require(value <= PERSISTING_BYTES, cudaErrorInvalidValue, "more than can be set aside");
-        counts["bytes set aside on " + std::to_string(current_device)] = (int64_t)value;
+        set_aside_bytes() = (int64_t)value;
     });
 }
 

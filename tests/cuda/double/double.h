@@ -50,6 +50,8 @@ extern thread_local int current_device;
 /* How often each function was called, and some amounts. Tests read them by name. */
 extern std::map<std::string, int64_t> &counts;
 
+inline int64_t &set_aside_bytes() { return counts["bytes set aside on " + std::to_string(current_device)]; }
+
 inline void require(bool holds, cudaError_t error, const char *reason) {
     if (!holds) throw Refusal{error, reason};
 }

@@ -2,11 +2,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "double.h"
 
-constexpr size_t ALIGNMENT = 256, POISONED_BYTES = 4 << 20;
+constexpr size_t ALIGNMENT = 256, POISONED_BYTES = 16 << 20;
 static const size_t PAGE = (size_t)sysconf(_SC_PAGESIZE);
 static auto &allocations = *new std::map<const void *, Allocation>;
 
@@ -53,9 +51,11 @@ static void *allocate(size_t bytes, bool pinned) {
     char *mapped =
         (char *)mmap(nullptr, pages + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     require(mapped != MAP_FAILED, cudaErrorMemoryAllocation, "out of addresses");
+    if (pinned) madvise(mapped, pages, MADV_DONTFORK); /* a child has no right to it */
     const Allocation made = {mapped + pages - rounded(bytes, ALIGNMENT), bytes, current_device, pinned};
     made.allow_access(true);
-    memset(made.start, 0xff, std::min(bytes, POISONED_BYTES)); /* NaN, so that a read of what was never written shows */
+    if (bytes <= POISONED_BYTES)
+        memset(made.start, 0xff, bytes); /* NaN, so that a read of what was never written shows */
     made.allow_access(false);
     held_bytes(pinned) += (int64_t)bytes;
     return (allocations[made.start] = made).start;

@@ -1,9 +1,7 @@
 """The memory of runs on a GPU."""
 
-import threading
-
 from ...native.cuda import Memory
-from ..arena import Arena
+from ..arena import Arena, SharedArena
 
 
 class Region:
@@ -12,7 +10,6 @@ class Region:
     def __init__(self, device: int, pinned: bool = False) -> None:
         self._device, self._pinned = device, pinned
         self._memory: Memory | None = None
-        self.lock = threading.Lock()
 
     def reserve(self, size: int) -> Memory:
         memory = self._memory
@@ -42,9 +39,16 @@ class CudaArena(Arena):
         self.staging.release()
 
 
-_hot_regions: dict[int, Region] = {}
+class SharedRegion(Region):
+    """The hot region in which all of a device's predictors with `l3_locked` take turns, as they do on the host."""
+
+    def __init__(self, device: int) -> None:
+        super().__init__(device)
+        self.turn = SharedArena().turn
 
 
-def shared_hot_region(device: int) -> Region:
-    """The region in which all of a device's predictors with `l3_locked` take turns."""
-    return _hot_regions.get(device) or _hot_regions.setdefault(device, Region(device))
+_hot_regions: dict[int, SharedRegion] = {}
+
+
+def shared_hot_region(device: int) -> SharedRegion:
+    return _hot_regions.get(device) or _hot_regions.setdefault(device, SharedRegion(device))

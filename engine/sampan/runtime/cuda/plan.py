@@ -4,6 +4,9 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 from typing import cast
 
+import numpy as np
+
+from ...graph.dtypes import Array
 from ...graph.shapes import ceil_div
 from ...graph.tracing import replayed
 from ...graph.value import Buffer
@@ -47,3 +50,16 @@ class CudaPlan(Plan):
         self.scratch_version = -1  # after its last run without graphs, which made the scratch memory large enough
         self.graphs: dict[range, cuda.Graph] = {}
         self.captured_for: Hashable = None
+
+    def drop_graphs(self) -> None:
+        self.graphs, self.captured_for = {}, None
+
+    def stage_inputs(self, arrays: list[Array], staged: Array) -> None:
+        tables = [(buffer, self.values[slot]) for buffer, slot in self.variant.split.tables.items()]
+        for buffer, array in (*zip(self.variant.input_buffers, arrays, strict=True), *tables):
+            if buffer in self.offsets:
+                np.ndarray(array.shape, array.dtype, staged, self.offsets[buffer])[...] = array
+
+    def take_outputs(self, outputs: list[Array], staged: Array) -> None:
+        for buffer, output in zip(self.variant.output_buffers, outputs, strict=True):
+            output[...] = np.ndarray(output.shape, output.dtype, staged, self.offsets[buffer])

@@ -5,8 +5,6 @@ from contextlib import nullcontext
 from time import perf_counter
 from typing import cast
 
-import numpy as np
-
 from ... import native
 from ...graph.dtypes import Array
 from ...native import cuda
@@ -18,7 +16,7 @@ from ..profile import StepTime
 from ..schedule import Stage
 from ..segment import SegmentRunner, failure
 from ..variant import Plan
-from .arena import shared_hot_region
+from .arena import Region, shared_hot_region
 from .device import CUDADeviceContext
 from .plan import CudaPlan, CudaVariant, aligned
 from .profile import StepTimer
@@ -37,50 +35,46 @@ class CudaSegmentRunner(SegmentRunner):
         self, plan: Plan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
     ) -> None:
         plan, device = cast(CudaPlan, plan), self.device
-        variant, placement, offsets = plan.variant, plan.placement, plan.offsets
+        # This call comes first because it raises after a fork, where touching pinned memory would crash.
+        replays = device.gpu.scratch_version() == plan.scratch_version and profile is None
         staging = device.arena.staging.reserve(plan.staged_bytes)
         staged = staging.pinned_bytes()
-        tables = [(buffer, plan.values[slot]) for buffer, slot in variant.split.tables.items()]
-        for buffer, array in (*zip(variant.input_buffers, arrays, strict=True), *tables):
-            if buffer in offsets:
-                np.ndarray(array.shape, array.dtype, staged, offsets[buffer])[...] = array
+        plan.stage_inputs(arrays, staged)
 
-        replays = profile is None and plan.scratch_version == device.gpu.scratch_version
+        placement, timer = plan.placement, None if profile is None else StepTimer(plan)
         if replays and placement.tuning:
             placement.prepare_repeat(self._situation(arrays), self.choices)
-        times = None if profile is None else StepTimer(plan)
-        shared = shared_hot_region(device.get_place().index)
-        with shared.lock if device.settings.l3_locked else nullcontext():
-            _, _, hot, cold, _ = placement.layout
-            own_hot = 0 if device.settings.l3_locked else aligned(hot)
-            own = device.arena.reserve_on_device(own_hot + cold)
-            first = shared.reserve(hot) if device.settings.l3_locked else own
-            memory = first.serial, own.serial, staging.serial, plan.scratch_version, placement.window_bytes
-            if not replays or memory != plan.captured_for:
-                twins = [staging.address + offset for offset in offsets.values()]
-                bases = [first.address, own.address + own_hot, *twins, *variant.split.constant_addresses]
-                cuda.bind(placement.layout.plan, bases)
-                if replays:
-                    self._capture(plan, memory)
-            with times or nullcontext():
-                elapsed = self._run_legs(plan, staged, replays)
-        plan.scratch_version = device.gpu.scratch_version
-        if replays and placement.tuning:
+        shared = shared_hot_region(device.get_place().index) if device.settings.l3_locked else None
+        with shared.turn(device.seconds_until_pause) if shared else nullcontext(), timer or nullcontext():
+            self._prepare(plan, staging, shared, replays)
+            elapsed = self._run_legs(plan, staged, replays)
+        if not replays:
+            plan.scratch_version = device.gpu.scratch_version()
+        elif placement.tuning:
             placement.record(self._situation(arrays), self.choices, elapsed)
             if not placement.tuning and not placement.window_bytes:
-                plan.graphs, plan.captured_for = {}, None  # they hold a part of L2 that nothing needs now
+                plan.drop_graphs()  # they hold a part of L2 that nothing needs now
 
-        for buffer, output in zip(variant.output_buffers, outputs, strict=True):
-            output[...] = np.ndarray(output.shape, output.dtype, staged, offsets[buffer])
-        if profile is not None and times:
-            profile += times.steps()
+        plan.take_outputs(outputs, staged)
+        if profile is not None and timer:
+            profile += timer.steps()
 
-    def _capture(self, plan: CudaPlan, memory: tuple[int, ...]) -> None:
-        plan.graphs, plan.captured_for = {}, None
-        steps, window = plan.placement.layout.plan, plan.placement.window_bytes
-        legs = plan.variant.split.legs
-        plan.graphs = {leg.steps: self.device.gpu.capture(steps, leg.steps, window) for leg in legs if leg.steps}
-        plan.captured_for = memory
+    def _prepare(self, plan: CudaPlan, staging: cuda.Memory, shared: Region | None, replays: bool) -> None:
+        """Gives the plan its addresses, and captures its graphs, unless it has some for this very memory."""
+        layout, window, split = plan.placement.layout, plan.placement.window_bytes, plan.variant.split
+        cold_start = 0 if shared else aligned(layout.hot)
+        own = self.device.arena.reserve_on_device(cold_start + layout.cold)
+        hot = shared.reserve(layout.hot) if shared else own
+        memory = hot.serial, own.serial, staging.serial, plan.scratch_version, window
+        if replays and memory == plan.captured_for:
+            return
+        twins = [staging.address + offset for offset in plan.offsets.values()]
+        cuda.bind(layout.plan, [hot.address, own.address + cold_start, *twins, *split.constant_addresses])
+        if replays:
+            plan.drop_graphs()
+            parts = [leg.steps for leg in split.legs if leg.steps]
+            plan.graphs = {steps: self.device.gpu.capture(layout.plan, steps, window) for steps in parts}
+            plan.captured_for = memory
 
     def _run_legs(self, plan: CudaPlan, staged: Array, replays: bool) -> float:
         device, steps, start = self.device, plan.placement.layout.plan, perf_counter()

@@ -19,7 +19,7 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 
 struct dim3 {
@@ -45,6 +45,7 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
 }
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (uint64_t)((unsigned __int128)a * b >> 64); }
+inline float __ldg(const float *address) { return *address; }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 
 inline int atomicCAS(int *address, int expected, int value) {
@@ -121,6 +122,7 @@ const char *cudaGetErrorString(cudaError_t error);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device);
+cudaError_t cudaDeviceGetLimit(size_t *value, cudaLimit limit);
 cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value);
 cudaError_t cudaCtxResetPersistingL2Cache();
 

@@ -1,0 +1,100 @@
+"""Times ResNet-50 and MiniLM on a GPU beside eager PyTorch, in the same precision. tools/gpu_check.py runs it.
+
+Both sides take NumPy arrays and give one back. In fp32 neither may use TF32; in bf16 PyTorch runs under autocast.
+PyTorch gets cuDNN's tuner, and the faster of its two layouts for images.
+"""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from statistics import median
+
+import numpy as np
+import torch
+import transformers
+
+import sampan
+from catalogue import fetch
+from workloads import Feeds, noise, tokens
+
+MODELS = {
+    "resnet50": ("microsoft/resnet-50", "AutoModelForImageClassification"),
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel"),
+}
+TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2}
+AIMS = {1: 2.0, 32: 1.0}
+
+
+def timed(run: Callable[[], np.ndarray], args: argparse.Namespace) -> tuple[float, np.ndarray]:
+    for _ in range(args.warmup):
+        run()
+    seconds = []
+    for _ in range(args.runs):
+        start = time.perf_counter()
+        result = run()
+        seconds.append(time.perf_counter() - start)
+    return 1e3 * median(seconds), result
+
+
+def time_pytorch(name: str, precision: str, feeds: Feeds, args: argparse.Namespace) -> tuple[float, np.ndarray]:
+    repository, loader = MODELS[name]
+    device = torch.device(args.torch_device or args.place)
+    model = getattr(transformers, loader).from_pretrained(repository).eval().to(device)
+
+    def run() -> np.ndarray:
+        inputs = {key: torch.from_numpy(array).to(device) for key, array in feeds.items()}
+        return model(**inputs)[0].float().cpu().numpy()
+
+    results = []
+    for layout in (torch.contiguous_format, torch.channels_last)[: 1 + (name == "resnet50")]:
+        model.to(memory_format=layout)
+        # Within one autocast, and without inference mode, the weights are rounded once.
+        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+            results.append(timed(run, args))
+    return min(results, key=lambda result: result[0])
+
+
+def compare(name: str, precision: str, batch: int, args: argparse.Namespace) -> bool:
+    feeds = noise("pixel_values", batch, 3, 224, 224) if name == "resnet50" else tokens(batch, 128).feeds
+    predictor = sampan.load(fetch(f"{name}.onnx"), place=args.place, precision=precision)
+    ours, got = timed(lambda: next(iter(predictor.run(feeds).values())), args)
+    theirs, want = time_pytorch(name, precision, feeds, args)
+    error = np.linalg.norm(got - want) / np.linalg.norm(want)
+    aim = f"{AIMS[batch]}x, {'met' if theirs / ours >= AIMS[batch] else 'missed'}" if batch in AIMS else ""
+    window = ", ".join(report["choice"] for report in predictor.stats()["l3"]["choices"])
+    spent: Counter[str] = Counter()
+    for step in predictor.profile(feeds):
+        spent[step.kernel] += step.seconds
+    shares = ", ".join(f"{kernel} {seconds / spent.total():.0%}" for kernel, seconds in spent.most_common(4))
+    cells = name, precision, batch, f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}x", aim, f"{error:.0e}"
+    print("|", " | ".join(map(str, (*cells, window, shares))), "|", flush=True)
+    return bool(error < TOLERANCES[precision])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--place", default="cuda:0")
+    parser.add_argument("--torch-device", help="default: the place")
+    parser.add_argument("--batches", type=int, nargs="+", default=list(AIMS))
+    parser.add_argument("--precisions", nargs="+", choices=TOLERANCES, default=list(TOLERANCES))
+    parser.add_argument("--warmup", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=100)
+    args = parser.parse_args()
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    transformers.logging.disable_progress_bar()
+    print(f"PyTorch {torch.__version__} on {args.torch_device or torch.cuda.get_device_name(args.place)}\n")
+    print(
+        "| Model | Precision | Batch | sampan, ms | PyTorch, ms | Speed-up | Aim | Difference | L2 | Time by kernel |"
+    )
+    print("|---" * 10 + "|")
+    cases = [(name, precision, batch) for name in MODELS for precision in args.precisions for batch in args.batches]
+    if disagreeing := [case for case in cases if not compare(*case, args)]:
+        print(f"The results differ from PyTorch's: {disagreeing}")
+    return int(bool(disagreeing))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
