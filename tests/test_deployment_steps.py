@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sampan
+from sampan.deploy.steps.labels import read_labels
 from support.deployments import STATES, WORDS, one_hot, tokens_model
 from support.models import model, node, noise
 
@@ -153,7 +154,6 @@ def labels(deploy, name, content):
     [
         ("l.txt", "\ufeffcat \r\n2 é\r\n dog\r\n\r\n"),
         ("l.txt", "cat\r2 é\rdog"),
-        ("l.dic", "2\tdog\n0\told\n\n1\t2 é\n0\tcat\n"),
         ("l.json", '[" cat ", "2 é", "dog"]'),
         ("l.json", '{"dog": 2, "cat": 0, "2 é": 1}'),
         ("l.JSON", '{"size": 3, "id2label": {"2": "dog", "0": "cat", "1": "2 é"}}'),
@@ -169,9 +169,7 @@ def test_forms_of_label_files(deploy, name, content):
         ("l.txt", "a\nb\né".encode("cp1252"), "must be saved as UTF-8"),
         ("l.txt", "a\nb\nc".encode("utf-16-le"), "must be saved as UTF-8"),
         ("l.txt", "\n", "is empty"),
-        ("l.txt", "id\tname\n0\ta\n1\tb", r"l.txt:1: 'id\\tname' is not a number, a tab and an entry"),
-        ("l.txt", "0\ta\n2\tc", "no label for the number 1"),
-        ("l.txt", "99999999999\ta", "must be from 0 to 16,777,215"),
+        ("l.json", '{"a": 0, "c": 2}', "no label for the number 1"),
         ("l.json", '[\n"a",]', "l.json:2: this is not valid JSON"),
         ("l.json", '{"size": [3]}', "must hold a list of names"),
         ("l.json", "[" * 99999, "must hold a list of names"),
@@ -181,6 +179,25 @@ def test_forms_of_label_files(deploy, name, content):
 def test_bad_label_files(deploy, name, content, message):
     with pytest.raises(sampan.ConfigError, match="d.yaml:2: labels: .*" + message):
         labels(deploy, name, content)
+
+
+def test_top_k_takes_a_numbered_line_whole(deploy):
+    assert labels(deploy, "l.txt", "7\tcat\nfox\n1\tdog") == ["7\tcat", "fox", "1\tdog"]
+
+
+def test_numbered_tags(tmp_path):
+    def read(content):
+        (tmp_path / "l.dic").write_text(content, "utf-8")
+        return read_labels(str(tmp_path / "l.dic"))
+
+    assert read("2\tdog\n0\told\n\n1\t2 é\n0\tcat\n") == ("cat", "2 é", "dog")
+    for content, message in {
+        "id\tname\n0\ta\n1\tb": r"l.dic:1: 'id\\tname' is not a number, a tab and an entry",
+        "0\ta\n2\tc": "no label for the number 1",
+        "99999999999\ta": "must be from 0 to 16,777,215",
+    }.items():
+        with pytest.raises(sampan.ConfigError, match=message):
+            read(content)
 
 
 def test_arrays_by_name_alone_or_from_files(deploy, tmp_path):

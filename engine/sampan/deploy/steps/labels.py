@@ -32,6 +32,15 @@ def read_labels(given: Entries) -> tuple[str, ...]:
     return tuple(map(str.strip, in_order(entries)))
 
 
+def read_class_names(given: Entries) -> tuple[str, ...]:
+    """Each line of a text file is one name, even if it begins with a number."""
+    if not isinstance(given, str) or given.lower().endswith(".json"):
+        return read_labels(given)
+    if not (text := read_text(given).rstrip()):
+        raise ConfigError(f"'{given}' is empty.")
+    return tuple(map(str.strip, text.splitlines()))
+
+
 def read_vocabulary(given: Entries) -> Numbered:
     """Entries of which white space may be a part."""
     return _parsed(given, read_text(given).rstrip("\n")) if isinstance(given, str) else list(enumerate(given))

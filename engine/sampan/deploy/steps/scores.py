@@ -9,7 +9,7 @@ from ...errors import ConfigError
 from ...graph.dtypes import FLOAT64, Array
 from ...graph.shapes import show
 from .base import Binding, OfOneOutput, Reader, Sample, blame
-from .labels import Entries, read_labels
+from .labels import Entries, read_class_names
 
 
 def softmax(scores: Array) -> Array:
@@ -53,7 +53,7 @@ class TopKStep(OfOneOutput):
     def bind(self, model: Binding) -> Reader:
         output = self.output_of(model)
         with blame("labels"):
-            labels = None if self.labels is None else read_labels(self.labels)
+            labels = None if self.labels is None else read_class_names(self.labels)
 
         def read(sample: Sample) -> list[dict[str, Any]]:
             row = one_row(output(sample), "top_k")
