@@ -94,6 +94,6 @@ def test_branches_and_tied_layers_share_their_packed_matrices(packings):
     x, w = noise(2, 4), noise(4, 4)
     predictor = sampan.load(model(nodes, {"x": x, "c": np.array(True)}, {"w": w}))
     assert packings == ["pack", "pack"]  # as it is, and transposed
-    assert len(unpacked(saved_bytes(predictor))[0]["arrays"]) == 2
+    assert len(unpacked(saved_bytes(reloaded(predictor)))[0]["arrays"]) == 2
     for each in (predictor, reloaded(predictor)):
         assert_same(each.run({"x": x, "c": np.array(False)})["y"], x @ w.T @ w.T @ w)

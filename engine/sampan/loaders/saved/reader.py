@@ -49,6 +49,7 @@ class _Reader:
         self.place = ""  # for messages
         self._arrays: list[Any] = []
         self._views: dict[int, Array] = {}
+        self._packed: dict[int, Packed] = {}
         self._dtypes: dict[str, DType] = {}  # all graphs share their names, since the planner inlines branches
         self._constants: dict[str, Array | Packed] = {}
         self._depth = 0
@@ -83,7 +84,8 @@ class _Reader:
             entry = self._arrays[integer(number, "count")]
             if "panels" in entry:
                 panels[name] = values.panels_of(entry, self.container.weights)
-                graph.constants[name] = Packed(values.shape_of(entry), values.dtype_named(entry["dtype"]), {})
+                blank = Packed(values.shape_of(entry), values.dtype_named(entry["dtype"]), {})
+                graph.constants[name] = self._packed.setdefault(number, blank)
             else:
                 graph.constants[name] = self._array(number)
             constant, earlier = graph.constants[name], self._constants.get(name)
