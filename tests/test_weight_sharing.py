@@ -14,11 +14,11 @@ from sampan.ops.steps import WeightSteps
 from support.models import assert_same, graph, kernels, model, node, noise
 from support.saved import reloaded, same_bits, saved_bytes, unpacked
 
-LARGE, SMALL, TINY = ({"x": noise(1, 16, size, size)} for size in (16, 7, 3))
+LARGE, SMALL, TINY = ({"x": noise(1, 96, size, size)} for size in (16, 7, 3))
 SOURCE = model(
     [node("Conv", "x w", "c", pads=[1] * 4), node("Mul", "c scales")],
     LARGE,
-    {"w": noise(20, 16, 3, 3), "scales": noise(20, 1, 1)},
+    {"w": noise(100, 96, 3, 3), "scales": noise(100, 1, 1)},  # smaller weights take one form for all sizes
 )
 
 
