@@ -5,6 +5,7 @@ PyTorch gets cuDNN's tuner, and the faster of its two layouts for images.
 """
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -56,18 +57,27 @@ def time_pytorch(name: str, precision: str, feeds: Feeds, args: argparse.Namespa
     return min(results, key=lambda result: result[0])
 
 
-def compare(name: str, precision: str, batch: int, args: argparse.Namespace) -> bool:
-    feeds = noise("pixel_values", batch, 3, 224, 224) if name == "resnet50" else tokens(batch, 128).feeds
+def time_sampan(
+    name: str, precision: str, feeds: Feeds, args: argparse.Namespace
+) -> tuple[float, np.ndarray, str, str]:
+    """Also gives the tuner's choice, and the kernels that take the most time."""
     predictor = sampan.load(fetch(f"{name}.onnx"), place=args.place, precision=precision)
-    ours, got = timed(lambda: next(iter(predictor.run(feeds).values())), args)
-    theirs, want = time_pytorch(name, precision, feeds, args)
-    error = np.linalg.norm(got - want) / np.linalg.norm(want)
-    aim = f"{AIMS[batch]}x, {'met' if theirs / ours >= AIMS[batch] else 'missed'}" if batch in AIMS else ""
+    milliseconds, result = timed(lambda: next(iter(predictor.run(feeds).values())), args)
     window = ", ".join(report["choice"] for report in predictor.stats()["l3"]["choices"])
     spent: Counter[str] = Counter()
     for step in predictor.profile(feeds):
         spent[step.kernel] += step.seconds
     shares = ", ".join(f"{kernel} {seconds / spent.total():.0%}" for kernel, seconds in spent.most_common(4))
+    return milliseconds, result, window, shares
+
+
+def compare(name: str, precision: str, batch: int, args: argparse.Namespace) -> bool:
+    feeds = noise("pixel_values", batch, 3, 224, 224) if name == "resnet50" else tokens(batch, 128).feeds
+    ours, got, window, shares = time_sampan(name, precision, feeds, args)
+    gc.collect()  # so that no part of L2 is still set aside while PyTorch runs
+    theirs, want = time_pytorch(name, precision, feeds, args)
+    error = np.linalg.norm(got - want) / np.linalg.norm(want)
+    aim = f"{AIMS[batch]}x, {'met' if theirs / ours >= AIMS[batch] else 'missed'}" if batch in AIMS else ""
     cells = name, precision, batch, f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}x", aim, f"{error:.0e}"
     print("|", " | ".join(map(str, (*cells, window, shares))), "|", flush=True)
     return bool(error < TOLERANCES[precision])
