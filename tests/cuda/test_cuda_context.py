@@ -17,7 +17,8 @@ from sampan.runtime.cuda.device import CUDADeviceContext
 from support.cuda import count, double, gpu, held, in_new_process
 from support.models import assert_same, model, node, noise
 
-pytestmark = pytest.mark.cuda
+# A failure while freeing has no caller to raise in.
+pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")]
 FEEDS = {"x": noise(1, 4, 6, 6)}
 NODES = [node("Conv", "x w b", "c"), node("Relu", "c", "r"), node("MatMul", "r r", "p"), node("Softmax", "p")]
 SOURCE = model(NODES, FEEDS, {"w": noise(8, 4, 3, 3), "b": noise(8)})
