@@ -46,9 +46,9 @@ def forms(predictor):
     return list(packed.forms)
 
 
-def test_mapped_weights_take_only_the_forms_that_runs_call_for(mapped):
-    eager, wanted = sampan.load(SOURCE), []
-    saved = reloaded(mapped)
+def test_mapped_weights_take_only_the_forms_that_runs_call_for(mapped, tmp_path):
+    mapped.save(tmp_path / "model.sampan")
+    eager, saved, wanted = sampan.load(SOURCE), sampan.load(tmp_path / "model.sampan"), []
     for feeds, form, kernel in ((LARGE, 4, "winograd"), (SMALL, 2, "winograd"), (TINY, "direct", "conv")):
         assert forms(mapped) == wanted
         assert kernel in kernels(mapped, feeds)

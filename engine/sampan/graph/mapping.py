@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from .. import native
+from ..errors import SampanError
 from .dtypes import Array
 
 
@@ -14,7 +15,8 @@ def mapping_of(array: Array) -> mmap.mmap | None:
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return owner if isinstance(owner, mmap.mmap) else None
+    # Files are mapped read-only. Evicting the pages of a writable mapping could lose their contents.
+    return owner if isinstance(owner, mmap.mmap) and memoryview(owner).readonly else None
 
 
 def evict(array: Array) -> None:
@@ -27,3 +29,11 @@ def make_resident(array: Array) -> None:
     """Touches each page of a contiguous array, if it lies in a mapped file."""
     if mapping_of(array) is not None:
         array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].copy()
+
+
+def ordinary_pages(size: int) -> Array:
+    """Zeroed bytes on pages of the size that files are mapped in."""
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+    except OSError:
+        raise SampanError(f"The system refused {size:,} bytes of memory.") from None

@@ -11,9 +11,9 @@ import numpy as np
 
 from .. import native
 from ..errors import OperandError, SampanError
-from ..graph.dtypes import DType
+from ..graph.dtypes import Array, DType
 from ..graph.limits import check_steps
-from ..graph.mapping import evict
+from ..graph.mapping import evict, mapping_of, ordinary_pages
 from ..graph.shapes import Order, Shape, ceil_div, dense_strides, replace, reshaped_strides
 from ..graph.tracing import identical, peek
 from ..graph.value import Buffer, Packed, Value
@@ -115,9 +115,9 @@ class WeightSteps(Steps):
 
     SMALL_CHUNK, LARGE_CHUNK = 1 << 20, 64 << 20
 
-    def __init__(self, context: native.Context) -> None:
+    def __init__(self, context: native.Context, allocate: Callable[[int], Array] | None = None) -> None:
         super().__init__()
-        self._context = context
+        self._context, self._allocate = context, allocate or native.allocate
         self._free = np.empty(0, np.uint8)
         self._chunk = self.SMALL_CHUNK  # a small model should not take a huge page
 
@@ -125,7 +125,7 @@ class WeightSteps(Steps):
         value = super().new(like, order)
         size = like.size * like.dtype.itemsize
         if size > len(self._free):
-            self._free, self._chunk = native.allocate(max(size, self._chunk)), self.LARGE_CHUNK
+            self._free, self._chunk = self._allocate(max(size, self._chunk)), self.LARGE_CHUNK
         value.buffer = Buffer(size, self._free[:size].view(like.dtype))
         self._free = self._free[size + -size % 64 :]
         return value
@@ -137,15 +137,19 @@ class WeightSteps(Steps):
         with DERIVING:
             if key in packed.forms:
                 return
+            origin = packed.forms["direct"].memory if packed.source is None else packed.source
             if key in packed.shared:
                 form, filled = packed.shared[key]
                 if not filled.any():
                     # Another process may be reading it by now, so it is only ever given its final bytes.
                     form.memory[:] = build(self.temporary()).memory
                     filled[:] = 1
+            elif packed.source is None and mapping_of(origin) is not None:
+                # A saved model is meant to start quickly, and a virtual machine can take long to supply huge pages.
+                form = build(WeightSteps(self._context, ordinary_pages))
             else:
                 form = build(self)
-            evict(packed.forms["direct"].memory if packed.source is None else packed.source)
+            evict(origin)
             packed.forms[key] = form
 
     def call(self, kernel: str, /, **arguments: Any) -> None:
