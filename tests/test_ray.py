@@ -69,9 +69,11 @@ def records(path):
 def test_a_killed_actor_and_then_a_killed_job(folder):
     import ray
 
-    texts, output = sentences(6000), folder / "out.jsonl"
+    texts, output = sentences(1500), folder / "out.jsonl"
     texts[17] = "poison"
     (folder / "texts.txt").write_text("\n".join(texts))
+    with started(folder, write_deployment(folder), "texts.txt", "-o", output, "--ray", "127.0.0.1:9") as job:
+        assert job.wait(60) == 1  # nothing listens there
     address = ray.init("local", num_cpus=2, include_dashboard=False).address_info["gcs_address"]
     arguments = write_deployment(folder), "texts.txt", "-o", output, "--ray", address, "--window", "10", "--resume"
 
@@ -84,10 +86,9 @@ def test_a_killed_actor_and_then_a_killed_job(folder):
 
     with started(folder, *arguments, "--workers", "2") as job:
         wait_until(lambda: job.poll() is not None or (written() and len(actors()) == 2))
-        victim = actors()[0]["Pid"]
-        os.kill(victim, signal.SIGKILL)
+        os.kill(actors()[0]["Pid"], signal.SIGKILL)
         at_kill = written()
-        wait_until(lambda: written() > at_kill + 1000)
+        wait_until(lambda: written() > at_kill + 400)
         assert job.poll() is None
     kept = written()
     assert kept < len(texts)

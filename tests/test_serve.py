@@ -209,7 +209,13 @@ def test_texts_are_batched_and_a_bad_one_harms_no_other(words):
 
 @pytest.mark.parametrize(
     ("body", "kind", "status"),
-    [(b"\xff", "", 400), (b"", "", 400), (b"a", "text/plain; charset=zip", 415), (b"[1]", "application/json", 400)],
+    [
+        (b"\xff", "", 400),
+        (b"", "", 400),
+        pytest.param(b"a " * (1 << 18), "", 413, id="long"),
+        (b"a", "text/plain; charset=zip", 415),
+        (b"[1]", "application/json", 400),
+    ],
 )
 def test_bad_text(words, body, kind, status):
     pending = [words.send("/run", body, {"Content-Type": kind}), *(words.send("/run", b"boat") for _ in range(3))]

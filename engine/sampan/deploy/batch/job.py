@@ -47,7 +47,8 @@ class Job(NamedTuple):
     ray: str | None  # a cluster's address
 
     def run(self) -> Summary:
-        check_output(self.output, self.resume or self.overwrite)
+        may_exist = self.resume or self.overwrite
+        check_output(self.output, may_exist)
         document = Document(self.deployment)
         configs = [Config(**model.options | dict(self.options)) for model in read_entries(document).values()]
         # Runs side by side use the cores better than the threads of one run do.
@@ -64,6 +65,7 @@ class Job(NamedTuple):
         on_cpu = all(config.place.kind == "cpu" for config in configs)
 
         with closing(Output(self.output)) as output:
+            check_output(self.output, may_exist)  # another job may have come and gone while the model loaded
             output.resume(fingerprint, inputs) if self.resume else output.start(fingerprint)
             resumed, total = output.items, fingerprint.items
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import socket
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from .inputs import Entry
 from .records import Lines
 from .windows import loaded, run_window
 
+CONNECT_SECONDS = 10
 FAILED_STARTS = 3  # of actors in a row, before the job fails
 
 
@@ -102,7 +104,10 @@ def run_on_ray(
 def _connect(address: str) -> None:
     if "://" in address:
         raise ConfigError("Ray Data cannot run through Ray Client. Start the job on a node, with --ray HOST:PORT.")
+    host, _, port = address.rpartition(":")
     try:
+        if host:  # Ray would keep trying a wrong address for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
         ray.init(address or None, include_dashboard=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise ConfigError(f"Cannot connect to Ray{address and ' at ' + address}: {error}") from None

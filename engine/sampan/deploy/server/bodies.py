@@ -12,20 +12,20 @@ _WINDOW_BITS = {"gzip": zlib.MAX_WBITS + 16, "deflate": zlib.MAX_WBITS}
 _FASTEST = 1
 
 
-def _too_large(subject: str, limit: int) -> HTTPException:
+def too_large(subject: str, limit: int) -> HTTPException:
     return HTTPException(413, f"{subject} is larger than the server's limit of {limit:,} bytes.")
 
 
 async def read_body(request: Request, limit: int, seconds: float) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
-        raise _too_large("The body", limit)
+        raise too_large("The body", limit)
     body = bytearray()
     try:
         async with asyncio.timeout(seconds):
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > limit:
-                    raise _too_large("The body", limit)
+                    raise too_large("The body", limit)
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive within {seconds:g} s.", {"Connection": "close"}) from None
     return bytes(body)
@@ -44,7 +44,7 @@ def decompressed(body: bytes, content_encoding: str, limit: int) -> bytes:
     except zlib.error as error:
         raise HTTPException(400, f"The body is not valid {encoding} data. {error}.") from None
     if len(plain) > limit:
-        raise _too_large("The decompressed body", limit)
+        raise too_large("The decompressed body", limit)
     if not stream.eof or stream.unused_data:
         raise HTTPException(400, f"The body must be one whole {encoding} stream.")
     return plain
@@ -59,7 +59,7 @@ def check_archive(body: bytes, limit: int) -> None:
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise HTTPException(400, f"The body is not a valid .npz file: {error}.") from None
     if size > limit:
-        raise _too_large("The archive's content", limit)
+        raise too_large("The archive's content", limit)
 
 
 def chosen_encoding(accept_encoding: str) -> str | None:

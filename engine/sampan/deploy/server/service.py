@@ -31,6 +31,7 @@ T = TypeVar("T")
 JSON = "application/json"
 # Bodies of up to this many bytes, and answers of this many values, cost the event loop less than a thread would.
 SMALL = 4096
+LONGEST_TEXT = 1 << 18  # bytes; tokenising holds the GIL and has no timeout, so a long text would stall the server
 
 
 class Limits(NamedTuple):
@@ -118,6 +119,8 @@ class Service:
             raise HTTPException(415, "Send the item itself as the body, not as a form: curl --data-binary @FILE.")
         is_json = media_type == JSON
         if deployment.takes == "text":
+            if len(body) > LONGEST_TEXT:
+                raise bodies.too_large("The text", LONGEST_TEXT)
             return deployment.prepare(_json_text(body) if is_json else _text(body, charset))
         if deployment.takes == "arrays" and is_json:
             arrays = parsed_json(body)
