@@ -86,6 +86,8 @@ bench: build
 	$(BIN)/python tools/kernel_bench.py
 	$(BIN)/python tools/call_overhead.py
 	$(BIN)/python tools/behaviour_bench.py
+	$(BIN)/python tools/batch_bench.py
+	$(BIN)/python tools/serve_bench.py
 
 lint: .venv/linters
 	$(BIN)/ruff check .
