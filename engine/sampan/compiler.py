@@ -8,15 +8,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from . import native
 from .config import OPTIONS, Config
 from .errors import ConfigError, ModelError, printable, suggestion
 from .graph.graph import Graph, TensorInfo
+from .graph.mapping import make_resident
 from .graph.value import Packed
 from .loaders import load_graph
 from .loaders.files import open_model
 from .ops.base import OpGraph, all_operators
 from .ops.custom import Custom, Rules
+from .ops.movement import Gather
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks
@@ -26,6 +30,8 @@ from .writing import write_file
 if TYPE_CHECKING:
     from .loaders.saved.container import Container
     from .loaders.saved.reader import SavedModel
+
+RESIDENT_TABLE_BYTES = 128 << 20  # of a larger table, most rows are never read
 
 # The passes and both sides of the saved format are imported where they are used, since most loads need only one.
 
@@ -38,6 +44,7 @@ class CompiledModel(Model):
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"}
         self.container: Container | None = None  # the saved file that it came from
         share_with_forks(self)
+        _touch_tables(graph)
 
     def _parts(self) -> list[Any]:
         from . import __version__
@@ -60,6 +67,14 @@ class CompiledModel(Model):
         """Options that were left to the machine are worked out again where it is unpickled."""
         rules = {op.title: op.rules for op, _ in all_operators(self.graph) if isinstance(op, Custom)}
         return _unpickled, (b"".join(self._parts()), self.options, rules)
+
+
+def _touch_tables(graph: OpGraph) -> None:
+    """Embedding tables stay in the file, and memory would creep up as new rows are read."""
+    for op, owner in all_operators(graph):
+        table = owner.constants.get(op.inputs[0]) if isinstance(op, Gather) else None
+        if isinstance(table, np.ndarray) and table.flags.c_contiguous and table.nbytes <= RESIDENT_TABLE_BYTES:
+            make_resident(table)
 
 
 def _unpickled(data: bytes, options: Mapping[str, Any], rules: Mapping[str, Rules]) -> CompiledModel:

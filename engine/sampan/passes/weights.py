@@ -8,7 +8,7 @@ import numpy as np
 from .. import native
 from ..errors import OPERAND_FAULTS, ModelError, printable
 from ..graph.dtypes import FLOAT32, Array
-from ..graph.mapping import evict, make_resident, mapping_of
+from ..graph.mapping import evict, mapping_of
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
 from ..ops.epilogue import pack_panels
@@ -16,9 +16,6 @@ from ..ops.matmul import Linear, MatMul
 from ..ops.movement import Gather
 from ..ops.steps import Steps, WeightSteps
 from ..runtime.schedule import has_kernel
-
-# Memory would creep up as new rows of a table are read. Of a larger one, most rows never are.
-RESIDENT_TABLE_BYTES = 128 << 20
 
 
 def choose_linear(graph: OpGraph) -> None:
@@ -43,15 +40,12 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed]) ->
         readers[name] -= 1
         if not readers[name]:
             del graph.constants[name]  # widened and folded weights are copies, which should not pile up
-    tables = _own_remaining_constants(graph)
+    _own_remaining_constants(graph)
     # Parsing has touched pages all over the file, which stays mapped while a table or waiting weights refer to it.
     arrays = [constant.source if isinstance(constant, Packed) else constant for constant in graph.constants.values()]
     for mapping in {mapping_of(array) for array in arrays if array is not None}:
         if mapping is not None:
             evict(np.frombuffer(mapping, np.uint8))
-    for table in tables:
-        if table.nbytes <= RESIDENT_TABLE_BYTES:
-            make_resident(table)
 
 
 def _identity(source: Array | Packed) -> Any:
@@ -87,18 +81,14 @@ def _paired(saved: Packed, steps: WeightSteps) -> Packed:
     return Packed(saved.shape, saved.dtype, forms)
 
 
-def _own_remaining_constants(graph: OpGraph) -> list[Array]:
-    """Kernels want them aligned and contiguous. Returns the embedding tables, which stay in the file."""
+def _own_remaining_constants(graph: OpGraph) -> None:
+    """Kernels want them aligned and contiguous. An embedding table stays in the file, since few rows are ever read."""
     tables = {op.inputs[0] for op in graph.nodes if isinstance(op, Gather) and op.inputs[1] not in graph.constants}
     others = {name for op in graph.nodes for name in op.inputs[isinstance(op, Gather) and op.inputs[0] in tables :]}
-    staying = []
     for name in (others | tables) & graph.constants.keys():
         constant = graph.constants[name]
-        if isinstance(constant, Packed):
+        if isinstance(constant, Packed) or (constant.flags.c_contiguous and name not in others and constant.ndim > 1):
             continue
-        if constant.flags.c_contiguous and name not in others and constant.ndim > 1:
-            staying.append(constant)
-        elif not constant.flags.owndata or not constant.flags.c_contiguous:
+        if not constant.flags.owndata or not constant.flags.c_contiguous:
             graph.constants[name] = constant.copy()
             evict(constant)
-    return staying
