@@ -105,6 +105,20 @@ def test_constants_that_double_at_each_step_are_left_to_the_memory_limit(kind, s
         predictor.run({})
 
 
+def test_a_picture_is_measured_before_it_is_decoded():
+    feeds = {"x": np.frombuffer(b"P5 9000 9000 255 ", np.uint8)}
+    with pytest.raises(sampan.SampanError, match="memory_limit"):
+        sampan.load(model([node("ImageDecoder", "x")], feeds), memory_limit="32MB").run(feeds)
+
+
+def test_paddles_blocks_nest_no_deeper_than_graphs():
+    block = '{"ops": []}'
+    for _ in range(33):
+        block = f'{{"ops": [{{"#": "1.if", "regions": [{{"blocks": [{block}]}}]}}]}}'
+    with pytest.raises(sampan.ModelError, match="nested too deeply"):
+        sampan.load(f'{{"program": {{"regions": [{{"blocks": [{block}]}}]}}}}'.encode())
+
+
 @contextmanager
 def little_stack():
     previous, frame, depth = sys.getrecursionlimit(), sys._getframe(), 0

@@ -14,16 +14,16 @@ def _case(nodes, feeds, constants=None):
 
 def convolution():
     def feeds(long):
-        return {"x": np.ones((1, 16, *[1000 if long else 130] * 2), np.float32)}
+        return {"x": np.ones((1, 16, *[1000 if long else 66] * 2), np.float32)}
 
-    return _case([node("Conv", "x w")], feeds, {"w": noise(16, 16, 128, 128)})
+    return _case([node("Conv", "x w")], feeds, {"w": noise(16, 16, 64, 64)})
 
 
 def integer_convolution():
     def feeds(long):
-        return {"x": np.ones((1, 16, *[1000 if long else 130] * 2), np.uint8)}
+        return {"x": np.ones((1, 16, *[1000 if long else 66] * 2), np.uint8)}
 
-    return _case([node("ConvInteger", "x w")], feeds, {"w": np.ones((16, 16, 128, 128), np.int8)})
+    return _case([node("ConvInteger", "x w")], feeds, {"w": np.ones((16, 16, 64, 64), np.int8)})
 
 
 def attention():

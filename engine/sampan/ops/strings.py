@@ -135,13 +135,14 @@ class ImageDecoder(Operator):
             raise OperandError(f"it takes bytes as uint8, not {dtype_name(dtype)}")
         return [dtype]
 
-    def compute(self, data: Array) -> list[Array]:
+    def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
         pillow = import_extra("PIL.Image", "pillow", "ImageDecoder")
         gray = self.pixels == "Grayscale"
         try:
             with pillow.open(
-                io.BytesIO(data.tobytes()), formats="BMP JPEG JPEG2000 PNG PPM TIFF WEBP".split()
+                io.BytesIO(arrays[0].tobytes()), formats="BMP JPEG JPEG2000 PNG PPM TIFF WEBP".split()
             ) as image:
+                host.check_memory(4 * image.width * image.height)
                 pixels = np.atleast_3d(np.asarray(image.convert("L" if gray else "RGB")))
         except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError):
             return [np.empty((0, 0, 1 if gray else 3), np.uint8)]
