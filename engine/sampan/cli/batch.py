@@ -58,8 +58,9 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"output": str(args.output), **summary._asdict(), "seconds": seconds})
     else:
+        noun = "record" if summary.items == 1 else "records"
         earlier = f", {summary.resumed:,} of them from before" if summary.resumed else ""
-        print(printable(f"{args.output} holds {summary.items:,} records{earlier}. It took {seconds:.1f} s."))
+        print(printable(f"{args.output} holds {summary.items:,} {noun}{earlier}. It took {seconds:.1f} s."))
     if summary.failures:
         message = f"{summary.failures:,} of {summary.items:,} items failed. The first is {summary.first_failure}"
         print(printable(message), file=sys.stderr)

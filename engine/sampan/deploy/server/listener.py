@@ -38,12 +38,12 @@ def bound_socket(host: str, port: int) -> socket.socket:
     """Bound at once, so that a busy port shows before the models load."""
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        bound = socket.socket(family, kind, protocol)
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        bound.bind(address)
+        with socket.socket(family, kind, protocol) as bound:
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            bound.bind(address)
+            return bound.dup()
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"Cannot listen on {host} port {port}: {getattr(error, 'strerror', error)}.") from None
-    return bound
 
 
 def make_server(app: Starlette, drain_seconds: float) -> uvicorn.Server:
