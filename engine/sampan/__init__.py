@@ -8,12 +8,12 @@ from .graph.graph import TensorInfo
 from .graph.lod import pack_sequences, unpack_sequences
 from .predictor import Outputs, Predictor, create_predictor, load
 from .runtime.place import Place
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .deploy import Deployment
     from .loaders.onnx.custom import register_operator
 
-__version__ = "0.1.0"
 __all__ = [
     "Config",
     "ConfigError",

@@ -25,6 +25,7 @@ from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks
 from .runtime.session import Model
+from .version import __version__
 from .writing import write_file
 
 if TYPE_CHECKING:
@@ -47,7 +48,6 @@ class CompiledModel(Model):
         _touch_tables(graph)
 
     def _parts(self) -> list[Any]:
-        from . import __version__
         from .loaders.saved.writer import saved_parts
 
         notes = {

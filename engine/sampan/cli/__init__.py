@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from .. import __version__
 from ..errors import SampanError
+from ..version import __version__
 from . import batch, bench, check, inspect, optimize, profile, run, serve
 from .output import report_error, report_warning
 

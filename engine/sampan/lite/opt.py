@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
 
-from .. import __version__
 from ..errors import ConfigError, ModelError, SampanError, printable
+from ..version import __version__
 from .config import CxxConfig, warn_caller
 from .predictor import create_paddle_predictor
 

@@ -9,12 +9,12 @@ from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from .. import __version__
 from ..errors import ConfigError, InputError
 from ..graph.dtypes import Array, DType
 from ..graph.graph import TensorInfo
 from ..handles import InputHandle, OutputHandle
 from ..predictor import Predictor, create_predictor
+from ..version import __version__
 from .config import CxxConfig, MobileConfig, warn_caller
 from .places import PROCESSORS, PrecisionType, TargetType
 

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -16,13 +16,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from ... import __version__
 from ...errors import InputError, SampanError, printable, suggestion
+from ...version import __version__
 from .bodies import read_body
 from .protocol import VERSION
 from .service import Model, Service
 
-Endpoint = Callable[[Request], Awaitable[Response]]
 Handler = Callable[[bytes, Headers], Coroutine[Any, Any, Response]]
 
 CLIENT_LEFT = 499  # as nginx logs it

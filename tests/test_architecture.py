@@ -1,0 +1,58 @@
+"""The package keeps to docs/architecture.md: imports point down its layers, and one package knows cffi."""
+
+import ast
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+
+import sampan
+
+ROOT = Path(sampan.__file__).parent
+LAYERS = [
+    "__init__ __main__",
+    "cli",
+    "deploy lite ort backend",
+    "predictor compiler config feeds handles array_files json_values",
+    "loaders",
+    "passes",
+    "runtime",
+    "ops",
+    "graph",
+    "native",
+]  # and below them all, the small modules that any layer may use
+
+
+@cache
+def imports():
+    return list(_imports())
+
+
+def _imports():
+    """Each module's top-level name in the package, with every module that it imports, at any depth of its code."""
+    for path in ROOT.rglob("*.py"):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        package = ".".join(("sampan", *parts[:-1]))
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from ((parts, f"{module}.{alias.name}") for alias in node.names)
+            elif isinstance(node, ast.Import):
+                yield from ((parts, alias.name) for alias in node.names)
+
+
+def test_no_import_points_back():
+    depth = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+    bottom, backwards = len(LAYERS), set()
+    for parts, module in imports():
+        package, _, inner = module.partition(".")
+        target = inner.partition(".")[0]
+        if not (ROOT / target).is_dir() and not (ROOT / f"{target}.py").exists():
+            target = "__init__"
+        if package == "sampan" and target != "_ffi" and depth.get(target, bottom) < depth.get(parts[0], bottom):
+            backwards.add(("/".join(parts), module))
+    assert backwards == set()
+
+
+def test_only_the_native_package_knows_cffi():
+    knowing = {parts[0] for parts, module in imports() if {"cffi", "_ffi", "ffi"} & set(module.split("."))}
+    assert knowing <= {"native", "_ffi"} and "native" in knowing
