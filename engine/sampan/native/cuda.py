@@ -13,7 +13,8 @@ import numpy as np
 
 from .. import _ffi
 from ..errors import ConfigError, SampanError
-from . import Array, Plan, enum, ffi
+from .library import Array, enum, ffi
+from .plans import Plan
 
 HOST = enum("cuda_host")
 

@@ -1,0 +1,86 @@
+"""Opens the C library, and asks it about the machine and for memory."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _ffi
+from ..errors import ConfigError, SampanError
+
+ffi = _ffi.ffi
+lib = ffi.dlopen(os.environ.get("SAMPAN_LIBRARY") or os.path.join(os.path.dirname(_ffi.__file__), "libsampan.so"))
+
+Array = NDArray[Any]
+
+DONE: int = lib.SAMPAN_DONE
+PAUSED: int = lib.SAMPAN_PAUSED
+BAD_INDEX: int = lib.SAMPAN_BAD_INDEX
+STOPPED: int = lib.SAMPAN_STOPPED
+FIRST_CALLER_BASE: int = lib.SAMPAN_BASE_CALLER
+RANK: int = lib.SAMPAN_RANK
+PANEL: int = lib.SAMPAN_PANEL
+MAP_INPUTS: int = lib.SAMPAN_MAP_INPUTS
+MAP_INSTRUCTIONS: int = lib.SAMPAN_MAP_INSTRUCTIONS
+
+
+@cache
+def enum(name: str) -> int:
+    """The value of SAMPAN_<NAME> in the header."""
+    return int(getattr(lib, "SAMPAN_" + name.upper()))
+
+
+def usable_cores() -> int:
+    return int(lib.sampan_usable_cores())
+
+
+def usable_memory() -> int:
+    return int(lib.sampan_usable_memory())
+
+
+@cache
+def last_level_cache_bytes() -> int:
+    return int(lib.sampan_cache_bytes(3) or lib.sampan_cache_bytes(2))
+
+
+def instruction_sets() -> list[str]:
+    """The kernel sets that this CPU can run, fastest first."""
+    names: list[str] = []
+    while name := lib.sampan_isa_name(len(names)):
+        names.append(ffi.string(name).decode())
+    return names
+
+
+def chosen_instruction_set() -> str:
+    available = instruction_sets()
+    wanted = os.environ.get("SAMPAN_ISA", "").strip().lower() or available[0]
+    if wanted not in available:
+        raise ConfigError(f"SAMPAN_ISA is '{wanted}', but this CPU runs only {', '.join(available)}.")
+    return wanted
+
+
+def has_bf16(isa: str) -> bool:
+    return bool(lib.sampan_has_bf16(isa.encode()))
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def allocate(size: int) -> NDArray[np.uint8]:
+    """Zeroed bytes, on huge pages where the system has them. Pages take memory only once they are touched."""
+    size = max(size, 1)
+    pointer = lib.sampan_map(size) if size < 1 << 62 else None
+    if not pointer:
+        raise SampanError(f"The system refused {size:,} bytes of memory.")
+    owner = ffi.gc(pointer, lambda memory: lib.sampan_unmap(memory, size))
+    return np.frombuffer(ffi.buffer(owner, size), np.uint8)
+
+
+def evict(start: int, end: int) -> None:
+    """Drops these addresses of a read-only file mapping from resident memory."""
+    lib.sampan_evict(ffi.cast("void *", start), end - start)
