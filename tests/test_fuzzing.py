@@ -117,6 +117,16 @@ def test_a_long_vector_that_a_shape_depends_on():
     check(nodes, [{"x": noise(1), "count": np.array(count)} for count in (300_000, 200_000)], constants)
 
 
+def test_a_message_does_not_list_a_whole_tensor():
+    with pytest.raises(sampan.InputError, match=r"not \[(1, ){64}\.\.\.\]"):
+        run([node("Tile", "x repeats")], {"x": noise(2)}, {"repeats": np.ones(10_000, np.int64)})
+
+
+def test_more_axes_than_numpy_iterates_over():
+    with pytest.raises(sampan.InputError, match="32 dimensions"):
+        run([node("Cast", "x", to=8)], {"x": noise(*[1] * 33)})
+
+
 def test_numpy_warns_of_nothing():
     """The tests turn the engine's warnings into errors."""
     empty = {"x": np.zeros((2, 0))}

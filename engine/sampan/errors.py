@@ -27,7 +27,7 @@ class OperandError(Exception):
 
 
 # What NumPy and plain arithmetic raise on operands or attributes that make no sense, or are left out.
-OPERAND_FAULTS = (OperandError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+OPERAND_FAULTS = (OperandError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError)
 
 
 def timeout_error() -> SampanError:

@@ -19,7 +19,7 @@ MOST_SPARSE_BYTES = 1 << 30  # of a sparse constant, once it is dense
 def check_shape(shape: Shape, guarded: bool = False) -> None:
     """Axes of size 0 do not count. A traced size is checked as it is now, or for all replays if it is `guarded`."""
     if any(size < 0 for size in shape):
-        raise OperandError(f"the result would have the shape {show(shape[:MOST_RANK])}")
+        raise OperandError(f"the result would have the shape {show(shape)}")
     if len(shape) > MOST_RANK:
         raise OperandError(f"the result would have {len(shape):,} axes, and the limit is {MOST_RANK}")
     if math.prod([size if guarded else peek(size) for size in shape if peek(size)]) > MOST_ELEMENTS:

@@ -1,6 +1,7 @@
 """Arithmetic on shapes and strides."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import TypeAlias
 
 from ..errors import OperandError
@@ -9,9 +10,12 @@ from .tracing import identical
 Shape: TypeAlias = tuple[int, ...]
 Order: TypeAlias = tuple[int, ...]  # axes as they lie in memory, outermost first
 
+MOST_SHOWN = 64
+
 
 def show(shape: Iterable[object]) -> str:
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+    texts = ["?" if size is None else str(size) for size in islice(shape, MOST_SHOWN + 1)]
+    return "[" + ", ".join(texts[:MOST_SHOWN] + ["..."] * (len(texts) > MOST_SHOWN)) + "]"
 
 
 def ceil_div(a: int, b: int) -> int:

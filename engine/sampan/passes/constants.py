@@ -36,7 +36,7 @@ def fold_constants(graph: OpGraph, spared: type[Operator] | tuple[()] = ()) -> N
 def _bytes(constant: Array | Packed) -> int:
     if isinstance(constant, Packed):
         return 0
-    return constant.nbytes + (sum(map(sys.getsizeof, constant.flat)) if constant.dtype == STRING else 0)
+    return constant.nbytes + (sum(map(sys.getsizeof, constant.ravel())) if constant.dtype == STRING else 0)
 
 
 def _folded(op: Operator, graph: OpGraph) -> dict[str, Array] | None:

@@ -33,7 +33,7 @@ def load_paddle(file: ModelFile, stem: str, parameters: object) -> OpGraph:
     """`parameters` is a combined file, as a path or as bytes. Without it they are looked for beside the model."""
     try:
         program = (read_json_program if file.data[0] == ord("{") else read_protobuf_program)(file.data)
-    except (Damaged, WireError, *OPERAND_FAULTS, RecursionError) as cause:
+    except (Damaged, WireError, *OPERAND_FAULTS) as cause:
         detail = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
         raise ModelError(printable(f"{file.label} is a Paddle model that is cut short or damaged: {detail}.")) from None
     if not program.main.results:

@@ -38,7 +38,7 @@ def read_saved(file: ModelFile, rules: Mapping[str, Rules]) -> SavedModel:
     reader = _Reader(container, rules)
     try:
         return reader.model(json.loads(container.graph))
-    except (*OPERAND_FAULTS, RecursionError) as cause:
+    except OPERAND_FAULTS as cause:
         detail = f"{cause} is missing or unknown" if isinstance(cause, KeyError) else cause
         raise ModelError(printable(f"{file.label} has a damaged graph{reader.place}: {detail}.")) from cause
 
