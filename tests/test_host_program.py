@@ -66,7 +66,7 @@ def test_a_signal_handler_may_use_the_predictor_that_it_interrupts():
     wanted = predictor.run(feeds(0))["y"]
 
     def handler(_, frame):
-        if frame.f_globals is vars(native) and frame.f_code.co_name == "<lambda>":  # called from within the step
+        if frame.f_code.co_qualname == "_interrupter.<locals>.<lambda>":  # called from within the step
             signal.setitimer(signal.ITIMER_REAL, 0)
             results.extend([predictor.try_shrink_memory(), predictor.run(feeds(0))["y"]])
             raise TimeoutError
