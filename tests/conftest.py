@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from guards import SANITIZERS, guarded_tensors
@@ -65,3 +67,9 @@ def poisoned_arena(monkeypatch):
 @pytest.fixture
 def deploy(tmp_path):
     return deployer(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts background jobs with SIGINT ignored, which the programs that tests start would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -46,9 +46,9 @@ def test_no_import_points_back():
     for parts, module in imports():
         package, _, inner = module.partition(".")
         target = inner.partition(".")[0]
-        if not (ROOT / target).is_dir() and not (ROOT / f"{target}.py").exists():
+        if target != "_ffi" and not (ROOT / target).is_dir() and not (ROOT / f"{target}.py").exists():
             target = "__init__"
-        if package == "sampan" and target != "_ffi" and depth.get(target, bottom) < depth.get(parts[0], bottom):
+        if package == "sampan" and depth.get(target, bottom) < depth.get(parts[0], bottom):
             backwards.add(("/".join(parts), module))
     assert backwards == set()
 
