@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -230,7 +231,9 @@ def test_resume_after_an_interrupt_and_then_a_kill(batch):
     OUT.touch()
     for number, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
         before = OUT.read_bytes()
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+        # A shell's background job ignores SIGINT, and so would its children.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as job:
             wait_until(lambda before=before: OUT.stat().st_size > len(before))
             job.send_signal(number)
             assert ("--resume" in job.communicate()[1], job.returncode) == (number == signal.SIGINT, status)
