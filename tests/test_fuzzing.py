@@ -15,6 +15,7 @@ from sampan import native
 from sampan.errors import OperandError
 from sampan.graph.value import Value
 from sampan.ops.steps import Steps
+from sampan.ops.strings import RegexFullMatch
 from support.models import assert_same, check, model, node, noise
 from support.programs import load_program, op
 
@@ -125,6 +126,22 @@ def test_a_message_does_not_list_a_whole_tensor():
 def test_more_axes_than_numpy_iterates_over():
     with pytest.raises(sampan.InputError, match="32 dimensions"):
         run([node("Cast", "x", to=8)], {"x": noise(*[1] * 33)})
+
+
+def test_a_slice_whose_step_is_no_integer():
+    with pytest.raises(sampan.InputError, match="must be integers"):
+        run([node("Slice", "x zero end zero step")], {"x": noise(4)}, {"zero": [0], "end": [4], "step": [2.0]})
+
+
+@pytest.mark.parametrize("kind", ["Expand", "Reshape"])
+def test_a_shape_of_very_many_axes(kind):
+    with pytest.raises(sampan.InputError, match="100,000 axes"):
+        run([node(kind, "x shape")], {"x": noise(2)}, {"shape": np.full(100_000, 3)})
+
+
+def test_a_pattern_that_only_a_saved_file_can_hold():
+    with pytest.raises(OperandError, match="pattern is not valid"):
+        RegexFullMatch(pattern="{0}").compute(np.array(["a"], object))
 
 
 def test_numpy_warns_of_nothing():

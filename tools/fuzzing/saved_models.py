@@ -52,7 +52,7 @@ class SavedTarget:
         document, weights, feeds = json.loads(seed.graph), seed.weights, dict(seed.feeds)
         nodes, kinds = _nodes(document), ["feeds", "field", "borrow", "operator", "wiring", "array", "weights", "tree"]
         ways = rng.choices(kinds, [7, 7, 3, 3, 2, 2, 3, 2], k=rng.choice([1, 1, 1, 2, 2, 3]))
-        for way in sorted(ways, key=kinds.index):
+        for way in sorted(ways, key=lambda way: (way != "wiring", kinds.index(way))):  # while all nodes are whole
             node = rng.choice(nodes)
             if way == "feeds":
                 values.change_tensors(rng, feeds)
@@ -76,7 +76,7 @@ class SavedTarget:
 
     def _change_fields(self, rng: random.Random, node: dict[str, Any], way: str) -> None:
         """Changes one, or takes all from another node: of this kind, or of any."""
-        kind = node["type"] if way == "borrow" and node["type"] in self.kinds else rng.choice(self.kinds)
+        kind = node["type"] if way == "borrow" and node.get("type") in self.kinds else rng.choice(self.kinds)
         own = {key: node.pop(key) for key in list(node) if key not in (*WIRING, "type")}
         if way == "field":
             values.change_tree(rng, own, self.words)

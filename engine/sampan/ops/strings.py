@@ -90,7 +90,11 @@ class RegexFullMatch(StringOperator):
         return [BOOL]
 
     def compute(self, data: Array) -> list[Array]:
-        return [each(lambda text: re.fullmatch(self.pattern, text, re.ASCII) is not None, data, BOOL)]
+        try:
+            pattern = re.compile(self.pattern, re.ASCII)
+        except re.error as error:
+            raise OperandError(f"its pattern is not valid: {error}") from None
+        return [each(lambda text: pattern.fullmatch(text) is not None, data, BOOL)]
 
 
 class TfIdfVectorizer(Operator):

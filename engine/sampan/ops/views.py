@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import Array
-from ..graph.limits import MOST_RANK
+from ..graph.limits import MOST_RANK, check_rank
 from ..graph.shapes import Shape, broadcast, ceil_div, normalize_axes, normalize_axis, replace, show
 from ..graph.tracing import lift, maximum, minimum
 from ..graph.value import Value
@@ -44,6 +44,7 @@ class Reshape(View):
     allow_zero: bool = False
 
     def output_shapes(self, data: Value, target: Value) -> list[Shape]:
+        check_rank(target.size)
         sizes = target.ints
         if not self.allow_zero:
             sizes = [data.shape[axis] if axis < data.rank and size == 0 else size for axis, size in enumerate(sizes)]
@@ -130,6 +131,7 @@ class Expand(Operator):
     moves_elements = True
 
     def output_shapes(self, data: Value, target: Value) -> list[Shape]:
+        check_rank(target.size)
         return [broadcast(data.shape, tuple(target.ints))]
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, target: Value) -> list[Value]:
@@ -151,7 +153,7 @@ class Slice(Operator):
     ) -> list[tuple[int, int, int, int]]:
         """Each sliced axis with its start, count and step."""
         chosen = normalize_axes(axes.ints if axes else range(starts.size), data.rank)
-        strides = steps.numbers if steps else [1] * len(chosen)
+        strides = list(map(int, steps.ints)) if steps else [1] * len(chosen)
         ranges = []
         for axis, start, end, step in zip(chosen, starts.ints, ends.ints, strides, strict=True):
             if step == 0:
