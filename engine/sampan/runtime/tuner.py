@@ -38,7 +38,6 @@ class Placement:
         chosen = choices.get(situation)
         if chosen in self._candidates:
             self._settle(chosen)
-
         else:
             self.layout = self._untimed[0]
 
