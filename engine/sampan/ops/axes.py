@@ -5,9 +5,13 @@ import math
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import INT64
-from ..graph.shapes import Shape, normalize_axis
+from ..graph.dtypes import INT64, Array
+from ..graph.lod import Lod
+from ..graph.shapes import Shape, broadcast, normalize_axis, replace
+from ..graph.tracing import minimum
 from ..graph.value import Value
+from .base import Operator
+from .steps import Steps
 from .views import Split, Transpose, View
 
 
@@ -78,3 +82,37 @@ class MatrixAxes(SwapLastAxes):
 class WithoutLod(View):
     def keeps_rows(self, data: Value) -> bool:
         return False
+
+
+class EndOfAxis(Operator):
+    """Cuts an axis down to its first or last entry, unless it is the batch's or the channels'.
+
+    `axis` counts among the axes that all operands have once their rows are broadcast. Only the first operand is read.
+    """
+
+    axis: int = 1
+    last: bool = False
+    least_rank: int = 0
+
+    def _own_axis(self, data: Value, *peers: Value) -> int | None:
+        rows = broadcast(*[value.shape[:-1] for value in (data, *peers)])
+        rank = max(len(rows) + 1, self.least_rank)
+        axis = normalize_axis(self.axis, rank)
+        own = axis - (rank - data.rank)
+        return own if 0 < axis < rank - 1 and own >= 0 else None
+
+    def output_shapes(self, data: Value, *peers: Value) -> list[Shape]:
+        axis = self._own_axis(data, *peers)
+        return [data.shape if axis is None else replace(data.shape, axis, minimum(data.shape[axis], 1))]
+
+    def output_lods(self, shapes: list[Shape], data: Value, *peers: Value) -> list[Lod]:
+        return [() if self._own_axis(data, *peers) == 0 else data.lod]
+
+    def emit(self, steps: Steps, outs: list[Value], data: Value, *peers: Value) -> list[Value]:
+        axis = self._own_axis(data, *peers)
+        return [data if axis is None else data.sliced(axis, data.shape[axis] - 1 if self.last else 0, 1)]
+
+    def compute(self, data: Array, *peers: Array) -> list[Array]:
+        axis = self._own_axis(*map(Value.of, (data, *peers)))
+        end = slice(-1, None) if self.last else slice(1)
+        return [data if axis is None else data[(*[slice(None)] * axis, end)]]

@@ -20,6 +20,7 @@ from .precision import lower_to_bf16
 from .prune import prune
 from .quantized import choose_byte_sums, choose_integer_products, fuse_integer_scales, fuse_quantizers
 from .recurrences import join_recurrences
+from .selections import select_early
 from .simplify import bypass_output_copies, simplify
 from .tables import tabulate_bytes
 from .weights import choose_linear, pack_weights
@@ -41,6 +42,7 @@ OPTIMIZATIONS = (
     fuse_integer_scales,
     fuse_epilogues,
     average_before_widening,
+    select_early,
     fuse_quantizers,
     tabulate_bytes,
     join_recurrences,

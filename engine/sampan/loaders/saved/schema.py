@@ -102,6 +102,7 @@ OPERATORS = {
     "SwapLastAxes": _entry("axes.SwapLastAxes", "T"),
     "MatrixAxes": _entry("axes.MatrixAxes", "T", rows_first="bool", transposed="bool"),
     "Partition": _entry("axes.Partition", "Tt", None, axis="int"),
+    "EndOfAxis": _entry("axes.EndOfAxis", "T*", axis="int", last="bool", least_rank="rank"),
     "Shape": _entry("sizes.ShapeOf", "T", start="int", end="int?"),
     "Size": _entry("sizes.Size", "T"),
     "Range": _entry("sizes.Range", "TTT"),
