@@ -20,6 +20,7 @@ SHAPES = 5000
 SWEEPS: dict[str, tuple[list[tuple[int, ...]], Callable[..., Run]]] = {
     "minilm.onnx": (sorted(product(range(1, 800), range(1, 513)), key=math.prod)[: SHAPES + 1], tokens),
     "ocr_cls.onnx": (sorted(product(range(1, 9), [48], range(32, 1400)), key=math.prod), page),
+    "ocr_rec.onnx": (sorted(product(range(1, 33), [48], range(16, 1400)), key=math.prod), page),
     "lac": ([(count,) for count in range(1, SHAPES + 2)], lambda count: sentences(count, "words", longest=2)),
 }
 
