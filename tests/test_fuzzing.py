@@ -120,7 +120,7 @@ def test_a_long_vector_that_a_shape_depends_on():
 
 def test_a_message_does_not_list_a_whole_tensor():
     with pytest.raises(sampan.InputError, match=r"not \[(1, ){64}\.\.\.\]"):
-        run([node("Tile", "x repeats")], {"x": noise(2)}, {"repeats": np.ones(10_000, np.int64)})
+        run([node("Tile", "x repeats")], {"x": noise(2)}, {"repeats": np.ones(100, np.int64)})
 
 
 def test_more_axes_than_numpy_iterates_over():
@@ -133,9 +133,9 @@ def test_a_slice_whose_step_is_no_integer():
         run([node("Slice", "x zero end zero step")], {"x": noise(4)}, {"zero": [0], "end": [4], "step": [2.0]})
 
 
-@pytest.mark.parametrize("kind", ["Expand", "Reshape"])
-def test_a_shape_of_very_many_axes(kind):
-    with pytest.raises(sampan.InputError, match="100,000 axes"):
+@pytest.mark.parametrize("kind", ["Expand", "Reshape", "Tile", "Squeeze", "Unsqueeze", "ReduceSum", "Pad"])
+def test_an_operand_of_very_many_axes(kind):
+    with pytest.raises(sampan.InputError, match="100,000 sizes or axes, and the limit is 128"):
         run([node(kind, "x shape")], {"x": noise(2)}, {"shape": np.full(100_000, 3)})
 
 

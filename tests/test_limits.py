@@ -235,3 +235,9 @@ def test_array_files_never_unpickle(tmp_path, save):
     with pytest.raises(sampan.InputError):
         read_arrays(tmp_path / "x")
     assert not (tmp_path / "sprung").exists()
+
+
+def test_a_split_may_have_more_parts_than_a_tensor_has_axes():
+    x, names = np.arange(300, dtype=np.float32), " ".join(f"part{number}" for number in range(300))
+    source = model([node("Split", "x sizes", names)], {"x": x}, {"sizes": np.ones(300, np.int64)}, names)
+    assert np.concatenate(list(sampan.load(source).run({"x": x}).values())).tolist() == x.tolist()

@@ -16,14 +16,16 @@ MOST_STEPS = 1 << 14  # into which one operator is unrolled
 MOST_SPARSE_BYTES = 1 << 30  # of a sparse constant, once it is dense
 
 
-def check_rank(rank: int) -> None:
-    if rank > MOST_RANK:
-        raise OperandError(f"the result would have {rank:,} axes, and the limit is {MOST_RANK}")
+def check_shape_operand(count: int) -> None:
+    """No such operand has more than a pair of numbers for each axis."""
+    if peek(count) > 2 * MOST_RANK:
+        raise OperandError(f"an operand holds {peek(count):,} sizes or axes, and the limit is {2 * MOST_RANK}")
 
 
 def check_shape(shape: Shape, guarded: bool = False) -> None:
     """Axes of size 0 do not count. A traced size is checked as it is now, or for all replays if it is `guarded`."""
-    check_rank(len(shape))
+    if len(shape) > MOST_RANK:
+        raise OperandError(f"the result would have {len(shape):,} axes, and the limit is {MOST_RANK}")
     if any(isinstance(size, float) or size < 0 for size in shape):
         raise OperandError(f"the result would have the shape {show(shape)}")
     if math.prod([size if guarded else peek(size) for size in shape if peek(size)]) > MOST_ELEMENTS:

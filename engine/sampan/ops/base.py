@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph.dtypes import MOVABLE, Array, DType
 from ..graph.graph import Graph, Node
-from ..graph.limits import check_shape
+from ..graph.limits import check_shape, check_shape_operand
 from ..graph.lod import Lod
 from ..graph.shapes import Shape
 from ..graph.tracing import Traced, lift
@@ -67,6 +67,7 @@ class Operator(Node):
     """
 
     shape_inputs: ClassVar[tuple[int, ...]] = ()  # the operands whose values decide the shapes
+    long_shape_inputs: ClassVar[bool] = False  # they count parts or sequences, not axes
     data_dependent: ClassVar[bool] = False  # the shapes are known only once `compute` has run
     deterministic: ClassVar[bool] = True
     takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
@@ -120,6 +121,9 @@ class Operator(Node):
     def infer_shape(self, inputs: Sequence[Value | None]) -> list[Value]:
         """The outputs' shapes, dtypes and LoDs. The rules are consulted only if the key has changed."""
         cache = self.shape_cache = self.shape_cache or ShapeCache()
+        for index in () if self.long_shape_inputs else self.shape_inputs:
+            if index < len(inputs) and (operand := inputs[index]):
+                check_shape_operand(operand.size)
         key = self._cache_key(inputs)
         if key is not None and key == cache.key:
             cache.hits += 1
@@ -145,7 +149,8 @@ class Operator(Node):
             if value is None:
                 continue
             deciding = value.elements.ravel().tolist() if index in self.shape_inputs else ()
-            if any(isinstance(part, Traced) for part in (*value.shape, *value.lod, *deciding)):
+            open_parts = deciding if value.has_traced_elements else ()
+            if any(isinstance(part, Traced) for part in (*value.shape, *value.lod, *open_parts)):
                 return None
             key.append((value.shape, value.dtype, value.lod, deciding))
         return key

@@ -24,6 +24,7 @@ class LodOf(Operator):
     """
 
     shape_inputs = (0,)
+    long_shape_inputs = True
     lengths: bool  # else offsets, which give way to a LoD that the operand has
 
     def lod(self, numbers: Value) -> Lod:
@@ -103,6 +104,7 @@ class ImageToSequence(Operator):
     """
 
     shape_inputs = (1,)
+    long_shape_inputs = True
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     padding: tuple[int, ...]  # what was added to each axis, in all

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import Array
-from ..graph.limits import MOST_RANK, check_rank
+from ..graph.limits import MOST_RANK
 from ..graph.shapes import Shape, broadcast, ceil_div, normalize_axes, normalize_axis, replace, show
 from ..graph.tracing import lift, maximum, minimum
 from ..graph.value import Value
@@ -44,7 +44,6 @@ class Reshape(View):
     allow_zero: bool = False
 
     def output_shapes(self, data: Value, target: Value) -> list[Shape]:
-        check_rank(target.size)
         sizes = target.ints
         if not self.allow_zero:
             sizes = [data.shape[axis] if axis < data.rank and size == 0 else size for axis, size in enumerate(sizes)]
@@ -131,7 +130,6 @@ class Expand(Operator):
     moves_elements = True
 
     def output_shapes(self, data: Value, target: Value) -> list[Shape]:
-        check_rank(target.size)
         return [broadcast(data.shape, tuple(target.ints))]
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, target: Value) -> list[Value]:
@@ -206,6 +204,7 @@ class Split(Operator):
     """Cuts an axis into the given sizes, or into equal parts of which the last may be smaller."""
 
     shape_inputs = (1,)
+    long_shape_inputs = True
     moves_elements = True
     axis: int = 0
 

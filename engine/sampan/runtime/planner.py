@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import OPERAND_FAULTS, InputError, printable
+from ..graph.limits import check_shape_operand
 from ..graph.shapes import show
 from ..graph.tracing import Traced, peek, pin
 from ..graph.value import Value
@@ -63,6 +64,7 @@ class Planner:
         return self.values[name]
 
     def _inline(self, op: If, inputs: list[Any]) -> list[Value]:
+        check_shape_operand(inputs[0].size)
         branch = op.chosen(inputs[0].numbers)
         self.walk(branch.nodes, branch)
         return [self.value(info.name, branch) for info in branch.outputs]
