@@ -10,7 +10,6 @@
 #include "system.h"
 
 enum { TASKS_PER_THREAD = 16 };
-static const double LEAST_SHARED_CYCLES = 6000; /* less than this is done before a second thread can help */
 static const double LEAST_TASK_CYCLES = 2500;
 static const double BUSY_SECONDS = 50e-6; /* waiting longer than this lets other processes run */
 static const double SPIN_SECONDS = 1e-3;  /* waiting longer than this sleeps */
@@ -36,8 +35,9 @@ static struct {
     range_function function;
     const void *job;
     int64_t count, tasks;
-    double cycles;
-    _Alignas(2 * CACHE_LINE) atomic_bool held;
+    double cycles, posted; /* the time, if the first worker is to note how long the job took to reach it */
+    _Alignas(2 * CACHE_LINE) double handover_seconds;
+    atomic_bool held;
     int workers;
 } pool;
 
@@ -100,8 +100,10 @@ static void work(int thread, int threads) {
     int finished = 0;
     for (int turn = 0; turn < threads; turn++) {
         int owner = (thread + turn) % threads;
-        for (int task; (task = claim(owner, thread, &threads)) >= 0; finished++)
+        for (int task; (task = claim(owner, thread, &threads)) >= 0; finished++) {
+            if (thread == 1 && !finished && pool.posted > 0) pool.handover_seconds = system_seconds() - pool.posted;
             cover(pool.context, thread, pool.function, pool.job, task_start(task), task_start(task + 1), pool.cycles);
+        }
     }
     if (finished) atomic_fetch_sub(&pool.unfinished, finished);
 }
@@ -166,7 +168,7 @@ void release_pool(sampan_context *context) {
 void parallel_for(sampan_context *context, int64_t count, double cycles, range_function function, const void *job) {
     if (count <= 0) return;
     double total = cycles * (double)count;
-    if (count == 1 || context->threads == 1 || total < LEAST_SHARED_CYCLES || !hold_pool(context)) {
+    if (count == 1 || context->threads == 1 || !is_worth_sharing(&context->workers, total) || !hold_pool(context)) {
         cover(context, 0, function, job, 0, count, cycles);
         return;
     }
@@ -176,7 +178,8 @@ void parallel_for(sampan_context *context, int64_t count, double cycles, range_f
     if (tasks < count) tasks -= tasks % threads;
 
     pool.context = context, pool.function = function, pool.job = job, pool.count = count, pool.tasks = tasks;
-    pool.cycles = cycles;
+    pool.cycles = cycles, pool.handover_seconds = 0;
+    pool.posted = is_timing(&context->workers) ? system_seconds() : 0;
     atomic_store(&pool.unfinished, (int)tasks);
     for (int thread = threads - 1; thread >= 0; thread--) {
         thread_slot *slot = &pool.slots[thread];
@@ -190,4 +193,5 @@ void parallel_for(sampan_context *context, int64_t count, double cycles, range_f
         keep_waiting(&wait);
         if (wait.seconds > SPIN_SECONDS) must_stop(context, WATCHED_CYCLES); /* no worker can ask for Ctrl-C */
     }
+    if (pool.handover_seconds > 0) record_handover(&context->workers, pool.handover_seconds);
 }

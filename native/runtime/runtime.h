@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "distance.h"
 #include "sampan.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -26,6 +27,7 @@ struct sampan_context {
     int64_t l2_bytes;
     bool has_byte_dot; /* an instruction beyond the kernel set: VNNI, or Arm's dot product */
     bool holds_pool;
+    distance workers;
     atomic_int status;
     int64_t bad_index, bad_limit;
     double deadline, next_question; /* 0 for none */

@@ -6,3 +6,5 @@ add_engine(replay ${kernel_sets})
 
 add_executable(parallel parallel.c ${PROJECT_SOURCE_DIR}/runtime/pool.c ${PROJECT_SOURCE_DIR}/runtime/system_linux.c)
 target_link_libraries(parallel PRIVATE Threads::Threads)
+
+add_executable(distance distance.c)
