@@ -37,9 +37,9 @@ def test_a_predictor_runs_in_another_process_with_its_options_and_without_its_fi
 
 
 def test_custom_operators_travel_with_the_predictor():
-    sampan.register_operator("com.example.Cbrt", np.cbrt, shapes=tuple)
-    x = np.float32([8, 27])
-    predictor = sampan.load(model([node("Cbrt", "x", domain="com.example")], {"x": x}))
+    sampan.register_operator("com.example.Root", np.sqrt, shapes=tuple)
+    x = np.float32([4, 9])
+    predictor = sampan.load(model([node("Root", "x", domain="com.example")], {"x": x}))
     assert in_another_process(predictor, {"x": x})[0]["y"].tolist() == [2, 3]
 
 
