@@ -5,13 +5,15 @@
 /* One or two rows need a wider tile to keep enough sums in flight. */
 #define WIDE_VECTORS(rows) ((rows) == 1 ? 8 : (rows) == 2 && TILE_VECTORS < 4 ? 4 : TILE_VECTORS)
 enum { MOST_VECTORS = 8, MOST_BLOCK_ROWS = 264, LEAST_COUNTED_CYCLES = 1 << 14 };
+/* Shallow strips are short work, so one call takes as many as leave their rows in the first-level cache. */
+enum { MOST_STACKED = 16, STACKED_FLOATS = 3072 };
 
-/* A strip is a few rows across `tiles` tiles. */
+/* A strip is a few rows across `tiles` tiles. One call takes `stacked` strips, each below the last. */
 typedef struct {
     const float *const *left; /* left[tap * pitch + row] + skip */
     int64_t pitch, skip, taps, depth;
     const float *panels;
-    int64_t panel_stride, column, tiles;
+    int64_t panel_stride, column, tiles, stacked;
     int64_t last_lanes; /* of the last vector */
     const float *start; /* the sums' first values: the bias, the sums so far, or null */
     int64_t start_stride;
@@ -38,13 +40,13 @@ INLINE vec multiply_add(const bool paired, const float *left, vec weights, vec s
     return fmadd(splat(*left), weights, sum);
 }
 
-INLINE void multiply_tile(const bool paired, const int rows, const int vectors, const strip *s, int64_t column,
-                          uintptr_t *prefetch, vec *sums) {
+INLINE void multiply_tile(const bool paired, const int rows, const int vectors, const strip *s, int64_t row,
+                          int64_t column, uintptr_t *prefetch, vec *sums) {
     const float *right = panel_column(s, (uint64_t)column);
     uintptr_t ahead = *prefetch;
     for (int64_t tap = 0; tap < s->taps; tap++) {
         const float *left[TILE_ROWS];
-        UNROLLED_FOR (int r = 0; r < rows; r++) left[r] = s->left[tap * s->pitch + r] + s->skip;
+        UNROLLED_FOR (int r = 0; r < rows; r++) left[r] = s->left[tap * s->pitch + row + r] + s->skip;
         PAIRED_FOR (int64_t k = 0; k < s->depth; k++, right += PANEL) {
             __builtin_prefetch((const void *)ahead, 0, 2);
             ahead += s->prefetch_step;
@@ -58,32 +60,53 @@ INLINE void multiply_tile(const bool paired, const int rows, const int vectors, 
     *prefetch = ahead;
 }
 
+/* Walks `at` down a tile's rows. It is hidden from the compiler, which would else compute the address of every vector
+ * ahead of the loops, and spill them. */
+#define FOR_TILE_AT(r, v, at, corner, stride) \
+    at = (float *)(corner); \
+    UNROLLED_FOR (int r = 0; r < rows; r++, at = next_row(at, stride)) \
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+
+INLINE float *next_row(float *row, int64_t stride) {
+    uintptr_t next = (uintptr_t)row + (uintptr_t)stride * sizeof(float);
+    __asm__("" : "+r"(next));
+    return (float *)next;
+}
+
+INLINE void compute_tile(const bool paired, const int rows, const int vectors, const bool partial, const strip *s,
+                         int64_t row, int64_t column, uintptr_t *prefetch) {
+    vec sums[TILE_ROWS * TILE_VECTORS];
+    float *at;
+    const int64_t stride = s->out_stride, corner = row * stride + column;
+#define LANES_OF(v) (partial && (v) == vectors - 1 ? s->last_lanes : LANES)
+    if (s->start && s->start_stride) {
+        FOR_TILE_AT (r, v, at, s->start + corner, stride)
+            sums[r * vectors + v] = load_some(at + v * LANES, LANES_OF(v));
+    } else if (s->start) {
+        FOR_TILE (r, v) sums[r * vectors + v] = load_some(s->start + column + v * LANES, LANES_OF(v));
+    } else {
+        FOR_TILE (r, v) sums[r * vectors + v] = splat(0);
+    }
+    FOR_TILE_AT (r, v, at, s->out + corner, stride)
+        if (v * LANES % PANEL == 0) __builtin_prefetch(at + v * LANES, 1);
+    if (s->residual) {
+        FOR_TILE_AT (r, v, at, s->residual + corner, stride)
+            if (v * LANES % PANEL == 0) __builtin_prefetch(at + v * LANES);
+    }
+    multiply_tile(paired, rows, vectors, s, row, column, prefetch, sums);
+    if (s->residual) {
+        FOR_TILE_AT (r, v, at, s->residual + corner, stride)
+            sums[r * vectors + v] += load_some(at + v * LANES, LANES_OF(v));
+    }
+    if (s->finish) finish_in_registers(s->finish, sums, rows * vectors);
+    FOR_TILE_AT (r, v, at, s->out + corner, stride) store_some(at + v * LANES, sums[r * vectors + v], LANES_OF(v));
+}
+
 INLINE void multiply_strip(const bool paired, const int rows, const int vectors, const bool partial, const strip *s) {
     uintptr_t prefetch = s->prefetch;
-    for (int64_t tile = 0, column = s->column; tile < s->tiles; tile++, column += vectors * LANES) {
-        vec sums[TILE_ROWS * TILE_VECTORS];
-        float *out = s->out + column;
-        const int64_t stride = s->out_stride;
-#define LANES_OF(v) (partial && (v) == vectors - 1 ? s->last_lanes : LANES)
-        if (s->start) {
-            FOR_TILE (r, v)
-                sums[r * vectors + v] = load_some(s->start + r * s->start_stride + column + v * LANES, LANES_OF(v));
-        } else {
-            FOR_TILE (r, v) sums[r * vectors + v] = splat(0);
-        }
-        FOR_TILE (r, v)
-            if (v * LANES % PANEL == 0) {
-                __builtin_prefetch(out + r * stride + v * LANES, 1);
-                if (s->residual) __builtin_prefetch(s->residual + r * stride + column + v * LANES);
-            }
-        multiply_tile(paired, rows, vectors, s, column, &prefetch, sums);
-        if (s->residual) {
-            FOR_TILE (r, v)
-                sums[r * vectors + v] += load_some(s->residual + r * stride + column + v * LANES, LANES_OF(v));
-        }
-        if (s->finish) finish_in_registers(s->finish, sums, rows * vectors);
-        FOR_TILE (r, v) store_some(out + r * stride + v * LANES, sums[r * vectors + v], LANES_OF(v));
-    }
+    for (int64_t row = 0; row < s->stacked * rows; row += rows)
+        for (int64_t tile = 0; tile < s->tiles; tile++)
+            compute_tile(paired, rows, vectors, partial, s, row, s->column + tile * vectors * LANES, &prefetch);
 }
 
 typedef void (*strip_function)(const strip *);
@@ -167,6 +190,8 @@ static void multiply_slice(sampan_context *context, const gemm_block *block, str
     s->start_stride = first ? 0 : block->out_stride;
     s->finish = last ? block->finish : NULL;
     const bool narrow = block->columns <= PANEL;
+    const int64_t most_stacked =
+        runs > 1 ? 1 : clamp64(STACKED_FLOATS / (TILE_ROWS * (depth + group)), 1, MOST_STACKED);
 
     for (int64_t column = 0; column < block->columns; column += group) {
         const int64_t cycles = block->rows * depth * group / (2 * LANES);
@@ -174,24 +199,24 @@ static void multiply_slice(sampan_context *context, const gemm_block *block, str
         const int64_t end = min64(column + group, block->columns);
         uintptr_t next = end < block->columns ? (uintptr_t)panel_column(s, (uint64_t)end) : (uintptr_t)following;
         if (strip_count == 1) next = (uintptr_t)s->panels + 2048, s->prefetch_step = CACHE_LINE;
-        for (int64_t index = 0, row = 0, run = 0, piece = 0; index < strip_count; index++) {
-            const int64_t rows = short_rows + (index < long_strips);
-            const float *own_rows[TILE_ROWS];
+        for (int64_t index = 0, row = 0, run = 0, piece = 0; index < strip_count; index += s->stacked) {
+            s->stacked = min64(most_stacked, (index < long_strips ? long_strips : strip_count) - index);
+            const int64_t height = short_rows + (index < long_strips), rows = s->stacked * height;
+            const float *own_rows[MOST_STACKED * TILE_ROWS];
             if (block->pointers) {
                 s->left = block->pointers + first_tap * block->rows + row;
             } else {
-                for (int r = 0; r < TILE_ROWS; r++)
-                    own_rows[r] = block->in + (row + (r < rows ? r : 0)) * block->in_stride;
+                for (int64_t r = 0; r < rows; r++) own_rows[r] = block->in + (row + r) * block->in_stride;
                 s->left = own_rows;
             }
             s->out = block->out + row * block->out_stride;
             s->start = first ? block->bias : s->out;
             s->residual = last ? advance(block->residual, row * block->out_stride) : NULL;
             s->prefetch = next + (uintptr_t)(run * s->panel_stride * (int64_t)sizeof(float) + piece * piece_bytes);
-            run_strips(STRIPS_FOR(block), s, rows, column, end);
+            run_strips(STRIPS_FOR(block), s, height, column, end);
             if (s->finish && !narrow) finish_stored(s->finish, s->out + column, block->out_stride, rows, end - column);
             row += rows;
-            if (++run == runs) run = 0, piece++;
+            if (++run == runs) run = 0, piece += s->stacked;
         }
     }
     if (s->finish && narrow) finish_stored(s->finish, block->out, block->out_stride, block->rows, block->columns);
