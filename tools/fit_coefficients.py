@@ -53,6 +53,17 @@ def show_normal_tail(limit: float, degree: int) -> None:
     show(f"normal tail = 2^P(x) up to {limit}", p, np.ones(1), float(errors.max()))
 
 
+def show_tail_pieces(pieces: int, per_unit: float, degree: int) -> None:
+    """Piece i is a polynomial in r = x * per_unit - i. The last is zero."""
+    r = nodes(-0.5, 0.5)
+    tails = [np.array([math.erfc((i + at) / per_unit / math.sqrt(2)) / 2 for at in r]) for i in range(pieces - 1)]
+    fits = np.array([polyfit(r, tail, degree) for tail in tails])
+    error = max(np.abs(polyval(r, fit) - tail).max() for fit, tail in zip(fits, tails, strict=True))
+    print(f"normal tail in pieces, highest power first: error {error:.1e}")
+    for coefficients in fits.T[::-1]:
+        print("  {" + ", ".join(f"{c:.8e}f" for c in coefficients) + "},")
+
+
 def main() -> None:
     r = nodes(-math.log(2) / 2, math.log(2) / 2)
     show("exp(r) = 1 + r P(r)", *fit_rational(r, np.expm1(r) / r, 5, 0))
@@ -63,6 +74,7 @@ def main() -> None:
     show_odd("sin", math.sin, math.pi / 2 + 0.001, 4, 0)
     show_odd("erf", math.erf, 3.92, 5, 5)
     show_normal_tail(6.0, 7)
+    show_tail_pieces(16, 2.5, 5)
     show_odd("tanh", math.tanh, 9.0, 4, 4)
 
 

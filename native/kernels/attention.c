@@ -5,38 +5,88 @@
 #include "pairs.h"
 #include "softmax.h"
 
-enum { FEW_QUERIES = 3 };
+enum { FEW_QUERIES = 3, MOST_WEIGHED_ROWS = 8, WEIGHED_FLOATS = 4096 };
 
 typedef struct {
     const sampan_attention_args *args;
     int64_t block_queries, part_queries, parts; /* a head is cut into parts for the threads, and those into blocks */
+    int64_t *packed_heads;                      /* for each thread: the head that its scratch holds, or -1 */
 } attention_job;
 
-/* Turns scores into unnormalised weights, and returns the factor that normalises them. */
-static float weigh_row(const sampan_attention_args *args, float *scores, const float *mask) {
-    const int64_t keys = args->keys;
+/* A row of weights is exp((scores - largest) * scale). */
+typedef struct {
+    float largest, scale;
+} exponent;
+
+/* Applies the cap and the mask, and fills the last vector with -infinity. Without them, the scale can wait. */
+INLINE exponent prepare_row(const sampan_attention_args *args, float *scores, const float *mask) {
+    const int64_t keys = args->keys, whole = keys / LANES * LANES;
     const float scale = (float)(args->cap > 0 ? args->cap : args->scale);
     for (int64_t i = 0; args->cap > 0 && i < keys; i += LANES)
         store(scores + i, vtanh(load(scores + i) * (float)(args->scale / args->cap)));
+    const bool untouched = !mask && scale >= 0x1p-60f && scale <= 1;
     vec largest = splat(-INFINITY), other = largest;
-    int64_t i = 0;
-    PAIRED_FOR (; i + LANES <= keys; i += LANES) {
-        vec x = mask ? load(scores + i) * scale + load(mask + i) : load(scores + i) * scale;
-        store(scores + i, x);
+    if (whole < keys) {
+        vec x = load(scores + whole);
+        if (!untouched) x = x * scale + (mask ? load_part(mask + whole, keys - whole) : splat(0));
+        store(scores + whole, largest = choose(first_lanes(keys - whole), x, largest));
+    }
+    PAIRED_FOR (int64_t i = 0; i < whole; i += LANES) {
+        vec x = load(scores + i);
+        if (!untouched) store(scores + i, x = mask ? x * scale + load(mask + i) : x * scale);
         x = vmax(x, other), other = largest, largest = x; /* two chains, since a maximum takes several cycles */
     }
-    largest = vmax(other, largest);
-    if (i < keys) {
-        vec x = load(scores + i) * scale + (mask ? load_part(mask + i, keys - i) : splat(0));
-        x = choose(first_lanes(keys - i), x, splat(-INFINITY));
-        store(scores + i, x);
-        largest = vmax(x, largest);
+    return (exponent){max_lanes(vmax(other, largest)), untouched ? scale : 1};
+}
+
+/* Writes the weights over the scores, as pairs of bfloat16 if asked, and returns their sum. */
+INLINE float raise_row(const bool paired, float *scores, int64_t keys, exponent e) {
+    enum { BLOCK = 256 * LANES }; /* summing by blocks keeps long rows accurate */
+    const float lowest = -88 / e.scale, factor = 1.44269504f * e.scale;
+#define WEIGHTS(at) power_of_two(vmax(splat(lowest), load(scores + (at)) - e.largest), factor)
+    vec total = splat(0);
+    int64_t i = 0;
+    while (i + LANES < keys) {
+        vec sum = splat(0);
+        for (const int64_t end = min64(keys, i + BLOCK); i + LANES < end; i += 2 * LANES) {
+            const vec first = WEIGHTS(i), second = WEIGHTS(i + LANES);
+            if (paired)
+                store(scores + i / 2, pair_vectors(first, second));
+            else
+                store(scores + i, first), store(scores + i + LANES, second);
+            sum += first + second;
+        }
+        total += sum;
     }
-    const float sum = exponentiate(scores, scores, round_up(keys, LANES), max_lanes(largest));
-    if (sum > 0) return 1 / sum;
-    if (args->zero_masked_rows || (args->zero_hidden_rows && mask && largest_of(mask, keys) == -INFINITY))
-        memset(scores, 0, (size_t)keys * sizeof(float));
-    return 1;
+    if (i < keys) {
+        const vec last = WEIGHTS(i);
+        store(scores + (paired ? i / 2 : i), paired ? pair_vectors(last, splat(0)) : last);
+        total += last;
+    }
+    return sum_lanes(total);
+}
+
+/* Turns scores into unnormalised weights, and gives the factors that normalise them. Short rows go through each stage
+ * several at a time, so that the processor overlaps their long chains. */
+static void weigh_rows(const sampan_attention_args *args, bool paired, float *scores, int64_t pitch, int64_t rows,
+                       const float *mask, float *factors) {
+    const int64_t keys = args->keys, together = clamp64(WEIGHED_FLOATS / max64(1, keys), 1, MOST_WEIGHED_ROWS);
+    const int64_t mask_stride = args->mask.strides[2];
+    for (int64_t first = 0; first < rows; first += together) {
+        const int64_t end = min64(first + together, rows);
+        exponent exponents[MOST_WEIGHED_ROWS];
+        for (int64_t row = first; row < end; row++)
+            exponents[row - first] = prepare_row(args, scores + row * pitch, advance(mask, row * mask_stride));
+        for (int64_t row = first; row < end; row++) {
+            float *weights = scores + row * pitch;
+            const exponent e = exponents[row - first];
+            const float sum = paired ? raise_row(true, weights, keys, e) : raise_row(false, weights, keys, e);
+            factors[row] = sum > 0 ? 1 / sum : 1;
+            if (!(sum > 0) && (args->zero_masked_rows || (args->zero_hidden_rows && mask &&
+                                                          largest_of(mask + row * mask_stride, keys) == -INFINITY)))
+                memset(weights, 0, (size_t)keys * sizeof(float));
+        }
+    }
 }
 
 RANGE(attend_parts, attention_job) {
@@ -54,7 +104,8 @@ RANGE(attend_parts, attention_job) {
 
     for (int64_t index = begin; index < end; index++) {
         const int64_t head = index / job->parts, first = index % job->parts * job->part_queries;
-        if (index == begin || first == 0) {
+        if (job->packed_heads[thread] != head) {
+            job->packed_heads[thread] = head;
             pack_panels(matrix_row(&args->key, args->batch, head, 0), args->depth, args->key.strides[2], keys,
                         args->key.strides[3], key_panels, args->depth * PANEL);
             pack_panels(matrix_row(&args->value, args->batch, head, 0), keys, args->value.strides[2], args->value_depth,
@@ -85,10 +136,7 @@ RANGE(attend_parts, attention_job) {
                               .out = scores,
                               .out_stride = pitch,
                           });
-            for (int64_t row = 0; row < rows; row++) {
-                factors[row] = weigh_row(args, scores + row * pitch, advance(mask, row * args->mask.strides[2]));
-                if (paired) pair_row(scores + row * pitch, scores + row * pitch, keys);
-            }
+            weigh_rows(args, paired, scores, pitch, rows, mask, factors);
             gemm(context, &(gemm_block){
                               .in = scores,
                               .in_stride = pitch,
@@ -126,8 +174,9 @@ RANGE(attend_singly, sampan_attention_args) {
                             sum);
             scores[k] = sum_lanes(sum);
         }
-        const float factor =
-            weigh_row(job, scores, job->mask.data ? matrix_row(&job->mask, job->batch, head, row) : NULL);
+        float factor;
+        weigh_rows(job, false, scores, 0, 1, job->mask.data ? matrix_row(&job->mask, job->batch, head, row) : NULL,
+                   &factor);
         const float *value = matrix_row(&job->value, job->batch, head, 0);
         float *out = matrix_row(&job->out, job->batch, head, row);
         for (int64_t first = 0; first < width; first += SUMS * LANES) {
@@ -154,8 +203,10 @@ KERNEL(attention) {
     }
     const int64_t fitting = context->l2_bytes / 4 / (max64(1, args->keys) * (int64_t)sizeof(float));
     const int64_t wanted = context->threads == 1 ? 1 : ceil_div(4 * context->threads, heads);
-    attention_job job = {.args = args};
-    /* Each part packs the keys again, which takes many queries to pay for. */
+    int64_t packed_heads[MAX_THREADS];
+    for (int thread = 0; thread < context->threads; thread++) packed_heads[thread] = -1;
+    attention_job job = {.args = args, .packed_heads = packed_heads};
+    /* A part that another thread takes packs the keys again, which takes many queries to pay for. */
     job.part_queries = round_up(ceil_div(args->queries, clamp64(args->queries / 48, 1, wanted)), TILE_ROWS);
     job.parts = ceil_div(args->queries, job.part_queries);
     job.block_queries = even_block(job.part_queries, clamp64(fitting, 2 * TILE_ROWS, 8 * TILE_ROWS), TILE_ROWS);

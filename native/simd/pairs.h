@@ -11,16 +11,27 @@ INLINE uvec round_to_bf16(vec x) {
     return (uvec)choose(x == x, (vec)(bits + 0x7fff + (bits >> 16 & 1)), (vec)(bits | 0x400000));
 }
 
+/* Rounds two vectors into one. Like dot_pairs, it runs only on CPUs that sampan_has_bf16 accepts. */
+INLINE vec pair_vectors(vec first, vec second) {
+    vec both;
+#if defined(__AVX512F__) && !defined(PORTABLE_LANES) /* the intrinsic would need its target on every caller */
+    __asm__("vcvtne2ps2bf16 %2, %1, %0" : "=v"(both) : "v"(second), "v"(first));
+#else
+    typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
+    const halves rounded[2] = {__builtin_convertvector(round_to_bf16(first) >> 16, halves),
+                               __builtin_convertvector(round_to_bf16(second) >> 16, halves)};
+    memcpy(&both, rounded, sizeof both);
+#endif
+    return both;
+}
+
 /* Writes ceil(count / 2) words. `out` may be `in`. */
 INLINE void pair_row(const float *in, float *out, int64_t count) {
-    typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
-    for (int64_t i = 0; i < count; i += LANES) {
-        const halves rounded = __builtin_convertvector(round_to_bf16(load_some(in + i, count - i)) >> 16, halves);
-        if (count - i >= LANES)
-            memcpy(out + i / 2, &rounded, sizeof rounded);
-        else
-            memcpy(out + i / 2, &rounded, (size_t)(count - i + 1) / 2 * sizeof(float));
-    }
+    for (; count >= 2 * LANES; count -= 2 * LANES, in += 2 * LANES, out += LANES)
+        store(out, pair_vectors(load(in), load(in + LANES)));
+    if (count == 0) return;
+    const vec second = count > LANES ? load_part(in + LANES, count - LANES) : splat(0);
+    store_part(out, pair_vectors(load_some(in, count), second), (count + 1) / 2);
 }
 
 /* Pairs the rows of `runs` pieces of [depth, width], into [ceil(depth / 2), width] each. `out` may be `in`. */

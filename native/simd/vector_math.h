@@ -58,13 +58,47 @@ INLINE vec power_of_two(vec x, float factor) {
 
 INLINE vec vexp_of_negative(vec x) { return power_of_two(vmax(splat(-88), x), 1.44269504f); }
 
-/* Through the normal distribution's tail, since 1 + erf(x) cancels for negative x. */
+/* The normal distribution's tail beyond `size`, which is not negative. It is 0 from about 6 on. */
+#ifdef HAS_LOOKUP /* a polynomial for each of 16 pieces takes half the time */
+INLINE vec normal_tail(vec size) {
+    static const vec pieces[] = {
+        {-1.01282386e-04f, -6.44861390e-05f, 1.03158934e-05f, 5.85012075e-05f, 5.46646558e-05f, 2.31192518e-05f,
+         -2.89352937e-06f, -1.16550026e-05f, -9.42491791e-06f, -4.88603544e-06f, -1.87975296e-06f, -5.65755733e-07f,
+         -1.36722309e-07f, -2.69335539e-08f, -4.36727014e-09f},
+        {-1.28908757e-15f, -4.42049257e-04f, -5.78964707e-04f, -3.86419325e-04f, -8.48126618e-05f, 1.13115721e-04f,
+         1.57149885e-04f, 1.14326525e-04f, 5.91988444e-05f, 2.36534395e-05f, 7.55015928e-06f, 1.96134997e-06f,
+         4.19358839e-07f, 7.43500769e-08f, 1.09877207e-08f},
+        {4.25527865e-03f, 3.29964717e-03f, 1.11245593e-03f, -9.11305505e-04f, -1.84568591e-03f, -1.72772126e-03f,
+         -1.13706963e-03f, -5.77525741e-04f, -2.34978043e-04f, -7.80599443e-05f, -2.14105543e-05f, -4.88362594e-06f,
+         -9.30899721e-07f, -1.48811641e-07f, -2.00022668e-08f},
+        {5.04518700e-16f, 1.17842518e-02f, 1.85398441e-02f, 1.86417364e-02f, 1.41980088e-02f, 8.63874798e-03f,
+         4.29985117e-03f, 1.77307017e-03f, 6.10300210e-04f, 1.76204293e-04f, 4.28137533e-05f, 8.77541122e-06f,
+         1.51992489e-06f, 2.22749359e-07f, 2.76496802e-08f},
+        {-1.59576909e-01f, -1.47308054e-01f, -1.15876622e-01f, -7.76744243e-02f, -4.43683350e-02f, -2.15963863e-02f,
+         -8.95781135e-03f, -3.16618018e-03f, -9.53635208e-04f, -2.44760848e-04f, -5.35321616e-05f, -9.97702314e-06f,
+         -1.58453137e-06f, -2.14444433e-07f, -2.47310936e-08f},
+        {5.00000000e-01f, 3.44578264e-01f, 2.11855404e-01f, 1.15069672e-01f, 5.47992897e-02f, 2.27501293e-02f,
+         8.19753452e-03f, 2.55513020e-03f, 6.87138304e-04f, 1.59108916e-04f, 3.16714074e-05f, 5.41260422e-06f,
+         7.93345038e-07f, 9.96480169e-08f, 1.07182651e-08f},
+    };
+    const float rounder = 0x1.8p23f;
+    size = vmin(splat(6), size);
+    const vec rounded = fmadd(size, splat(2.5f), splat(rounder)), r = fmadd(size, splat(2.5f), rounder - rounded);
+    vec sum = look_up(pieces[0], (ivec)rounded);
+    UNROLLED_FOR (int i = 1; i < 6; i++) sum = fmadd(sum, r, look_up(pieces[i], (ivec)rounded));
+    return sum;
+}
+#else
+INLINE vec normal_tail(vec size) {
+    const vec logarithm = POLYNOMIAL(size, 6.11713274e-06f, -3.24598063e-05f, -4.94772088e-04f, 7.50838161e-03f,
+                                     -5.27847680e-02f, -4.59120267e-01f, -1.15111497e+00f, -9.99999822e-01f);
+    return choose(size < 6, power_of_two(logarithm, 1), splat(0));
+}
+#endif
+
+/* Through the tail, since 1 + erf(x) cancels for negative x. */
 INLINE vec vgelu(vec x) {
-    vec size = vabs(x),
-        tail = power_of_two(POLYNOMIAL(size, 6.11713274e-06f, -3.24598063e-05f, -4.94772088e-04f, 7.50838161e-03f,
-                                       -5.27847680e-02f, -4.59120267e-01f, -1.15111497e+00f, -9.99999822e-01f),
-                            1);
-    tail = choose(size < 6, tail, splat(0));
+    const vec tail = normal_tail(vabs(x));
     return x * choose(x > 0, 1 - tail, tail);
 }
 
