@@ -3,25 +3,38 @@
  * transformed tile, and the output transform, all within the cache. */
 #include "winograd.h"
 
+#include "pairs.h"
+
 enum { MOST_SIDE = 6 };
 
-INLINE void pack_panel(const int m, const sampan_winograd_pack_args *args, int64_t panel) {
+INLINE void transform_kernel(const int m, vec *x) {
+    UNROLLED_FOR (int column = 0; column < 3; column++) transform_weights(m, x + column, m + 2);
+    UNROLLED_FOR (int row = 0; row < m + 2; row++) transform_weights(m, x + row * (m + 2), 1);
+}
+
+INLINE void pack_panel(const int m, const bool paired, const sampan_winograd_pack_args *args, int64_t panel) {
     const int side = m + 2;
     const int64_t size = args->in_channels * PANEL, point_stride = size * ceil_div(args->out_channels, PANEL);
     for (int64_t at = 0; at < size; at += LANES) {
-        vec x[MOST_SIDE * MOST_SIDE];
-        UNROLLED_FOR (int tap = 0; tap < 9; tap++)
-            x[tap / 3 * side + tap % 3] = load(args->in + (panel * 9 + tap) * size + at);
-        UNROLLED_FOR (int column = 0; column < 3; column++) transform_weights(m, x + column, side);
-        UNROLLED_FOR (int row = 0; row < side; row++) transform_weights(m, x + row * side, 1);
+        vec x[MOST_SIDE * MOST_SIDE], odd[MOST_SIDE * MOST_SIDE];
+        UNROLLED_FOR (int tap = 0; tap < 9; tap++) {
+            const vec weights = load(args->in + (panel * 9 + tap) * size + at);
+            x[tap / 3 * side + tap % 3] = paired ? even_of(weights) : weights;
+            if (paired) odd[tap / 3 * side + tap % 3] = odd_of(weights);
+        }
+        transform_kernel(m, x);
+        if (paired) transform_kernel(m, odd);
         for (int point = 0; point < side * side; point++)
-            store(args->out + point * point_stride + panel * size + at, x[point]);
+            store(args->out + point * point_stride + panel * size + at,
+                  paired ? pair_lanes(x[point], odd[point]) : x[point]);
     }
 }
 
 RANGE(pack_range, sampan_winograd_pack_args) {
     for (int64_t panel = begin; panel < end; panel++)
-        job->tile == 2 ? pack_panel(2, job, panel) : pack_panel(4, job, panel);
+        job->tile == 4 ? pack_panel(4, false, job, panel)
+        : job->paired  ? pack_panel(2, true, job, panel)
+                       : pack_panel(2, false, job, panel);
 }
 
 KERNEL(winograd_pack) {
@@ -44,10 +57,11 @@ INLINE corner find_tile(const winograd_job *job, int64_t tile) {
     return (corner){row / job->tiles_down, row % job->tiles_down * m, tile % job->tiles_across * m};
 }
 
-INLINE void gather_vector(const int m, const float *const *pixels, int64_t channel, int64_t lanes, float *out,
-                          int64_t point_stride) {
+INLINE void gather_vector(const int m, const bool paired, const float *const *pixels, int64_t channel, int64_t lanes,
+                          float *out, int64_t point_stride) {
     const int side = m + 2;
     vec x[MOST_SIDE * MOST_SIDE];
+    out += paired ? channel / 2 : channel;
     UNROLLED_FOR (int column = 0; column < side; column++) {
         UNROLLED_FOR (int row = 0; row < side; row++)
             x[row * side + column] = load_some(pixels[row * side + column] + channel, lanes);
@@ -55,12 +69,15 @@ INLINE void gather_vector(const int m, const float *const *pixels, int64_t chann
     }
     UNROLLED_FOR (int row = 0; row < side; row++) {
         transform_input(m, x + row * side, 1);
-        UNROLLED_FOR (int column = 0; column < side; column++, out += point_stride) store(out, x[row * side + column]);
+        UNROLLED_FOR (int column = 0; column < side; column++, out += point_stride) {
+            const vec point = x[row * side + column], stored = paired ? pair_vectors(point, point) : point;
+            memcpy(out, &stored, paired ? sizeof stored / 2 : sizeof stored);
+        }
     }
 }
 
-INLINE void gather_tile(const int m, const winograd_job *job, corner at, const float *zeros, float *out,
-                        int64_t point_stride) {
+INLINE void gather_tile(const int m, const bool paired, const winograd_job *job, corner at, const float *zeros,
+                        float *out, int64_t point_stride) {
     const sampan_window *window = &job->args->window;
     const int side = m + 2;
     const float *pixels[MOST_SIDE * MOST_SIDE], *image = window->in + at.image * window->in_batch_stride;
@@ -73,8 +90,8 @@ INLINE void gather_tile(const int m, const winograd_job *job, corner at, const f
         }
     }
     const int64_t channels = job->args->in_channels, whole = channels / LANES * LANES;
-    for (int64_t c = 0; c < whole; c += LANES) gather_vector(m, pixels, c, LANES, out + c, point_stride);
-    if (whole < channels) gather_vector(m, pixels, whole, channels % LANES, out + whole, point_stride);
+    for (int64_t c = 0; c < whole; c += LANES) gather_vector(m, paired, pixels, c, LANES, out, point_stride);
+    if (whole < channels) gather_vector(m, paired, pixels, whole, channels % LANES, out, point_stride);
 }
 
 INLINE void scatter_vector(const int m, const winograd_job *job, const float *in, int64_t point_stride, int64_t channel,
@@ -116,23 +133,24 @@ INLINE void scatter_tile(const int m, const winograd_job *job, corner at, const 
                       columns, channels);
 }
 
-INLINE void convolve_tiles(const int m, sampan_context *context, int thread, const winograd_job *job, int64_t begin,
-                           int64_t end) {
+INLINE void convolve_tiles(const int m, const bool paired, sampan_context *context, int thread, const winograd_job *job,
+                           int64_t begin, int64_t end) {
     const sampan_winograd_args *args = job->args;
     const int points = (m + 2) * (m + 2);
-    const int64_t depth = args->in_channels, in_stride = round_up(depth, LANES),
-                  all_columns = round_up(args->out_channels, PANEL);
+    const int64_t channels = args->in_channels, all_columns = round_up(args->out_channels, PANEL);
+    const int64_t depth = ceil_div(channels, 1 + paired), in_stride = round_up(channels, LANES) / (1 + paired);
     const int64_t in_points = spread(job->split.block_rows * in_stride),
                   most_out = spread(job->split.block_rows * all_columns);
-    float *inputs = thread_scratch(context, thread, (points * (in_points + most_out) + depth) * (int64_t)sizeof(float));
+    float *inputs =
+        thread_scratch(context, thread, (points * (in_points + most_out) + channels) * (int64_t)sizeof(float));
     if (!inputs) return;
     float *products = inputs + points * in_points;
-    const float *zeros = memset(products + points * most_out, 0, (size_t)depth * sizeof(float));
+    const float *zeros = memset(products + points * most_out, 0, (size_t)channels * sizeof(float));
     while (begin < end) {
         const gemm_part part = take_part(&job->split, &begin, end);
         const int64_t columns = round_up(part.columns, LANES), out_points = spread(part.rows * columns);
         for (int64_t i = 0; i < part.rows; i++)
-            gather_tile(m, job, find_tile(job, part.row + i), zeros, inputs + i * in_stride, in_points);
+            gather_tile(m, paired, job, find_tile(job, part.row + i), zeros, inputs + i * in_stride, in_points);
         for (int point = 0; point < points; point++) {
             const float *panels = args->panels + (point * all_columns + part.column) * depth;
             gemm(context, &(gemm_block){
@@ -142,6 +160,7 @@ INLINE void convolve_tiles(const int m, sampan_context *context, int thread, con
                               .taps = 1,
                               .depth = depth,
                               .columns = columns,
+                              .paired = paired,
                               .panels = panels,
                               .following = panels + all_columns * depth,
                               .out = products + point * out_points,
@@ -154,8 +173,9 @@ INLINE void convolve_tiles(const int m, sampan_context *context, int thread, con
     }
 }
 
-RANGE(convolve_2x2, winograd_job) { convolve_tiles(2, context, thread, job, begin, end); }
-RANGE(convolve_4x4, winograd_job) { convolve_tiles(4, context, thread, job, begin, end); }
+RANGE(convolve_2x2, winograd_job) { convolve_tiles(2, false, context, thread, job, begin, end); }
+RANGE(convolve_pairs, winograd_job) { convolve_tiles(2, true, context, thread, job, begin, end); }
+RANGE(convolve_4x4, winograd_job) { convolve_tiles(4, false, context, thread, job, begin, end); }
 
 KERNEL(winograd) {
     const sampan_window *window = &args->window;
@@ -165,6 +185,9 @@ KERNEL(winograd) {
                         .tiles_down = ceil_div(window->height.out, args->tile)};
     job.split = split_tiles(context, args, (args->tile + 2) * (args->tile + 2), 1,
                             window->batch * job.tiles_down * job.tiles_across);
-    parallel_for(context, job.split.blocks, job.split.block_cycles, args->tile == 2 ? convolve_2x2 : convolve_4x4,
+    parallel_for(context, job.split.blocks, job.split.block_cycles,
+                 args->tile == 4 ? convolve_4x4
+                 : args->paired  ? convolve_pairs
+                                 : convolve_2x2,
                  &job);
 }

@@ -34,14 +34,18 @@ INLINE void pair_row(const float *in, float *out, int64_t count) {
     store_part(out, pair_vectors(load_some(in, count), second), (count + 1) / 2);
 }
 
+/* Each lane's word gets `even` in its lower half and `odd` in its upper. */
+INLINE vec pair_lanes(vec even, vec odd) { return (vec)(round_to_bf16(even) >> 16 | (round_to_bf16(odd) & ~0xffffu)); }
+INLINE vec even_of(vec pairs) { return (vec)((uvec)pairs << 16); }
+INLINE vec odd_of(vec pairs) { return (vec)((uvec)pairs & ~0xffffu); }
+
 /* Pairs the rows of `runs` pieces of [depth, width], into [ceil(depth / 2), width] each. `out` may be `in`. */
 INLINE void pair_panels(const float *in, float *out, int64_t runs, int64_t depth, const int width) {
     for (int64_t run = 0; run < runs; run++, in += depth * width) {
         for (int64_t k = 0; k < depth; k += 2, out += width) {
             UNROLLED_FOR (int lane = 0; lane < width; lane += LANES) {
                 const vec odd = k + 1 < depth ? load(in + (k + 1) * width + lane) : splat(0);
-                store(out + lane,
-                      (vec)(round_to_bf16(load(in + k * width + lane)) >> 16 | (round_to_bf16(odd) & ~0xffffu)));
+                store(out + lane, pair_lanes(load(in + k * width + lane), odd));
             }
         }
     }
@@ -57,10 +61,7 @@ INLINE vec repeat_pair(const float *from) {
  * only on CPUs that sampan_has_bf16 accepts. */
 #if defined(PORTABLE_LANES) && PORTABLE_LANES == 16 /* the tests' stand-in for AVX-512 */
 #define WITH_PAIRS
-INLINE vec dot_pairs(vec x, vec w, vec sum) {
-    sum += (vec)((uvec)x & ~0xffffu) * (vec)((uvec)w & ~0xffffu);
-    return sum + (vec)((uvec)x << 16) * (vec)((uvec)w << 16);
-}
+INLINE vec dot_pairs(vec x, vec w, vec sum) { return sum + odd_of(x) * odd_of(w) + even_of(x) * even_of(w); }
 #elif defined(__AVX512F__)
 #define WITH_PAIRS __attribute__((target("avx512bf16")))
 WITH_PAIRS static inline vec dot_pairs(vec x, vec w, vec sum) {

@@ -64,11 +64,31 @@ def test_convolutions(has_bf16, kind, weights, attributes):
 
 
 @pytest.mark.cpu
-def test_depthwise_and_winograd_stay_in_float32(has_bf16):
+def test_depthwise_and_small_winograd_layers_stay_in_float32(has_bf16):
     nodes = [node("Conv", "x w", "c"), node("Conv", "c d", group=16)]
     feeds = {"x": noise(1, 16, 20, 20)}
     source = model(nodes, feeds, {"w": noise(16, 16, 3, 3), "d": noise(16, 1, 3, 3)})
     np.testing.assert_array_equal(load(source, has_bf16).run(feeds)["y"], sampan.load(source).run(feeds)["y"])
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("channels", "filters"), [(256, 256), (259, 270)])
+def test_large_winograd_layers_round_their_transforms(has_bf16, channels, filters):
+    nodes = [node("Conv", "x w", "c", pads=[1] * 4), node("Add", "c b")]
+    constants, shape = {"w": noise(filters, channels, 3, 3), "b": noise(filters, 1, 1)}, (1, channels, 11, 12)
+    # Small integers survive both the transforms and the rounding, so any slip shows.
+    whole = {name: np.round(2 * array) for name, array in constants.items()}
+    feeds = {"x": np.round(8 * noise(*shape))}
+    source = model(nodes, feeds, whole)
+    predictor = load(source, has_bf16)
+    assert set(kernels(predictor, feeds)) == {"copy", "winograd"}
+    np.testing.assert_array_equal(predictor.run(feeds)["y"], oracle(source)(feeds)[0])
+
+    feeds = {"x": noise(*shape)}
+    source = model(nodes, feeds, constants)
+    got, [wanted] = load(source, has_bf16).run(feeds)["y"], oracle(source)(feeds)
+    error = np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+    assert 2**-10 < error < 2**-7 if has_bf16 else error < 1e-5
 
 
 def test_products_of_one_input_round_it_once_and_keep_nan(has_bf16):

@@ -61,10 +61,12 @@ class Conv(Convolution):
         return {"direct": self.pack_panels(steps, grouped)}
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
-        data, axes = self.left_side(steps, data), self.window.axes(data.shape, weights.shape[2:])
+        axes = self.window.axes(data.shape, weights.shape[2:])
+        tile = self._winograd_tile(weights, out, axes)
+        data = steps.with_unit_stride(data, 1) if tile else self.left_side(steps, data)
         window, channels = window_arguments(data, out, axes), self._channels(weights)
         pointwise = all(axis[1:] == (1, 1, 1, 0, 0) for axis in axes)
-        form = self._winograd_tile(weights, out, axes) or ("line" if self._suits_line(weights, window) else "direct")
+        form = tile or ("line" if self._suits_line(weights, window) else "direct")
         panels = steps.weight_form(weights, form, partial(self._build_form, weights, form))
         if self.is_depthwise(weights):
             steps.call("depthwise", window=window, panels=panels, channels=self.groups, epilogue=epilogue)
@@ -73,8 +75,11 @@ class Conv(Convolution):
             sizes = {"rows": out.size // columns, "depth": depth, "columns": columns}
             strides = {"in_stride": depth, "out_stride": columns, "paired": self.bf16}
             steps.call("linear", **{"in": data}, panels=panels, out=out, epilogue=epilogue, **sizes, **strides)
-        elif form in (2, 4):
-            steps.call("winograd", window=window, panels=panels, tile=form, epilogue=epilogue, **channels)
+        elif tile:
+            channels["in_channels"] = weights.shape[1]  # it rounds the input itself, after the transform
+            steps.call(
+                "winograd", window=window, panels=panels, tile=tile, paired=self.bf16, epilogue=epilogue, **channels
+            )
         elif form == "line":
             steps.call("winograd_line", window=window, panels=panels, epilogue=epilogue, **channels)
         else:
@@ -92,8 +97,9 @@ class Conv(Convolution):
         if not self._may_transform(weights) or not set(self.window.strides) <= {1}:
             return {}
         if kernel == (3, 3) and set(self.window.dilations) <= {1}:
-            return {form: partial(self._build_form, weights, form) for form in ("direct", 2, 4)}
-        if math.prod(kernel) == max(kernel, default=0) >= 3:
+            forms = ("direct", 2) if self.bf16 else ("direct", 2, 4)
+            return {form: partial(self._build_form, weights, form) for form in forms}
+        if not self.bf16 and math.prod(kernel) == max(kernel, default=0) >= 3:
             return {form: partial(self._build_form, weights, form) for form in ("direct", "line")}
         return {}
 
@@ -103,7 +109,7 @@ class Conv(Convolution):
             return self.weight_forms(steps, weights)["direct"]
         direct, channels = self.weight_forms(steps.temporary(), weights)["direct"], self._channels(weights)
         if isinstance(form, int):
-            return _winograd_panels(steps, direct, form, channels)
+            return _winograd_panels(steps, direct, form, channels | {"paired": self.bf16})
         return _line_panels(steps, direct, math.prod(weights.shape[2:]), channels)
 
     def _may_transform(self, weights: Value) -> bool:
@@ -113,7 +119,7 @@ class Conv(Convolution):
     def _suits_line(self, weights: Value, window: dict[str, Any]) -> bool:
         """Short lines would spend the gain on fetching the larger weights."""
         width, others = window["width"], (window["depth"], window["height"])
-        if not self._may_transform(weights) or width["kernel"] < 3 or width["stride"] != 1:
+        if self.bf16 or not self._may_transform(weights) or width["kernel"] < 3 or width["stride"] != 1:
             return False
         flat = all(axis["kernel"] == 1 and axis["pad"] == axis["pad_after"] == 0 for axis in others)
         for_all_sizes = _stays_cached(weights, 2) and isinstance(width["out"], Traced) and width["dilation"] <= 16
@@ -123,12 +129,15 @@ class Conv(Convolution):
         """4, 2, or 0 for the direct way. Larger tiles save more work, but their larger weights need more use."""
         if not self._may_transform(weights) or [axis[1:4] for axis in axes] != [(3, 1, 1)] * 2:
             return 0
+        # The larger transform would amplify bfloat16's rounding too much. The smaller saves half as much time there.
+        tiles, least = ((2,), 32) if self.bf16 else ((4, 2), 16)
         if _stays_cached(weights, 4) and isinstance(out.size, Traced):
-            return 4
+            return tiles[0]
         batch, _, height, width = out.shape
-        if height >= 4 and width >= 4 and batch * ceil_div(height, 4) * ceil_div(width, 4) >= 16:
-            return 4
-        return 2 if height >= 2 and width >= 2 and batch * ceil_div(height, 2) * ceil_div(width, 2) >= 16 else 0
+        for tile in tiles:
+            if height >= tile and width >= tile and batch * ceil_div(height, tile) * ceil_div(width, tile) >= least:
+                return tile
+        return 0
 
 
 def _stays_cached(weights: Value, growth: int) -> bool:

@@ -8,7 +8,7 @@ from ..ops.conv_transpose import ConvTranspose
 from ..ops.matmul import Linear
 from .weights import choose_linear
 
-# Winograd saves more arithmetic than bfloat16 does, but from this size on its larger weights cost more than that.
+# Winograd's large tiles in float32 are as fast as its small ones in bfloat16, until their weights grow to this size.
 WINOGRAD_CHANNEL_PAIRS = 256 * 256
 
 
@@ -18,7 +18,7 @@ def lower_to_bf16(graph: OpGraph, has_winograd: bool) -> None:
         for inner in op.subgraphs:
             lower_to_bf16(inner, has_winograd)
         if _gains(op, graph, has_winograd) and graph.dtypes[op.inputs[0]] == FLOAT32:
-            graph.nodes[position] = op.replaced(bf16=True, **{"allow_winograd": False} if type(op) is Conv else {})
+            graph.nodes[position] = op.replaced(bf16=True)
 
 
 def _gains(op: Operator, graph: OpGraph, has_winograd: bool) -> bool:

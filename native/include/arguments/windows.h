@@ -33,6 +33,7 @@ typedef struct {
     sampan_window window;
     const float *panels; /* from winograd_pack */
     int64_t tile, in_channels, out_channels;
+    int64_t paired; /* only with tiles of 2: the panels are pairs, and the transformed input is rounded to match */
     sampan_epilogue epilogue;
 } sampan_winograd_args;
 
@@ -40,6 +41,7 @@ typedef struct {
     const float *in; /* the panels of a 3 x 3 convolution */
     float *out;
     int64_t tile, in_channels, out_channels;
+    int64_t paired; /* only with tiles of 2: both sides are pairs, which `in_channels` then counts */
 } sampan_winograd_pack_args;
 
 /* The same along the width alone, for any kernel from 3 taps up and any dilation, in tiles of 4. */

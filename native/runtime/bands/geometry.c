@@ -62,7 +62,7 @@ static void describe_winograd(geometry *step, const sampan_winograd_args *args, 
     const sampan_axis *width = &args->window.width;
     add_residual(step, &args->epilogue, describe_window(step, &args->window, args->in_channels, args->out_channels));
     const int64_t points = line ? 2 * width->kernel : (args->tile + 2) * (args->tile + 2);
-    step->weight_bytes = points * args->in_channels * args->out_channels * FLOAT;
+    step->weight_bytes = points * args->in_channels * args->out_channels * (args->paired ? FLOAT / 2 : FLOAT);
     if (!line) {
         step->tile = args->tile;
     } else if (step->window == width) {
