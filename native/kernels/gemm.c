@@ -247,6 +247,17 @@ void gemm(sampan_context *context, const gemm_block *block) {
     }
 }
 
+/* Where there are too few whole tiles to keep the threads equally busy, narrower ones finish sooner. */
+static int64_t column_unit(int64_t threads, int64_t row_blocks, int64_t columns) {
+    if (row_blocks % threads == 0) return COLUMN_UNIT;
+    int64_t best = 0, soonest = INT64_MAX;
+    for (int64_t unit = COLUMN_UNIT; unit >= LEAST_COLUMN_UNIT; unit -= PANEL) {
+        const int64_t finish = ceil_div(row_blocks * ceil_div(columns, unit), threads) * unit;
+        if (finish < soonest - soonest / 8) best = unit, soonest = finish;
+    }
+    return best;
+}
+
 gemm_split split_gemm(const sampan_context *context, int64_t copies, int64_t rows, int64_t depth, int64_t columns) {
     const int64_t threads = context->threads, wanted = threads == 1 ? 1 : ceil_div(4 * threads, copies);
     /* Threads split the larger operand, so that each reads only its share of it. */
@@ -265,8 +276,9 @@ gemm_split split_gemm(const sampan_context *context, int64_t copies, int64_t row
     gemm_split split = {
         .rows = rows, .columns = columns, .block_rows = round_up(ceil_div(rows, row_blocks), TILE_ROWS)};
     row_blocks = ceil_div(rows, split.block_rows);
-    const int64_t unit = rows <= 2 ? max64(COLUMN_UNIT, WIDE_VECTORS(rows) * LANES) : COLUMN_UNIT;
     const int64_t column_blocks = ceil_div(row_blocks % threads ? 2 * wanted : wanted, row_blocks);
+    const int64_t unit =
+        rows <= 2 ? max64(COLUMN_UNIT, WIDE_VECTORS(rows) * LANES) : column_unit(threads, copies * row_blocks, columns);
     split.block_columns = max64(unit, columns / column_blocks / unit * unit);
     if (column_blocks == 1) split.block_columns = columns;
     split.column_blocks = ceil_div(columns, split.block_columns);

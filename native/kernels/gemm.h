@@ -7,6 +7,8 @@
 /* The tile fills the registers: 6 x 64 on AVX-512, 6 x 16 on AVX2 and NEON. */
 #define TILE_VECTORS (REGISTERS / 8)
 enum { TILE_ROWS = 6, TILE_COLUMNS = TILE_VECTORS * LANES, COLUMN_UNIT = TILE_COLUMNS > PANEL ? TILE_COLUMNS : PANEL };
+/* A tile of one vector has too few sums in flight. */
+enum { LEAST_COLUMN_UNIT = 2 * LANES > PANEL ? 2 * LANES : PANEL };
 
 /* out[rows, columns] = left[rows, taps * depth] * panels, on the calling thread. */
 typedef struct {

@@ -75,18 +75,27 @@ INLINE void multiply_by_rank(const int rows, const int vectors, const tile t) {
 #define FOR_ROWS(X) X(1) X(2) X(3) X(4)
 #endif
 
-/* For each number of rows, a tile of one panel and, if there is one, a tile of TILE_PANELS. */
-typedef tile_function tile_set[TILE_ROWS][2];
+#if LANES == 16
+#define FOR_PANELS(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)
+#else
+#define FOR_PANELS(X, ...) X(1, __VA_ARGS__)
+#endif
 
-#define DEFINE_IN_ORDER(attribute, add, rows) \
-    attribute static void add##_##rows(const tile *t) { multiply_in_order(rows, PANEL_VECTORS, add, *t); } \
-    attribute static void add##_wide_##rows(const tile *t) { multiply_in_order(rows, MOST_VECTORS, add, *t); }
-#define LIST_IN_ORDER(add, rows) {add##_##rows, TILE_PANELS > 1 ? add##_wide_##rows : NULL},
+/* By rows and panels. A set has tiles of one panel, or of every width. */
+typedef tile_function tile_set[TILE_ROWS][TILE_PANELS];
+
+#define DEFINE_TILE(panels, attribute, add, rows) \
+    attribute static void add##_##rows##x##panels(const tile *t) { \
+        multiply_in_order(rows, panels * PANEL_VECTORS, add, *t); \
+    }
+#define LIST_TILE(panels, add, rows) add##_##rows##x##panels,
+#define DEFINE_IN_ORDER(attribute, add, rows) FOR_PANELS(DEFINE_TILE, attribute, add, rows)
+#define LIST_IN_ORDER(add, rows) {FOR_PANELS(LIST_TILE, add, rows)},
 
 #if defined(PAIR_PRODUCTS)
 #define DEFINE_USUAL(rows) \
     static void ranked_##rows(const tile *t) { multiply_by_rank(rows, PANEL_VECTORS, *t); }
-#define LIST_USUAL(rows) {ranked_##rows, NULL},
+#define LIST_USUAL(rows) {ranked_##rows},
 #else
 #define DEFINE_USUAL(rows) DEFINE_IN_ORDER(, dot, rows)
 #define LIST_USUAL(rows) LIST_IN_ORDER(dot, rows)
@@ -107,12 +116,11 @@ static const tile_set native_tiles = {FOR_ROWS(LIST_NATIVE)};
 bool multiplies_signed_rows(const sampan_context *context) { return NATIVE_DOT_IS_SIGNED && context->has_byte_dot; }
 
 void multiply_integers(const sampan_context *context, const uint8_t *rows, int64_t stride, const integer_block *block) {
-    const tile_function(*tiles)[2] = context->has_byte_dot ? native_tiles : usual_tiles;
+    const tile_function(*tiles)[TILE_PANELS] = context->has_byte_dot ? native_tiles : usual_tiles;
     const int64_t panels = ceil_div(block->columns, PANEL), strips = ceil_div(block->rows, TILE_ROWS);
     tile t = {.stride = stride, .octets = ceil_div(block->depth, 8), .panel_bytes = integer_panel_bytes(block->depth)};
     for (int64_t panel = 0, count; panel < panels; panel += count) {
-        const bool wide = tiles[0][1] && panel + TILE_PANELS <= panels;
-        count = wide ? TILE_PANELS : 1;
+        count = tiles[0][TILE_PANELS - 1] ? min64(TILE_PANELS, panels - panel) : 1;
         t.panel = (const integer_panel *)(block->panels + panel * t.panel_bytes);
         /* Each strip fetches a share of the next panels, unless there are too few to hide that behind. */
         uintptr_t ahead = (uintptr_t)t.panel + (uintptr_t)(count * t.panel_bytes);
@@ -121,7 +129,7 @@ void multiply_integers(const sampan_context *context, const uint8_t *rows, int64
             for (int64_t line = 0; line < lines; line++, ahead += CACHE_LINE)
                 __builtin_prefetch((const void *)ahead, 0, 2);
             t.left = rows + row * stride, t.sums = block->sums + row * BLOCK_COLUMNS + panel * PANEL;
-            tiles[min64(TILE_ROWS, block->rows - row) - 1][wide](&t);
+            tiles[min64(TILE_ROWS, block->rows - row) - 1][count - 1](&t);
         }
     }
 }

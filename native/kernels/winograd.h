@@ -82,7 +82,7 @@ INLINE gemm_split split_tiles(const sampan_context *context, const sampan_winogr
     gemm_split split = {.rows = tiles, .columns = args->out_channels, .block_rows = ceil_div(tiles, row_blocks)};
     if (row_blocks > 2 * threads) split.block_rows = round_up(split.block_rows, TILE_ROWS);
     row_blocks = ceil_div(tiles, split.block_rows);
-    split.block_columns = round_up(ceil_div(split.columns, ceil_div(threads, row_blocks)), COLUMN_UNIT);
+    split.block_columns = round_up(ceil_div(split.columns, ceil_div(threads, row_blocks)), LEAST_COLUMN_UNIT);
     split.column_blocks = ceil_div(split.columns, split.block_columns);
     split.blocks = row_blocks * split.column_blocks;
     split.block_cycles =
