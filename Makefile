@@ -80,6 +80,8 @@ cuda: build
 bench: build
 	$(BIN)/pip install --quiet --requirement tools/bench-requirements.txt
 	$(BIN)/python tools/bench.py
+	$(BIN)/python tools/bench.py --precision bf16 resnet50 vit_base minilm_128 whisper_encoder
+	$(BIN)/python tools/isa_bench.py
 	$(BIN)/python tools/startup_bench.py
 	$(BIN)/python tools/cache_bench.py
 	$(BIN)/python tools/growth_bench.py

@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catalogue import fetch
-from engines import ENGINES, peers_for
+from engines import ENGINES, WITH_PRECISION, peers_for
 from workloads import WORKLOADS
 
 TURN_SECONDS = 0.25
 MOST_COUNTED = 3.0  # in the mean, so that one tiny model cannot carry it
-TOLERANCE = 1e-3
+TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2}
 QUANTIZED_TOLERANCE = 0.2  # a last bit moves a rounding, and the later layers amplify that
 
 
@@ -33,12 +33,12 @@ def resident_mb(field: str) -> float:
     return int(kilobytes) / 1024
 
 
-def serve(pipe: Connection, engine: str, workload: str, threads: int) -> None:
+def serve(pipe: Connection, engine: str, workload: str, threads: int, precision: str) -> None:
     model, make_runs = WORKLOADS[workload]
     runs, path = make_runs(), str(fetch(model))
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident_mb("VmRSS")
-    run_once = ENGINES[engine](path, threads)
+    run_once = ENGINES[engine](path, threads, precision) if engine in WITH_PRECISION else ENGINES[engine](path, threads)
     for run in runs:
         pipe.send([np.asarray(output) for output in run_once(run)])
     while pipe.recv():
@@ -54,10 +54,10 @@ def serve(pipe: Connection, engine: str, workload: str, threads: int) -> None:
 class Contestant:
     """One engine's process. If it fails, it has no outputs and no times."""
 
-    def __init__(self, engine: str, workload: str, threads: int) -> None:
+    def __init__(self, engine: str, workload: str, threads: int, precision: str) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, far = context.Pipe()
-        self.process = context.Process(target=serve, args=(far, engine, workload, threads))
+        self.process = context.Process(target=serve, args=(far, engine, workload, threads, precision))
         self.process.start()
         far.close()
         self.times: list[float] = []
@@ -92,20 +92,20 @@ class Result(NamedTuple):
     speedup: float  # 0 if sampan is wrong
 
 
-def race(workload: str, threads: int, rounds: int) -> Result:
+def race(workload: str, threads: int, precision: str, rounds: int) -> Result:
     model = WORKLOADS[workload][0]
     fetch(model)
     peers, field = peers_for(model), {}
     try:
         for engine in ["sampan", *peers]:
-            field[engine] = Contestant(engine, workload, threads)
+            field[engine] = Contestant(engine, workload, threads, precision)
         for contestant in list(field.values()) * rounds:
             contestant.take_turn()
     finally:
         for contestant in field.values():
             contestant.process.kill()
     errors = {engine: contestant.error(field[peers[0]].outputs) for engine, contestant in field.items()}
-    tolerance = QUANTIZED_TOLERANCE if "int8" in model else TOLERANCE
+    tolerance = QUANTIZED_TOLERANCE if "int8" in model else TOLERANCES[precision]
     times = {engine: median(field[engine].times) for engine in field if errors[engine] <= tolerance}
     speedup = 0.0
     if "sampan" in times:
@@ -144,6 +144,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=" ".join(WORKLOADS))
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--precision", choices=TOLERANCES, default="fp32", help="of sampan and OpenVINO")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="also draw the speed-ups into this SVG file")
     args = parser.parse_args()
@@ -154,7 +155,7 @@ def main() -> int:
     print("|---|" + "--:|" * 7)
     results = []
     for workload in args.workloads:
-        results.append(race(workload, args.threads, args.rounds))
+        results.append(race(workload, args.threads, args.precision, args.rounds))
         print(table_row(results[-1]), flush=True)
     if args.chart:
         draw_chart(results, args.chart)

@@ -1,40 +1,23 @@
 """Measures what the cache budget and its tuner gain, with predictors that take turns in one process."""
 
 import argparse
-import time
-from statistics import median
 from typing import Any
 
 import sampan
 from catalogue import fetch
-from workloads import WORKLOADS, Run
+from turns import time_ratio
+from workloads import WORKLOADS
 
-SETTLING_RUNS = 5
-LEAST_ROUNDS = 12
 BUDGETS = {"Too small: 1 MB": "1MB", "Too large: 128 MB": "128MB"}
 
 
-def seconds_of(predictor: sampan.Predictor, runs: list[Run]) -> float:
-    start = time.perf_counter()
-    for run in runs:
-        predictor.run(*run)
-    return time.perf_counter() - start
-
-
 def gain(workload: str, seconds: float, over: dict[str, Any], **options: Any) -> str:
-    """The median over rounds in alternating order. A star says that the tuner has left the fixed rule."""
+    """A star says that the tuner has left the fixed rule."""
     model, make_runs = WORKLOADS[workload]
-    runs = make_runs()
     pair = [sampan.load(fetch(model), threads=2, **options | extra) for extra in (over, {})]
-    for predictor in pair * SETTLING_RUNS:
-        seconds_of(predictor, runs)
-    ratios: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(ratios) < LEAST_ROUNDS or time.perf_counter() < end:
-        times = {side: seconds_of(pair[side], runs) for side in ((0, 1), (1, 0))[len(ratios) % 2]}
-        ratios.append(times[0] / times[1])
+    ratio = time_ratio(pair, make_runs(), seconds)
     tuned = any(report["choice"] != next(iter(report["seconds"])) for report in pair[1].stats()["l3"]["choices"])
-    return f"{median(ratios):.2f}{'*' * tuned}"
+    return f"{ratio:.2f}{'*' * tuned}"
 
 
 def main() -> None:

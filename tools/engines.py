@@ -11,10 +11,10 @@ from workloads import Run
 Runner = Callable[[Run], list[Any]]
 
 
-def load_sampan(model: str, threads: int) -> Runner:
+def load_sampan(model: str, threads: int, precision: str = "fp32") -> Runner:
     import sampan
 
-    predictor = sampan.load(model, threads=threads)
+    predictor = sampan.load(model, threads=threads, precision=precision)
     return lambda run: list(predictor.run(run.feeds, run.lods).values())
 
 
@@ -29,12 +29,12 @@ def load_onnxruntime(model: str, threads: int) -> Runner:
     return lambda run: session.run(None, run.feeds)
 
 
-def load_openvino(model: str, threads: int) -> Runner:
+def load_openvino(model: str, threads: int, precision: str = "fp32") -> Runner:
     sys.modules["openvino_telemetry"] = None  # keeps its usage reporting off
     import openvino
 
-    # It would use bf16 unasked where the CPU has it.
-    options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    hint = {"fp32": "f32", "bf16": "bf16"}[precision]  # without one, it would use bf16 where the CPU has it
+    options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(model, "CPU", options).create_infer_request()
     return lambda run: list(request.infer(run.feeds, share_inputs=True).values())
 
@@ -64,6 +64,7 @@ def load_paddle(model: str, threads: int) -> Runner:
 
 
 ENGINES = {"sampan": load_sampan, "onnxruntime": load_onnxruntime, "openvino": load_openvino, "paddle": load_paddle}
+WITH_PRECISION = {"sampan", "openvino"}  # the others always run in float32, and give the reference answers
 
 
 def peers_for(model: str) -> list[str]:
