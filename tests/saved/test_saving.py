@@ -122,6 +122,16 @@ def test_bf16_panels_are_derived_at_load_and_widened_at_save(monkeypatch, optimi
     assert 0 < np.linalg.norm(got - want) < 0.01 * np.linalg.norm(want)
 
 
+@pytest.mark.filterwarnings("ignore:.*no bfloat16 instructions")
+def test_a_large_bf16_winograd_layer_gives_the_originals_bits():
+    feeds = {"x": noise(1, 257, 12, 12)}
+    source = model([node("Conv", "x w", pads=[1] * 4)], feeds, {"w": noise(256, 257, 3, 3)})
+    original = sampan.load(source, precision="bf16")
+    wanted = original.run(feeds)
+    for saved in (original, sampan.load(source)):
+        assert same_bits(sampan.load(saved_bytes(saved), precision="bf16").run(feeds), wanted)
+
+
 def test_a_custom_operator_gets_its_attributes_back():
     seen = []
     sampan.register_operator("com.example.Seen", lambda x, **given: seen.append(given) or x, shapes=None)
