@@ -7,10 +7,16 @@
 
 enum { FEW_QUERIES = 3, MOST_WEIGHED_ROWS = 8, WEIGHED_FLOATS = 4096 };
 
+/* A thread asks for its scratch once, since a second request need not keep the head that is packed there. */
+typedef struct {
+    float *scratch;
+    int64_t head;
+} packed_head;
+
 typedef struct {
     const sampan_attention_args *args;
     int64_t block_queries, part_queries, parts; /* a head is cut into parts for the threads, and those into blocks */
-    int64_t *packed_heads;                      /* for each thread: the head that its scratch holds, or -1 */
+    packed_head *packed;                        /* for each thread */
 } attention_job;
 
 /* A row of weights is exp((scores - largest) * scale). */
@@ -95,7 +101,9 @@ RANGE(attend_parts, attention_job) {
     const int64_t value_floats = round_up(args->value_depth, PANEL) * keys;
     const int64_t pitch = (ceil_div(keys, PANEL) | 1) * PANEL; /* odd, so that rows do not share cache sets */
     const int64_t floats = key_floats + value_floats + job->block_queries * (pitch + 1 + args->depth);
-    float *key_panels = thread_scratch(context, thread, floats * (int64_t)sizeof(float));
+    packed_head *packed = &job->packed[thread];
+    if (!packed->scratch) packed->scratch = thread_scratch(context, thread, floats * (int64_t)sizeof(float));
+    float *key_panels = packed->scratch;
     if (!key_panels) return;
     float *value_panels = key_panels + key_floats, *scores = value_panels + value_floats;
     float *factors = scores + job->block_queries * pitch, *query_pairs = factors + job->block_queries;
@@ -104,8 +112,8 @@ RANGE(attend_parts, attention_job) {
 
     for (int64_t index = begin; index < end; index++) {
         const int64_t head = index / job->parts, first = index % job->parts * job->part_queries;
-        if (job->packed_heads[thread] != head) {
-            job->packed_heads[thread] = head;
+        if (packed->head != head) {
+            packed->head = head;
             pack_panels(matrix_row(&args->key, args->batch, head, 0), args->depth, args->key.strides[2], keys,
                         args->key.strides[3], key_panels, args->depth * PANEL);
             pack_panels(matrix_row(&args->value, args->batch, head, 0), keys, args->value.strides[2], args->value_depth,
@@ -203,9 +211,9 @@ KERNEL(attention) {
     }
     const int64_t fitting = context->l2_bytes / 4 / (max64(1, args->keys) * (int64_t)sizeof(float));
     const int64_t wanted = context->threads == 1 ? 1 : ceil_div(4 * context->threads, heads);
-    int64_t packed_heads[MAX_THREADS];
-    for (int thread = 0; thread < context->threads; thread++) packed_heads[thread] = -1;
-    attention_job job = {.args = args, .packed_heads = packed_heads};
+    packed_head packed[MAX_THREADS];
+    for (int thread = 0; thread < context->threads; thread++) packed[thread] = (packed_head){.head = -1};
+    attention_job job = {.args = args, .packed = packed};
     /* A part that another thread takes packs the keys again, which takes many queries to pay for. */
     job.part_queries = round_up(ceil_div(args->queries, clamp64(args->queries / 48, 1, wanted)), TILE_ROWS);
     job.parts = ceil_div(args->queries, job.part_queries);
