@@ -6,9 +6,7 @@ INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vsqrt(vec x) { return _mm256_sqrt_ps(x); }
 
 INLINE vec load_part(const float *from, int64_t count) {
-#ifdef __SANITIZE_ADDRESS__ /* which does not see masked loads */
-    if (count > 0) (void)((volatile const char *)from)[0], (void)((volatile const char *)(from + count))[-1];
-#endif
+    show_masked_access(from, count);
     return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
 }
 

@@ -10,5 +10,13 @@ INLINE vec vsqrt(vec x) { return _mm512_sqrt_ps(x); }
 INLINE vec look_up(vec table, ivec index) { return _mm512_permutexvar_ps((__m512i)index, table); }
 
 INLINE __mmask16 part_mask(int64_t count) { return (__mmask16)((1u << count) - 1); }
-INLINE vec load_part(const float *from, int64_t count) { return _mm512_maskz_loadu_ps(part_mask(count), from); }
-INLINE void store_part(float *to, vec x, int64_t count) { _mm512_mask_storeu_ps(to, part_mask(count), x); }
+
+INLINE vec load_part(const float *from, int64_t count) {
+    show_masked_access(from, count);
+    return _mm512_maskz_loadu_ps(part_mask(count), from);
+}
+
+INLINE void store_part(float *to, vec x, int64_t count) {
+    show_masked_access(to, count);
+    _mm512_mask_storeu_ps(to, part_mask(count), x);
+}

@@ -51,6 +51,14 @@ INLINE ivec first_lanes(int64_t count) {
     return lanes < (int32_t)count;
 }
 
+/* AddressSanitizer does not see masked loads and stores, so its builds touch both ends. */
+INLINE void show_masked_access(const float *at, int64_t count) {
+#ifdef __SANITIZE_ADDRESS__
+    if (count > 0) (void)((volatile const char *)at)[0], (void)((volatile const char *)(at + count))[-1];
+#endif
+    (void)at, (void)count;
+}
+
 /* Each of these defines:
  *   fmadd(a, b, c)            a * b + c
  *   vmin(a, b), vmax(a, b)    NaN if b is NaN
