@@ -172,3 +172,9 @@ def test_a_json_variable_without_a_name(name):
     ops = f'[{{"#": "p", "A": [0, 0, 0, {name}], "O": {{"%": 1, "TT": {tensor}}}}}]'
     with pytest.raises(sampan.ModelError, match="damaged"):
         sampan.load(f'{{"program": {{"regions": [{{"blocks": [{{"ops": {ops}}}]}}]}}}}'.encode())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("to", "wanted"), [(1, [4, 0]), (7, [4, 0]), (9, [True, True]), (17, [4, 0]), (22, [4, 0])])
+def test_a_cast_of_complex_numbers(to, wanted):
+    assert run([node("Cast", "x", to=to)], {"x": np.complex64([4 + 1j, 2j])}).tolist() == wanted
