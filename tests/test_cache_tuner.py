@@ -1,3 +1,4 @@
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ from sampan import native
 from sampan.cli import main
 from sampan.runtime import choices, layouts
 from sampan.runtime.arena import SHARED_HOT_REGION
+from sampan.runtime.device import DeviceContext
 from sampan.runtime.segment import SegmentRunner
 from sampan.runtime.tuner import LEAST_GAIN
 from support.models import model, node, noise
@@ -115,6 +117,33 @@ def test_a_rival_must_be_clearly_faster_than_the_fixed_rule(monkeypatch, rival_s
     run(predictor, 9)
     [report] = predictor.stats()["l3"]["choices"]
     assert len(names) <= 4 and report["choice"] == names[wins]
+
+
+def test_a_timeout_stops_the_search_for_rivals_and_later_runs_go_on_with_it(monkeypatch):
+    predictor, unhurried = sampan.load(SOURCE, l3_size=BUDGET), sampan.load(SOURCE, l3_size=BUDGET)
+    [wanted] = run(predictor)
+    run(unhurried, 5)
+    depth_first, set_deadline, devices, tried = layouts._depth_first, DeviceContext.set_deadline, [], []
+
+    def remembered(device, deadline):
+        devices.append(device)
+        set_deadline(device, deadline)
+
+    def using_up_the_time(plan, cache, settings):
+        tried.append(cache)
+        if math.isfinite(devices[-1].deadline):
+            devices[-1].deadline = 0
+        return depth_first(plan, cache, settings)
+
+    monkeypatch.setattr(DeviceContext, "set_deadline", remembered)
+    monkeypatch.setattr(layouts, "_depth_first", using_up_the_time)
+    for runs in (1, 2):
+        with pytest.raises(sampan.SampanError, match="timeout"):
+            predictor.run(FEEDS, timeout=1000)
+        assert len(tried) == len(set(tried)) == runs
+    np.testing.assert_array_equal(run(predictor, 4)[-1], wanted)
+    [report], [reference] = (each.stats()["l3"]["choices"] for each in (predictor, unhurried))
+    assert list(report["seconds"]) == list(reference["seconds"])
 
 
 def test_tuning_never_grows_the_arena():

@@ -5,7 +5,8 @@ The rest lie in a cold region.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from .. import native
@@ -25,6 +26,9 @@ class Layout(NamedTuple):
     hot: int
     cold: int
     bytes: int
+
+
+LayoutMaker = Callable[[], Layout | None]
 
 
 def detected_cache() -> int:
@@ -61,13 +65,14 @@ def crowded_layout(plain: Layout, settings: Settings) -> Layout:
     return busiest if plain.cold and busiest.bytes <= plain.bytes else plain
 
 
-def alternatives(plain: Layout, settings: Settings) -> Iterator[Layout]:
+def alternatives(plain: Layout, settings: Settings) -> list[LayoutMaker]:
     """The likeliest first: bands for a cache nearer to the machine's, in case the budget misjudges it."""
     budget = settings.l3_size
     detected = detected_cache() or budget
     caches = [int(budget * scale) for scale in SCALES if 1 <= budget * scale < 1 << 62]
-    for cache in sorted(caches, key=lambda cache: abs(math.log2(cache / detected))):
-        if banded := _depth_first(plain.plan, cache, settings):
-            yield banded
-    yield plain
-    yield placed(EARLIEST, plain.plan.copy(), EARLIEST, budget, settings.l3_locked)
+    caches.sort(key=lambda cache: abs(math.log2(cache / detected)))
+    return [
+        *(partial(_depth_first, plain.plan, cache, settings) for cache in caches),
+        lambda: plain,
+        lambda: placed(EARLIEST, plain.plan.copy(), EARLIEST, budget, settings.l3_locked),
+    ]

@@ -115,6 +115,7 @@ class SegmentRunner:
         """The run with tuning, profiling or the shared hot region."""
         placement = plan.placement
         if placement.tuning and recurs:
+            placement.find_candidates(self.device.seconds_until_pause)
             placement.prepare_repeat(self._situation(arrays), self.choices)
         layout = placement.layout
         seconds = None if profile is None else np.zeros(len(plan.variant.kernels))

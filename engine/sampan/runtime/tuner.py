@@ -1,9 +1,11 @@
 """Picks a plan's layout by the fixed rule, and times the alternatives if its shapes recur."""
 
+from collections.abc import Callable
+
 from .. import native
 from .choices import Choices, Situation
 from .device import Settings
-from .layouts import Layout, alternatives, crowded_layout, fits, plain_layout
+from .layouts import Layout, LayoutMaker, alternatives, crowded_layout, fits, plain_layout
 
 MOST_RIVALS = 2  # with the untimed first run and two runs by the fixed rule, that makes five
 LEAST_GAIN = 1.03  # less than this is likely noise, so the fixed rule stays
@@ -17,23 +19,28 @@ class Placement:
         self.layout = crowded_layout(self._plain, settings) if crowded else self._plain
         self.tuning = crowded and settings.l3_autotune
         self._candidates: dict[str, Layout] = {}  # the fixed rule's is the first
+        self._unmade: list[LayoutMaker] = []
         self._untimed: list[Layout] = []
         self._seconds: dict[str, float] = {}
 
-    def _find_candidates(self) -> dict[str, Layout]:
-        """The fixed rule's layout, and some that differ from it and need no more memory."""
-        distinct = {_fingerprint(self.layout): self.layout}
-        for rival in alternatives(self._plain, self._settings):
-            if rival.bytes <= self.layout.bytes:
-                distinct.setdefault(_fingerprint(rival), rival)
-            if len(distinct) > MOST_RIVALS:
-                break
-        return {layout.name: layout for layout in distinct.values()}
+    def find_candidates(self, check_time: Callable[[], object]) -> None:
+        """The fixed rule's layout, and some that differ from it and need no more memory.
+
+        Each can take as long as a first run's planning. If `check_time` raises between two, the next call goes on.
+        """
+        if not self._candidates:
+            self._unmade = alternatives(self._plain, self._settings)
+            self._candidates = {self.layout.name: self.layout}
+        while self._unmade and len(self._candidates) <= MOST_RIVALS:
+            rival = self._unmade.pop(0)()
+            known = map(_fingerprint, self._candidates.values())
+            if rival and rival.bytes <= self.layout.bytes and _fingerprint(rival) not in known:
+                self._candidates[rival.name] = rival
+            check_time()
 
     def prepare_repeat(self, situation: Situation, choices: Choices) -> None:
         """Before each run but the first, while tuning. The first pays for page faults, so it is never timed."""
-        if not self._candidates:
-            self._candidates = self._find_candidates()
+        if not self._untimed:
             self._untimed = [*self._candidates.values(), *[self.layout] * (len(self._candidates) > 1)]
         chosen = choices.get(situation)
         if chosen in self._candidates:
@@ -54,7 +61,7 @@ class Placement:
 
     def _settle(self, name: str) -> None:
         self.layout, self.tuning = self._candidates[name], False
-        self._candidates, self._untimed = {}, []
+        self._candidates, self._unmade, self._untimed = {}, [], []
 
 
 def _fingerprint(layout: Layout) -> tuple[int, bytes]:
