@@ -27,7 +27,28 @@ def test_text_fills_the_inputs_that_the_model_has(deploy, tmp_path):
         assert deployment.run(item)["y"].tolist() == [[2, 9, 10, 4, 1, 3], [1] * 6, [0] * 6, list(range(6))]
 
 
-@pytest.mark.parametrize(("item", "message"), [(b"\xff", "UTF-8"), ("\udcff", "UTF-8"), (["a"], "text, not list")])
+def test_a_pair_of_texts_gets_its_token_types(deploy):
+    inputs = dict.fromkeys(["input_ids", "token_type_ids"], ("int64", [None, None]))
+    deployment = deploy(text_file(), files={"tokens.onnx": model([node("Concat", " ".join(inputs), axis=0)], inputs)})
+    assert deployment.run({"text": "a", "text_pair": b"boat"})["y"].tolist() == [[2, 4, 3, 6, 3], [0, 0, 0, 1, 1]]
+    for rest in ({}, {"text_pair": None}, {"text_pair": ""}):
+        assert deployment.run({"text": "a"} | rest)["y"].tolist() == [[2, 4, 3], [0, 0, 0]]
+    characters = deploy("model: numbers.onnx\npreprocess: [characters: {vocabulary: [a]}]", files=NUMBERS)
+    with pytest.raises(sampan.InputError, match="reads one text, so the item cannot have a text_pair"):
+        characters.run({"text": "a", "text_pair": "a"})
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        (b"\xff", "UTF-8"),
+        ("\udcff", "UTF-8"),
+        (["a"], "text, not list"),
+        ({"text": "a", "text_pair": 7}, "text, not int"),
+        ({"text": "a", "textpair": "a"}, "Did you mean 'text_pair'"),
+        ({"text_pair": "a"}, "needs the key 'text'"),
+    ],
+)
 def test_bad_text(deploy, item, message):
     with pytest.raises(sampan.InputError, match=message):
         deploy(text_file()).run(item)

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..array_files import read_arrays
-from ..errors import ConfigError, InputError, printable
+from ..errors import ConfigError, InputError, printable, suggestion
 from ..extras import import_extra
 from ..predictor import Outputs
 from .sources import read_text_file
@@ -83,6 +83,26 @@ def open_text(item: Any) -> str:
     raise InputError(f"This deployment takes text, not {type(item).__name__}.")
 
 
+class Pair(NamedTuple):
+    """Two texts that a model reads together, such as a question and a passage."""
+
+    text: str
+    text_pair: str
+
+
+def open_texts(item: Any) -> str | Pair:
+    """One text, or a mapping with `text` and perhaps `text_pair`. An empty second text is none, as in transformers."""
+    if not isinstance(item, Mapping):
+        return open_text(item)
+    for key in item:
+        if key not in Pair._fields:
+            raise InputError(f"A text item has no key {key!r:.80}. {suggestion(key, Pair._fields)}")
+    if "text" not in item:
+        raise InputError("The item needs the key 'text'.")
+    text, second = open_text(item["text"]), item.get("text_pair")
+    return Pair(text, second) if second is not None and (second := open_text(second)) else text
+
+
 def open_arrays(item: Any) -> Any:
     """Arrays by name, or one array. A file's NAME:lod:LEVEL arrays join theirs as a pair, as from `pack_sequences`."""
     if isinstance(item, Outputs):
@@ -102,4 +122,4 @@ def with_lods(arrays: Mapping[str, Any], lods: Mapping[str, Any]) -> dict[str, A
     return {name: (array, lods[name]) if name in lods else array for name, array in arrays.items()}
 
 
-OPENERS: dict[Kind, Callable[[Any], Any]] = {"picture": open_picture, "text": open_text, "arrays": open_arrays}
+OPENERS: dict[Kind, Callable[[Any], Any]] = {"picture": open_picture, "text": open_texts, "arrays": open_arrays}

@@ -5,7 +5,7 @@ from pydantic import ConfigDict, Field
 
 from ...errors import ConfigError, InputError
 from ..document import SettingError
-from ..items import Kind
+from ..items import Kind, Pair
 from ..sources import Address, read_text
 from .base import Binding, Feeder, Preprocess, Sample, blame, one_by_one
 from .labels import Entries, read_vocabulary, trimmed
@@ -37,6 +37,8 @@ class CharactersStep(Preprocess):
             stand_ins = _read_pairs(self.replace) if self.replace else {}
 
         def feed(sample: Sample) -> None:
+            if isinstance(sample.item, Pair):
+                raise InputError("The characters step reads one text, so the item cannot have a text_pair.")
             numbers = [known.get(stand_ins.get(character, character), unknown) for character in sample.item]
             if None in numbers:
                 character = sample.item[numbers.index(None)]

@@ -8,7 +8,7 @@ from pydantic import Field
 from ...errors import ConfigError, InputError
 from ...extras import import_extra
 from ..document import SettingError
-from ..items import Kind
+from ..items import Kind, Pair
 from ..sources import Address, read_text
 from .base import Binding, Feeder, Preprocess, Sample, blame, one_by_one
 
@@ -45,7 +45,8 @@ class TextStep(Preprocess):
 
         def feed(sample: Sample) -> None:
             try:
-                tokens = tokenizer.encode(self.prefix + sample.item)
+                first, second = sample.item if isinstance(sample.item, Pair) else (sample.item, None)
+                tokens = tokenizer.encode(self.prefix + first, second)
             except Exception as error:  # such as a word that it does not know, if it has no token for those
                 raise InputError(f"The tokenizer refuses the text: {error}.") from None
             if not len(tokens):
