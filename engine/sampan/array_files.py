@@ -7,11 +7,14 @@ import numpy as np
 
 from .errors import InputError, printable
 from .graph.dtypes import Array
+from .writing import check_not_output
 
 MOST_UNPACKED_BYTES = 1 << 28  # of an .npz given as bytes, which may be a stranger's upload
 
 
 def read_arrays(source: str | os.PathLike[str] | bytes) -> Array | dict[str, Array]:
+    if not isinstance(source, bytes):
+        check_not_output(source)
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):

@@ -4,11 +4,13 @@ import argparse
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import SampanError
 from ..version import __version__
+from ..writing import about_to_write
 from . import batch, bench, check, inspect, optimize, profile, run, serve
 from .output import report_error, report_warning
 
@@ -22,9 +24,9 @@ def make_parser() -> argparse.ArgumentParser:
     for module in SUBCOMMANDS:
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(execute=module.execute, writes={})
         module.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print the result as JSON")
-        subparser.set_defaults(execute=module.execute)
     return parser
 
 
@@ -43,10 +45,17 @@ class _Subparser(argparse.ArgumentParser):
             self._intermixing = False
 
 
+def _checked_outputs(args: argparse.Namespace) -> Iterator[Path]:
+    for name, written in args.writes.items():
+        if path := getattr(args, name):
+            written.check_name(path)
+            yield path
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(arguments)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), about_to_write(*_checked_outputs(args)):
             warnings.showwarning = report_warning
             status: int = args.execute(args)
         sys.stdout.flush()

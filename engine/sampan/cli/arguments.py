@@ -1,6 +1,7 @@
 """The arguments that subcommands share: the model with its options, and its inputs."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..graph.dtypes import STRING, Array
 from ..graph.graph import TensorInfo
 from ..graph.shapes import show
 from ..predictor import Predictor, load
+from ..suffixes import Format
 
 if TYPE_CHECKING:
     from ..deploy import Deployment
@@ -27,6 +29,13 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def add_output_argument(parser: argparse.ArgumentParser, *flags: str, writes: Format, **settings: Any) -> None:
+    """`main` checks this file's name before the command starts, and keeps the command from reading it."""
+    metavar = "FILE" + writes.suffixes[0]
+    action = parser.add_argument(*flags, type=lambda text: Path(os.path.expanduser(text)), metavar=metavar, **settings)
+    parser.set_defaults(writes=parser.get_default("writes") | {action.dest: writes})
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

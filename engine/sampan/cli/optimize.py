@@ -3,8 +3,9 @@
 import argparse
 import os
 
-from ..errors import ConfigError, printable
-from .arguments import add_input_arguments, add_model_arguments, load_predictor, read_inputs
+from ..errors import printable
+from ..suffixes import SAVED_MODEL
+from .arguments import add_input_arguments, add_model_arguments, add_output_argument, load_predictor, read_inputs
 from .output import print_json
 
 TUNING_RUNS = 6  # the tuner settles within five
@@ -12,15 +13,12 @@ TUNING_RUNS = 6  # the tuner settles within five
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("--output", "-o", required=True, metavar="FILE.sampan", help="the file to write")
+    add_output_argument(parser, "--output", "-o", writes=SAVED_MODEL, required=True, help="the file to write")
     add_input_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    output = os.path.expanduser(args.output)
-    predictor, source = load_predictor(args), os.path.expanduser(args.model)
-    if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
-        raise ConfigError(printable(f"'{output}' is the model itself. Give the result another name."))
+    predictor, output = load_predictor(args), str(args.output)
     if args.input or args.shape or args.lod or args.random:
         feeds, lods = read_inputs(args, predictor)
         for _ in range(TUNING_RUNS):

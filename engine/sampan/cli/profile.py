@@ -3,14 +3,21 @@
 import argparse
 import json
 from itertools import accumulate
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 from ..graph.shapes import show
 from ..runtime.profile import StepTime
+from ..suffixes import JSON
 from ..writing import write_file
-from .arguments import add_input_arguments, add_model_arguments, at_least, load_predictor, read_inputs
+from .arguments import (
+    add_input_arguments,
+    add_model_arguments,
+    add_output_argument,
+    at_least,
+    load_predictor,
+    read_inputs,
+)
 from .output import print_json, print_table
 
 WARMUP = 5  # enough for the cache tuner to settle
@@ -21,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser, random_by_default=True)
     parser.add_argument("--runs", type=at_least(1), default=9, help="each step's time is the median; default: 9")
     parser.add_argument("--top", type=at_least(1), metavar="N", help="only the N slowest steps")
-    parser.add_argument("--trace", type=Path, metavar="FILE.json", help="also write a Chrome trace")
+    add_output_argument(parser, "--trace", writes=JSON, help="also write a Chrome trace")
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -14,10 +14,12 @@ import numpy as np
 from ..errors import ConfigError, InputError, SampanError
 from ..graph.dtypes import STRING, Array, dtype_name
 from ..predictor import Outputs
+from ..suffixes import NPZ
 from ..writing import write_file
 from .arguments import (
     add_input_arguments,
     add_model_arguments,
+    add_output_argument,
     is_deployment,
     load_deployment,
     load_predictor,
@@ -36,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "items", nargs="*", metavar="INPUT", help="for a deployment file: pictures, texts, text files or array files"
     )
     add_input_arguments(parser)
-    parser.add_argument("--output", "-o", type=Path, metavar="FILE.npz", help="write the model's outputs here")
+    add_output_argument(parser, "--output", "-o", writes=NPZ, help="write the model's outputs here")
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from ..errors import ConfigError, SampanError, printable
+from ..writing import check_not_output
 
 Where = tuple[str | int, ...]  # the keys and positions that lead to a value
 
@@ -28,6 +29,7 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[Where, int] = {}
+        check_not_output(path)
         try:
             with open(path, "rb") as file:
                 data = file.read(MOST_BYTES + 1)

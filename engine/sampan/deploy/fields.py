@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, fie
 from pydantic_core import PydanticCustomError
 
 from ..errors import suggestion
+from ..writing import check_not_output
 
 
 class Section(BaseModel):
@@ -37,7 +38,9 @@ class Section(BaseModel):
 
 def beside_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / os.path.expanduser(path)
+    path = folder / os.path.expanduser(path)
+    check_not_output(path)  # here, since an added step opens its files itself
+    return path
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 from ..errors import ConfigError
 from ..extras import import_extra
 from ..loaders.files import download_from_hub
+from ..writing import check_not_output
 from .fields import beside_file
 
 MOST_CHARACTERS = 1 << 28
@@ -76,6 +77,7 @@ def read_text(address: str) -> str:
 
 
 def read_text_file(path: Path) -> str:
+    check_not_output(path)
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(MOST_CHARACTERS + 1)

@@ -9,8 +9,9 @@ from typing import NoReturn
 
 from ..errors import ConfigError, ModelError, SampanError, printable
 from ..version import __version__
+from ..writing import about_to_write, check_not_output
 from .config import CxxConfig, warn_caller
-from .predictor import create_paddle_predictor
+from .predictor import create_paddle_predictor, optimized_file
 
 _PROCESSORS = ("arm", "x86", "host")
 
@@ -79,10 +80,14 @@ class Opt:
         if not self._out:
             raise ConfigError("Name the result first: call set_optimize_out.")
         if not self._modelset:
-            create_paddle_predictor(self._config).save_optimized_model(self._out)
+            with about_to_write(optimized_file(self._out)):
+                create_paddle_predictor(self._config).save_optimized_model(self._out)
             return
         if not (folders := sorted(filter(Path.is_dir, Path(self._modelset).glob("*")))):
             raise ModelError(printable(f"'{self._modelset}' holds no folders of models."))
+        with about_to_write(*(optimized_file(Path(self._out, folder.name)) for folder in folders)):
+            for file in (file for folder in folders for file in folder.rglob("*")):
+                check_not_output(file)  # the first result is written before the second model is read
         try:
             os.makedirs(self._out, exist_ok=True)
         except OSError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn, overload
 
 import numpy as np
@@ -120,13 +121,17 @@ class LightPredictor:
 class CxxPredictor(LightPredictor):
     def save_optimized_model(self, output_dir: str | os.PathLike[str]) -> None:
         """Adds `.nb` to the name as Paddle-Lite does, since scripts go on to load that. The format is sampan's."""
-        self.predictor.save(os.fspath(output_dir) + ".nb")
+        self.predictor.save(optimized_file(output_dir))
 
     def save_optimized_pb_model(self, output_dir: str | os.PathLike[str]) -> NoReturn:
         raise ConfigError("sampan's optimised graphs are no Paddle programs. Use save_optimized_model.")
 
     def Synchronize(self) -> None:
         """A run is complete when it returns, so there is nothing to wait for."""
+
+
+def optimized_file(name: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(name) + ".nb")
 
 
 def _tensor(handle: OutputHandle, infos: Iterable[TensorInfo]) -> Tensor:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ..errors import ModelError, printable
+from ..writing import check_not_output
 
 SAVED_MAGIC = b"\x89SAMPAN\n"
 MAPPED_BYTES = 1 << 22  # smaller files are read, so that overwriting them later cannot harm a predictor
@@ -61,6 +62,7 @@ def open_model(source: object, buffer_label: str = "the model") -> ModelFile:
 
 
 def map_file(path: Path) -> memoryview:
+    check_not_output(path)
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
