@@ -8,7 +8,7 @@ import pytest
 
 import sampan
 from sampan.graph.shapes import reshaped_strides
-from sampan.graph.tracing import Trace, identical, maximum, minimum, replayed
+from sampan.graph.tracing import Trace, identical, maximum, minimum, pin, replayed
 from support.models import assert_same, model, node, noise, oracle
 
 OPERATIONS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, minimum, maximum]
@@ -102,6 +102,43 @@ def test_traced_products_wrap_as_the_kernels_do():
     for length in (2, 3, 5, 9, 4):
         wrapped = (np.int32([length]) * np.int32(500_000_000)).item()
         assert predictor.run({"x": noise(length)})["y"].tolist() == [int(wrapped / 7)]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize(("kind", "function"), [("Add", np.add), ("Sub", np.subtract), ("Mul", np.multiply)])
+def test_a_replay_wraps_where_a_fresh_trace_does(kind, function, dtype):
+    nodes = [node(kind, "t step", "z"), node("Mod", "z seven", "n"), node("Cast", "n", "end", to=7)]
+    limits = np.iinfo(dtype)
+    for step in (3, -3, limits.min + 50) if limits.min else (3,):
+        constants = {"step": np.array([step], dtype), "seven": np.array([7], dtype)}
+        source = model([*nodes, node("ConstantOfShape", "end")], {"t": (dtype, [1])}, constants)
+        predictor = sampan.load(source)
+        for number in (5, 6, limits.max - 1, 9, limits.max // 2, 100, 2, limits.min, limits.max):
+            t = np.array([number], dtype)
+            assert predictor.run({"t": t})["y"].shape == tuple(function(t, constants["step"]) % 7)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "function"),
+    [
+        ([node("ReduceProd", "t", "z")], lambda t: t.prod()),
+        ([node("ReduceSum", "t", "z")], lambda t: t.sum()),
+        ([node("Cast", "t", "n", to=6), node("Cast", "n", "w", to=7), node("ReduceMax", "w", "z")],
+         lambda t: t.astype(np.int32).max()),
+    ],
+)  # fmt: skip
+def test_reductions_and_casts_of_traced_numbers_wrap(nodes, function):
+    nodes = [*nodes, node("Mod", "z seven", "end"), node("ConstantOfShape", "end")]
+    predictor = sampan.load(model(nodes, {"t": (np.int64, [2])}, {"seven": np.int64([7])}))
+    for t in np.int64([[3, 4], [2**62 + 1, 2**62 + 3], [2**32 + 5, 2**33 + 2], [5, 9]]):
+        assert predictor.run({"t": t})["y"].shape == (function(t) % 7,)
+
+
+@pytest.mark.parametrize(("pinned", "other"), [(float("nan"), 1.0), (0.0, -0.0)])
+def test_a_pinned_float_admits_no_other(pinned, other):
+    trace = Trace()
+    pin(trace.input(pinned))
+    assert trace.replay([pinned]) is not None and trace.replay([other]) is None
 
 
 def test_a_size_that_comes_from_data_starts_a_new_segment():

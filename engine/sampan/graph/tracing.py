@@ -236,8 +236,22 @@ def peek(value: T) -> T:
 def pin(value: T) -> T:
     """The current value, with a guard that it stays the same."""
     if isinstance(value, Traced):
-        value.trace.guard(operator.eq, value, value.value)
+        value.trace.guard(_same_float if isinstance(value.value, float) else operator.eq, value, value.value)
     return peek(value)
+
+
+def _same_float(a: float, b: float) -> bool:
+    """NaN does not equal itself, and the two zeros equal each other."""
+    return a.hex() == b.hex()
+
+
+def fits_bits(value: int, bits: int) -> bool:
+    """Whether a signed integer of this width holds the value, with a guard. Python's own integers never wrap."""
+    return value.trace.guard(_fits_bits, value, bits) if isinstance(value, Traced) else _fits_bits(value, bits)
+
+
+def _fits_bits(value: int, bits: int) -> bool:
+    return value >> bits - 1 in (0, -1)
 
 
 def replayed(value: Any, values: list[Any]) -> Any:

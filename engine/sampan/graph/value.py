@@ -174,4 +174,5 @@ class Value:
 
 
 def _assemble(shape: Shape, dtype: DType, *elements: Any) -> Array:
-    return np.array(elements).astype(dtype).reshape(shape)
+    """NumPy would take integers on both sides of 2**63 for floats."""
+    return np.array(elements, dtype if dtype == np.uint64 else None).astype(dtype).reshape(shape)

@@ -11,7 +11,7 @@ from .. import native
 from ..errors import OperandError
 from ..graph.dtypes import BOOL, COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
 from ..graph.shapes import Shape, broadcast, with_rank
-from ..graph.tracing import maximum, minimum, peek
+from ..graph.tracing import fits_bits, maximum, minimum, peek
 from ..graph.value import Value
 from .base import Operator
 from .functions import FUNCTIONS, arity
@@ -141,9 +141,8 @@ class Elementwise(Operator):
                 return [np.where(*[value.elements for value in inputs])]
             if self.function in _ON_SIZES and inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4:
                 columns = [np.broadcast_to(value.elements, outs[0].shape).ravel().tolist() for value in inputs]
-                results, limit = list(map(_ON_SIZES[self.function], *columns)), 1 << 8 * inputs[0].dtype.itemsize - 1
-                # Python's integers do not wrap. Only a product can get there by a change of size, so it has a guard.
-                if all(-limit <= (n if self.function == "Mul" else peek(n)) < limit for n in results):
+                results = list(map(_ON_SIZES[self.function], *columns))
+                if all(fits_bits(result, 8 * inputs[0].dtype.itemsize) for result in results):
                     return [np.array(results, object).reshape(outs[0].shape)]
         return super().fold(outs, *inputs)
 
@@ -170,8 +169,8 @@ class Cast(Operator):
 
     def fold(self, outs: list[Value], data: Value) -> list[Array]:
         if data.has_traced_elements and data.dtype.kind == self.to.kind == "i":
-            limit = 1 << 8 * self.to.itemsize - 1
-            if self.to.itemsize >= data.dtype.itemsize or all(-limit <= size < limit for size in data.ints):
+            widens = self.to.itemsize >= data.dtype.itemsize
+            if widens or all(fits_bits(size, 8 * self.to.itemsize) for size in data.ints):
                 return [data.elements]
         return super().fold(outs, data)
 

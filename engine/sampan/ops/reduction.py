@@ -10,7 +10,7 @@ from .. import native
 from ..errors import OperandError
 from ..graph.dtypes import BOOL, COMPUTABLE, FLOAT32, FLOAT64, INT64, Array, DType
 from ..graph.shapes import Shape, normalize_axis, replace
-from ..graph.tracing import identical
+from ..graph.tracing import fits_bits, identical
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast, Elementwise
@@ -90,7 +90,9 @@ class Reduce(Operator):
 
     def fold(self, outs: list[Value], data: Value, given: Value | None = None) -> list[Array]:
         if self.function == "Prod" and data.has_traced_elements and data.dtype == INT64 and outs[0].size == 1:
-            return [np.array(math.prod(data.ints), object).reshape(outs[0].shape)]
+            product = math.prod(data.ints)
+            if fits_bits(product, 64):
+                return [np.array(product, object).reshape(outs[0].shape)]
         return super().fold(outs, data, given)
 
 
