@@ -5,6 +5,7 @@ import ctypes
 import ctypes.util
 import platform
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -95,6 +96,31 @@ def test_a_conversion_that_would_change_an_integer_is_refused(dtype, given):
 )
 def test_a_conversion_that_changes_no_integer_is_made(dtype, given):
     assert identity(dtype)(given).tolist() == list(given)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given"),
+    [
+        (np.float32, np.float64([0, 1e300])),
+        (np.float32, [[np.inf, -1e39]]),
+        (np.float32, 1e39),
+        (np.float16, np.float32([65520])),
+        (np.float64, np.longdouble(["1e400"])),
+        (np.complex64, [1e300j]),
+        (ml_dtypes.bfloat16, np.float32([3.4e38])),
+        (np.float16, np.array([1e5], ml_dtypes.bfloat16)),
+        (ml_dtypes.float8_e4m3fn, [500.0]),
+    ],
+)
+def test_a_conversion_that_would_overflow_is_refused(dtype, given):
+    with pytest.raises(sampan.InputError, match="input 'x' .* out of that type's range"):
+        identity(dtype)(given)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_a_conversion_keeps_what_was_not_finite(dtype):
+    given = [np.inf, -np.inf, np.nan, 1e-300, 2.0]
+    np.testing.assert_array_equal(identity(dtype)(given).astype(float), [*given[:3], 0, 2])
 
 
 UNARY = """Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg Reciprocal Relu Round Selu

@@ -106,6 +106,9 @@ def _converted(given: Any, info: TensorInfo) -> Any:
         converted = plain_array(array, info.dtype)
         if (source, target) == ("i", "f") and (changed := array[converted.astype(array.dtype) != array]).size:
             raise InputError(f"{subject}, but holds the integer {changed[0]}, which that type would round.")
+        if target in "fc" and not np.can_cast(array.dtype, info.dtype) and not np.isfinite(converted).all():
+            for value in array[np.isfinite(array) & ~np.isfinite(converted)][:1]:
+                raise InputError(f"{subject}, but holds {value!s}, which is out of that type's range.")
     return converted
 
 
