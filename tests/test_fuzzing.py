@@ -141,7 +141,7 @@ def test_an_operand_of_very_many_axes(kind):
 
 def test_a_pattern_that_only_a_saved_file_can_hold():
     with pytest.raises(OperandError, match="pattern is not valid"):
-        RegexFullMatch(pattern="{0}").compute(np.array(["a"], object))
+        RegexFullMatch(pattern="(a").compute(np.array(["a"], object))
 
 
 def test_numpy_warns_of_nothing():

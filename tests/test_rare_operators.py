@@ -143,9 +143,29 @@ def test_bytes_that_are_no_image_give_an_empty_one():
     assert run([node("ImageDecoder", "x")], {"x": np.arange(40, dtype=np.uint8)})[0].shape == (0, 0, 3)
 
 
-def test_a_pattern_that_python_would_misread_is_refused():
-    with pytest.raises(sampan.ModelError, match="POSIX"):
-        run([node("RegexFullMatch", "x", pattern="[[:alpha:]]+")], {"x": np.array(["a"], object)})
+@pytest.mark.parametrize(
+    ("pattern", "matching", "other"),
+    [
+        ("[[:alpha:]]+", "boat", "a]"),
+        (r"\p{Greek}+\z", "βάρκα", "boat"),
+        (r"\w.", "aé", "éa"),
+        ("(?i)é", "É", "e"),
+        ("a{,2}", "a{,2}", "aa"),
+        (".", "\udc80", "\n"),
+        (r"(\w+\s?)*", "a boat", "boat" * 10_000 + "!"),  # backtracking would never end
+    ],
+    ids=range(7),
+)
+def test_patterns_follow_re2(pattern, matching, other):
+    [matches] = run([node("RegexFullMatch", "x", pattern=pattern)], {"x": np.array([matching, other], object)})
+    assert matches.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("pattern", [r"(a)\1", "a(?=b)", "(", "(a{1000}){1000}"])
+def test_a_pattern_that_re2_lacks_is_refused_quietly(pattern, capfd):
+    with pytest.raises(sampan.ModelError, match="RE2"):
+        run([node("RegexFullMatch", "x", pattern=pattern)], {"x": np.array(["a"], object)})
+    assert not capfd.readouterr().err
 
 
 def test_draws_follow_their_distributions_and_the_seed():

@@ -39,7 +39,6 @@ INTRODUCTION = """\
 
 In two places sampan follows ONNX Runtime against the standard's text, because exported models rely on it. A Loop
 obeys its body's condition even if it was given none, and SplitToSequence obeys `keepdims=0` with a size of 1.
-RegexFullMatch uses Python's `re`, and refuses RE2 patterns that it cannot read.
 """
 
 GROUPS = {

@@ -1,7 +1,6 @@
 """Operators on strings, and on encoded images."""
 
 import io
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,17 +83,31 @@ class StringNormalizer(StringOperator):
 
 
 class RegexFullMatch(StringOperator):
+    """By RE2, as ONNX specifies. It takes linear time for every pattern."""
+
     pattern: str
 
     def gives(self) -> list[DType]:
         return [BOOL]
 
-    def compute(self, data: Array) -> list[Array]:
+    def compiled(self) -> Any:
+        import re2
+
+        options = re2.Options()
+        options.log_errors, options.never_capture = False, True
         try:
-            pattern = re.compile(self.pattern, re.ASCII)
-        except re.error as error:
-            raise OperandError(f"its pattern is not valid: {error}") from None
-        return [each(lambda text: pattern.fullmatch(text) is not None, data, BOOL)]
+            return re2.compile(_utf8(self.pattern), options)
+        except re2.error as error:
+            reason = error.args[0].decode(errors="replace")
+            raise OperandError(f"its pattern is not valid in RE2's syntax: {reason:.100}") from None
+
+    def compute(self, data: Array) -> list[Array]:
+        pattern = self.compiled()
+        return [each(lambda text: pattern.fullmatch(_utf8(text)) is not None, data, BOOL)]
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 class TfIdfVectorizer(Operator):

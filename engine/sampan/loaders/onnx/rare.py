@@ -127,14 +127,9 @@ def _string_normalizer(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("RegexFullMatch")
 def _regex(g: GraphBuilder, node: OnnxNode) -> str:
-    pattern = node.get("pattern", "")
-    if re.search(r"\[:\^?[a-z]+:\]", pattern):
-        raise Unsupported("with a POSIX character class")
-    try:
-        re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise Unsupported(f"with a pattern that Python's re cannot read ({error})") from None
-    return g.add(RegexFullMatch(pattern=pattern), *node.inputs)
+    op = RegexFullMatch(pattern=node.get("pattern", ""))
+    op.compiled()  # refuses a bad pattern at load
+    return g.add(op, *node.inputs)
 
 
 @lowers("TfIdfVectorizer")
