@@ -63,3 +63,11 @@ def test_a_quantised_product_runs_on_integers():
     predictor = load(ops, x, {"s": np.float32([1]), "w": levels, "ws": scales})
     assert_same(predictor.run({"x": x})["y"], (np.rint(x * 127) / 127) @ (levels * scales / 127))
     assert types(predictor) == ["QuantizeInt8", "IntegerMatMul"]
+
+
+@pytest.mark.parametrize(("scale", "width"), [(0.7, 7), (1.05, 10)])
+def test_a_scale_of_paddle_2_is_float32(scale, width):
+    """In float64, ten times the stored 0.7 is less than 7."""
+    x = noise(1, 1, 10, 10)
+    y = load([op("bilinear_interp_v2", "X=x", scale=scale, align_corners=False)], x).run({"x": x})["y"]
+    assert y.shape == (1, 1, width, width) and (width != 10 or (y == x).all())

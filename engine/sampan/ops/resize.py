@@ -1,6 +1,7 @@
 """Resizing by interpolation."""
 
 import math
+from fractions import Fraction
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ _indices, _weights, _inside = map(attrgetter, Taps._fields)
 
 class Target(NamedTuple):
     out: int
-    scale: float | None = None  # None for out / in
+    scale: float | Fraction | None = None  # None for out / in
     crop: tuple[float, float] = (0.0, 1.0)
 
 
@@ -52,13 +53,16 @@ class Resize(Operator):
         if given is scales:
             if not all(scale > 0 for scale in given.numbers):
                 raise OperandError(f"scales must be positive, not {show(given.numbers)}")
-            targets = [Target(_scaled(size, scale), scale) for size, scale in zip(before, given.numbers, strict=True)]
+            pairs = zip(before, given.numbers, strict=True)
+            targets = [Target(_scaled(size, scale, given.dtype), scale) for size, scale in pairs]
+            if self.sampling.is_paddles and [target.out for target in targets] == before:
+                return {}  # whatever the scales are
         elif self.aspect == "stretch":
             targets = [Target(size) for size in given.ints]
         else:
-            ratios = [int(out) / int(size) for out, size in zip(given.ints, before, strict=True)]
+            ratios = [Fraction(int(out), int(size)) for out, size in zip(given.ints, before, strict=True)]
             scale = min(ratios) if self.aspect == "not_larger" else max(ratios)
-            targets = [Target(math.floor(scale * int(size) + 0.5), scale) for size in before]
+            targets = [Target(math.floor(scale * int(size) + Fraction(1, 2)), scale) for size in before]
         if self.crops and region and region.size:
             crops = zip(region.numbers[: len(axes)], region.numbers[len(axes) :], strict=True)
             targets = [target._replace(crop=crop) for target, crop in zip(targets, crops, strict=True)]
@@ -114,8 +118,15 @@ class Resize(Operator):
         return [result]
 
 
-def _scaled(size: int, scale: float) -> int:
-    return size * int(scale) if scale == int(scale) else lift(_scaled_in_float32, size, scale)
+def _scaled(size: int, scale: float, dtype: DType) -> int:
+    """The product is rounded to the precision of the scale."""
+    if scale == int(scale):
+        return size * int(scale)
+    return lift(_scaled_in_float64 if dtype == FLOAT64 else _scaled_in_float32, size, scale)
+
+
+def _scaled_in_float64(size: int, scale: float) -> int:
+    return int(size * scale)
 
 
 @np.errstate(all="ignore")

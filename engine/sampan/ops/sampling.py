@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT32, INT64, Array
+from ..graph.dtypes import FLOAT32, FLOAT64, INT64, Array
 
 FARTHEST = 2.0**40  # wild coordinates are brought this near, as in the kernels
 
@@ -20,6 +21,10 @@ class Sampling(NamedTuple):
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False
     antialias: bool = False
+
+    @property
+    def is_paddles(self) -> bool:
+        return self.coordinates in ("ratio", "corner_ratio", "half_pixel_or_edge")
 
 
 COORDINATES = (
@@ -45,17 +50,24 @@ class Taps(NamedTuple):
     inside: Array  # false where a crop leaves the input
 
 
-def source_positions(coordinates: str, size: int, out: int, scale: float, crop: tuple[float, float]) -> Array:
-    """In float32, as the models' frameworks compute them: a tie must fall to the same side."""
-    x, factor = np.arange(out, dtype=np.float32), np.float32(scale)
+def source_positions(how: Sampling, size: int, out: int, scale: float | Fraction, crop: tuple[float, float]) -> Array:
+    """In float32, as the models' frameworks compute them.
+
+    A rounded ratio of sizes would move a tie between two nearest pixels to either side. So there each position is one
+    division of whole or half numbers, which leaves a tie exact.
+    """
+    coordinates = how.coordinates
+    exact = how.mode == "nearest" and not how.is_paddles and isinstance(scale, Fraction)
+    x: Array = np.arange(out, dtype=FLOAT64 if exact else FLOAT32)
+    after, before = map(float, scale.as_integer_ratio() if exact else (scale, 1))
     if coordinates == "asymmetric":
-        return x / factor
+        return x * before / after
     if coordinates in ("ratio", "corner_ratio"):  # asymmetric and align_corners, but rounded as a product
-        return x * np.float32(1 / scale if coordinates == "ratio" else (size - 1) / max(out - 1, 1))
+        return x * (float(1 / scale) if coordinates == "ratio" else (size - 1) / max(out - 1, 1))
     if coordinates == "tf_half_pixel_for_nn":
-        return (x + 0.5) / factor
+        return (x + 0.5) * before / after
     if coordinates == "align_corners":
-        return x * (size - 1) / max(out - 1, 1)
+        return x * float(size - 1) / float(max(out - 1, 1))
     if coordinates == "tf_crop_and_resize":
         start, end = np.float32(crop[0]), np.float32(crop[1])
         if out == 1:
@@ -65,26 +77,29 @@ def source_positions(coordinates: str, size: int, out: int, scale: float, crop: 
         return x
     if coordinates == "half_pixel_or_edge" and out == 1:  # a single position lies at the edge, not in the middle
         return x - 0.5
-    offset = size / 2 * (1 - out / (size * scale)) if coordinates == "half_pixel_symmetric" else 0
-    return offset + (x + 0.5) / factor - 0.5
+    if coordinates == "half_pixel_symmetric":
+        return (x + 0.5 - out / 2) * before / after + (size - 1) / 2
+    return (x + 0.5) * before / after - 0.5
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=64, typed=True)
 @np.errstate(all="ignore")
-def sampling_taps(how: Sampling, size: int, out: int, scale: float | None, crop: tuple[float, float]) -> Taps:
+def sampling_taps(
+    how: Sampling, size: int, out: int, scale: float | Fraction | None, crop: tuple[float, float]
+) -> Taps:
     if size == 0:
         raise OperandError("an empty axis cannot be resized")
     if how.mode == "area":
         return _area_taps(size, out)
-    scale = out / size if scale is None else scale
-    positions = source_positions(how.coordinates, size, out, scale, crop)
+    scale = Fraction(out, size) if scale is None else scale
+    positions = source_positions(how, size, out, scale, crop)
     inside = (positions >= 0) & (positions <= size - 1)
     positions = np.nan_to_num(positions).clip(-FARTHEST, FARTHEST)
     if how.mode == "nearest":
         rounding = how.rounding if how.rounding != "by_scale" else "ceil" if scale < 1 else "floor"
         nearest = ROUNDINGS[rounding](positions).astype(INT64).clip(0, size - 1)
         return Taps(nearest[:, None], np.ones((out, 1), FLOAT32), inside)
-    squeeze = min(scale, 1.0) if how.antialias else 1.0
+    squeeze = min(float(scale), 1.0) if how.antialias else 1.0
     reach = math.ceil((1 if how.mode == "linear" else 2) / squeeze)
     indices = np.floor(positions).astype(INT64)[:, None] + np.arange(1 - reach, reach + 1)
     distance = np.abs(indices - positions[:, None]) * squeeze

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...graph.dtypes import FLOAT32, INT64
+from ...graph.dtypes import FLOAT32, FLOAT64, INT64
 from ...ops.conv import Conv
 from ...ops.conv_transpose import ConvTranspose
 from ...ops.elementwise import ChannelAffine
@@ -173,8 +173,17 @@ def _sampling(node: PaddleNode) -> Sampling:
     if mode == "nearest":
         return Sampling(mode, *(("corner_ratio", "round_prefer_ceil") if corners else ("ratio", "floor")))
     if corners or (mode == "linear" and node.get("align_mode", 1) == 1):
-        return Sampling(mode, "align_corners" if corners else "asymmetric")
+        return Sampling(mode, "align_corners" if corners else "ratio")
     return Sampling(mode, "half_pixel_or_edge")
+
+
+def _scales(g: GraphBuilder, node: PaddleNode, factors: tuple[float, ...]) -> str:
+    """Paddle computed with them in float32, until it came to store them in float64."""
+    if node.input("Scale"):
+        return g.cast(node["Scale"], FLOAT64 if node.type.endswith("_interp") else FLOAT32)
+    with np.errstate(over="ignore"):
+        narrow = np.array(factors, FLOAT32).tolist() == list(factors)
+    return g.constant(factors, FLOAT32 if narrow else FLOAT64)
 
 
 @lowers(*[f"{method}_interp{form}" for method in _METHODS for form in ("_v1", "_v2", "(X OutSize SizeTensor Scale)")])
@@ -184,8 +193,7 @@ def _interpolate(g: GraphBuilder, node: PaddleNode) -> str:
     if node.input("SizeTensor") or node.input("OutSize"):
         sizes = node.sizes("OutSize", "SizeTensor")
     elif node.input("Scale") or (factors and min(factors) > 0):
-        given = g.cast(node["Scale"], FLOAT32) if node.input("Scale") else g.constant(factors[:count], FLOAT32)
-        scales = g.add(Expand(), given, g.constant([count]))
+        scales = g.add(Expand(), _scales(g, node, factors[:count]), g.constant([count]))
     else:
         sizes = g.constant([node.get(name, 0) for name in ("out_d", "out_h", "out_w")[-count:]])
     if scales and node.type.endswith("_v1"):  # there the scale only sets the size, and the sizes set the ratio
