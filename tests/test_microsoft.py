@@ -92,6 +92,16 @@ def test_cross_attention_on_cached_heads():
     check([node("MultiHeadAttention", "q k v b", num_heads=2)], feeds, {"b": noise(24)})
 
 
+@pytest.mark.parametrize("queries", [1, 3, 7])
+def test_causal_queries_line_up_with_the_last_cached_keys(queries):
+    """They give what the last rows of a whole sequence give."""
+    feeds = {"q": noise(2, 7, 8), "k": noise(2, 2, 7, 4), "v": noise(2, 2, 7, 4, seed=1)}
+    predictor = sampan.load(model([node("MultiHeadAttention", "q k v", num_heads=2, unidirectional=1)], feeds))
+    whole, last = (predictor.run(feeds | {"q": feeds["q"][:, -count:]})["y"] for count in (7, queries))
+    models.assert_same(last, whole[:, -queries:])
+    models.assert_same(whole[:, 0], feeds["v"][:, :, 0].reshape(2, 8))
+
+
 @pytest.mark.parametrize("places", [np.array([2]), np.arange(6).reshape(2, 3)])
 def test_rotary_embedding(places):
     tables = {"cos": noise(9, 4), "sin": noise(9, 4, seed=1)}

@@ -21,7 +21,7 @@ class Attention(Operator):
     bf16: bool = False  # the products round their operands to bfloat16
     zero_masked_rows: bool = False  # a row whose softmax is NaN attends to nothing
     # These two need the kernel: matrices, a softmax along the keys, and a mask that does not widen the scores.
-    zero_hidden_rows: bool = False  # a row whose mask is all -infinity attends to nothing
+    zero_hidden_rows: bool = False  # a key whose mask is -infinity is not read, and a row without keys gives zeros
     cap: float = 0.0  # above 0, the scaled scores become cap * tanh(score / cap)
 
     def has_kernel(self, query: DType, *_: DType | None) -> bool:
@@ -71,8 +71,10 @@ class Attention(Operator):
         return [out]
 
     def _emit_parts(self, steps: Steps, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
-        scores = MatMul().apply(steps, query, key)
-        scores = Elementwise(function="Mul").apply(steps, scores, scalar(self.scale, FLOAT32))
+        # A scale that shrinks comes first and one that grows comes last, so nothing overflows that need not.
+        multiply, scale, shrinks = Elementwise(function="Mul"), scalar(self.scale, FLOAT32), abs(self.scale) < 1
+        scores = MatMul().apply(steps, multiply.apply(steps, query, scale) if shrinks else query, key)
+        scores = scores if shrinks else multiply.apply(steps, scores, scale)
         if mask:
             scores = Elementwise(function="Add").apply(steps, scores, mask)
         weights = Softmax(axis=self.axis, flattens=self.flattens).apply(steps, scores)

@@ -145,7 +145,8 @@ class KeyMask(Operator):
 class GroupedAttention(Operator):
     """Attention in which neighbouring heads of the query may share one head of keys and values.
 
-    The optional mask is added to the scores. A query whose keys are all masked by -infinity gives zeros.
+    The optional mask is added to the scores. Where it is -infinity, the key and the value do not count, whatever they
+    hold. A query that is left without keys gives zeros.
     """
 
     scale: float | None = None  # 1 / sqrt(depth) if there is none

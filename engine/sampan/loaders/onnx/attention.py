@@ -40,9 +40,8 @@ def additive(g: GraphBuilder, seen: str, key: str, hidden: float = -math.inf) ->
     return g.apply("Where", seen, 0, g.constant(hidden, g.dtype(key)))
 
 
-def key_mask(g: GraphBuilder, given: str, key: str, hidden: float = -math.inf) -> str:
-    sizes = g.add(Concat(), size_of(g, key, 0), size_of(g, key, TOKENS))
-    return additive(g, g.add(KeyMask(), given, sizes), key, hidden)
+def seen_keys(g: GraphBuilder, given: str, key: str) -> str:
+    return g.add(KeyMask(), given, g.add(Concat(), size_of(g, key, 0), size_of(g, key, TOKENS)))
 
 
 def band(g: GraphBuilder, op: Band, query: str, key: str, first: str) -> str:
@@ -72,7 +71,7 @@ def _masks(g: GraphBuilder, node: OnnxNode, query: str, key: str) -> list[str]:
         op = Band(before=None if before < 0 else before, after=None if after < 0 else after)
         masks.append(band(g, op, query, key, size_of(g, past, TOKENS) if past else first))
     if lengths and after != 0:
-        masks.append(key_mask(g, lengths, key))
+        masks.append(additive(g, seen_keys(g, lengths, key), key))
     if given:
         given = additive(g, given, key) if g.dtype(given) == BOOL else g.cast(given, g.dtype(query))
         hidden = g.constant(-math.inf, g.dtype(given))
@@ -86,13 +85,18 @@ def _in_steps(g: GraphBuilder, node: OnnxNode, query: str, key: str, value: str,
     members = g.apply("Div", heads, size_of(g, key, HEADS))
     owners = g.apply("Div", g.add(Range(), g.constant(0), heads, g.constant(1)), members)
     key, value = (g.add(Gather(axis=HEADS), shared, owners) for shared in (key, value))
-    scale = node.get("scale", 1.0)
-    if "scale" not in node.attributes:
+    if "scale" in node.attributes:
+        query = g.apply("Affine", query, alpha=node.get("scale", 1.0))
+    else:
         query = g.apply("Div", query, g.apply("Sqrt", g.cast(size_of(g, query, DEPTH), dtype)))
-    scaled = g.apply("Affine", g.add(MatMul(), query, g.add(SwapLastAxes(), key)), alpha=scale)
+    scaled = g.add(MatMul(), query, g.add(SwapLastAxes(), key))
     cap = node.get("softcap", 0.0)
     capped = g.apply("Mul", g.apply("Tanh", g.apply("Div", scaled, cap)), cap) if cap > 0 else scaled
     masked = g.apply("Add", capped, mask) if mask else capped
+    if node.input(6):  # the slots past each length may hold anything
+        seen = seen_keys(g, node.inputs[6], key)
+        masked = g.apply("Where", seen, masked, -math.inf)
+        value = g.apply("Where", g.add(SwapLastAxes(), seen), value, 0)
     weights = g.cast(g.add(Softmax(), g.cast(masked, FLOAT64 if _wants_float64(node) else dtype)), dtype)
     if mask:
         hidden = g.apply("Equal", g.add(Reduce(function="Max"), mask, g.constant([-1])), -math.inf)

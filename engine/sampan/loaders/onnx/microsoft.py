@@ -3,12 +3,14 @@
 They are taken apart into the operators that they stand for, which the passes then fuse in their own way.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 
 from ...errors import OperandError
-from ...graph.dtypes import INT32, INT64
+from ...graph.dtypes import FLOAT32, INT32, INT64
 from ...ops.axes import MatrixAxes
+from ...ops.cumulative import Cumulate
 from ...ops.heads import Band, GroupedAttention, ProjectionBias, Rotate, SplitHeads, TokenPlaces
 from ...ops.indexing import ScatterRuns
 from ...ops.matmul import MatMul
@@ -20,19 +22,21 @@ from ..builder import GraphBuilder, Unsupported
 from .attention import (
     HEADS,
     TOKENS,
+    additive,
     appended,
     band,
     counted_from,
-    key_mask,
     merged,
     padded_to,
     rows_at,
+    seen_keys,
     size_of,
     total_mask,
 )
 from .node import LOWERINGS, OnnxNode, lowers
 
 contributed = partial(lowers, domain="com.microsoft")
+USUAL_PENALTY = -10000.0
 
 
 def _plus(g: GraphBuilder, x: str, term: str) -> str:
@@ -119,12 +123,25 @@ def _fused_product(g: GraphBuilder, node: OnnxNode) -> str:
     return _standard(g, node, kind, inputs=[result], attributes=parameters)
 
 
+def _padding_mask(g: GraphBuilder, given: str, key: str, penalty: float) -> str:
+    """Padding only lowers a score, so a query without any key attends to all. But the slots after the last key may hold
+    anything, and are hidden for good unless the penalty is meant to be mild."""
+    seen = seen_keys(g, given, key)
+    mask = additive(g, seen, key, penalty)
+    if penalty > USUAL_PENALTY:
+        return mask
+    to_come = g.add(Cumulate(reverse=True), g.cast(seen, FLOAT32), g.constant(-1))
+    has_keys = g.apply("Greater", g.add(Reduce(function="Max"), to_come, g.constant([-1])), 0)
+    return g.apply("Where", g.apply("And", g.apply("Equal", to_come, 0), has_keys), -math.inf, mask)
+
+
 def _attend(g: GraphBuilder, node: OnnxNode, heads: list[str], pasts: list[str], padding: str, bias: str) -> list[str]:
     """Gives the result, and all keys and values."""
     query, (key, value) = heads[0], map(partial(appended, g), pasts, heads[1:])
-    masks = [key_mask(g, padding, key, node.get("mask_filter_value", -10000.0))] if padding else []
-    if node.flag("unidirectional"):
-        masks.append(band(g, Band(after=0), query, key, size_of(g, pasts[0], TOKENS) if pasts[0] else g.constant(0)))
+    masks = [_padding_mask(g, padding, key, node.get("mask_filter_value", USUAL_PENALTY))] if padding else []
+    if node.flag("unidirectional"):  # the last query belongs to the last key
+        first = g.apply("Max", g.apply("Sub", size_of(g, key, TOKENS), size_of(g, query, TOKENS)), 0)
+        masks.append(band(g, Band(after=0), query, key, first))
     op = GroupedAttention(scale=node.get("scale", 0.0) or None)
     result = g.add(op, query, key, value, total_mask(g, [*masks, *filter(None, [bias])]))
     return [merged(g, result, node.inputs[0]), key, value]
@@ -200,7 +217,7 @@ def _group_query_attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
     if causal:
         masks.append(band(g, Band(before=window - 1 if window > 0 else None, after=0), query, key, first))
     else:
-        masks.append(key_mask(g, lengths, key))
+        masks.append(additive(g, seen_keys(g, lengths, key), key))
     attention = GroupedAttention(scale=node.get("scale", 0.0) or None, cap=node.get("softcap", 0.0))
     return [merged(g, g.add(attention, query, key, value, total_mask(g, masks)), node.inputs[0]), key, value]
 
