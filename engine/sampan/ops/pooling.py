@@ -90,7 +90,7 @@ class Pool(Operator):
             target: Any = (..., *np.ix_(*inside))
             source: Any = (..., *np.ix_(*map(np.take, at, inside)))
             if self.pooling == "max":
-                better = wide[source] > result[target]
+                better = ~(wide[source] <= result[target]) & ~np.isnan(result[target])  # NaN beats every number
                 found[target] = np.where(better | (found[target] < 0), np.asarray(numbers)[source], found[target])
                 result[target] = np.where(better, wide[source], result[target])
             else:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..graph.dtypes import FLOAT32, FLOAT64, Array
+from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
 from ..ops.conv import Conv
 from ..ops.conv_transpose import ConvTranspose
@@ -102,10 +103,12 @@ class _Fusion:
         scales = bool((scale != 1).any())
         bias_is_open = not product.operand(2) or (bias is not None and bias.size == channels)
         if channels and bias_is_open and not self._is_finished() and not (scales and product.operand(3)):
-            merged = np.broadcast_to((0 if bias is None else bias.ravel()) * scale + shift, channels).astype(FLOAT32)
-            name = self.index.graph.add_constant(product.name + ".bias", merged)
+            merged = np.broadcast_to((0 if bias is None else bias.ravel()) * scale + shift, channels)
+            factors = scale if product.weight_scale is None else scale * product.weight_scale
+            if scales and not self._survive(factors, merged):
+                return None
+            name = self.index.graph.add_constant(product.name + ".bias", merged.astype(FLOAT32))
             if scales:
-                factors = scale if product.weight_scale is None else scale * product.weight_scale
                 product = product.replaced(weight_scale=np.broadcast_to(factors, channels).astype(FLOAT32))
             return product.replaced(inputs=(*product.inputs[:2], name, *product.inputs[3:]))
         if scale.size != 1 or shift.size != 1:
@@ -113,8 +116,17 @@ class _Fusion:
         total_shift = product.shift * scale.item() + shift.item() or -0.0  # adding -0 keeps the sign of a zero
         return product.replaced(scale=product.scale * scale.item(), shift=total_shift)
 
+    def _survive(self, factors: Array, bias: Array) -> bool:
+        """Whether the weights and the bias stay far from both ends of float32's range once they are scaled."""
+        assert self.weights is not None
+        largest = max(float(self.weights.max(initial=0)), -float(self.weights.min(initial=0)))
+        evict(self.weights)
+        sizes = np.abs(factors[factors != 0]) * (largest or 1)
+        return bool(((sizes > 1e-25) & (sizes < 1e30)).all() and (np.abs(bias) < 1e30).all())
+
 
 def _is_moderate(scale: Array, shift: Array) -> bool:
     """Merging extreme constants could overflow, vanish, or lose a cancellation that a mask or a rounding relies on."""
-    sizes = np.abs(scale[scale != 0])
-    return bool(((sizes > 1e-12) & (sizes < 1e4)).all() and (np.abs(shift) < 1e4).all())
+    sizes, steps = np.abs(scale[scale != 0]), np.abs(shift)
+    vanishes = 0 < steps.max(initial=0) < 1e-30  # as a bias it would be flushed within the product
+    return bool(((sizes > 1e-12) & (sizes < 1e4)).all() and (steps < 1e4).all()) and not vanishes

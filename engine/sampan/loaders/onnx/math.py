@@ -12,6 +12,7 @@ from ...ops.matmul import MatMul
 from ...ops.reduction import ArgExtreme, Reduce
 from ...ops.views import AlignAxes, Transpose
 from ..builder import GraphBuilder
+from ..norms import euclidean_norm
 from .node import OnnxNode, lowers
 
 _AS_IN_THE_TABLE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Greater
@@ -145,14 +146,22 @@ def _reduce(g: GraphBuilder, node: OnnxNode) -> str:
     return _reduced(g, node, node.type.removeprefix("Reduce"), node.inputs[0])
 
 
-@lowers("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
+@lowers("ReduceL1", "ReduceSumSquare")
 def _reduce_through_sum(g: GraphBuilder, node: OnnxNode) -> str:
-    last = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(node.type)
-    x = as_real(g, node.inputs[0]) if last else node.inputs[0]
-    if node.type != "ReduceLogSum":
-        x = g.apply("Abs", x) if node.type == "ReduceL1" else g.apply("Mul", x, x)
-    total = _reduced(g, node, "Sum", x)
-    return g.cast(g.apply(last, total), g.dtype(node.inputs[0])) if last else total
+    x = node.inputs[0]
+    return _reduced(g, node, "Sum", g.apply("Abs", x) if node.type == "ReduceL1" else g.apply("Mul", x, x))
+
+
+@lowers("ReduceL2")
+def _reduce_l2(g: GraphBuilder, node: OnnxNode) -> str:
+    x, first_axis = as_real(g, node.inputs[0]), None if node.flag("noop_with_empty_axes") else 0
+    norm = euclidean_norm(g, x, node.operand(g, 1, "axes"), node.flag("keepdims", True), first_axis)
+    return g.cast(norm, g.dtype(node.inputs[0]))
+
+
+@lowers("ReduceLogSum")
+def _log_sum(g: GraphBuilder, node: OnnxNode) -> str:
+    return g.cast(g.apply("Log", _reduced(g, node, "Sum", as_real(g, node.inputs[0]))), g.dtype(node.inputs[0]))
 
 
 @lowers("ReduceLogSumExp")

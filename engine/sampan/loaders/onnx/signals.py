@@ -13,6 +13,7 @@ from ...ops.views import Slice
 from ...ops.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
 from ..builder import GraphBuilder
 from ..deformable import deformable_conv
+from ..norms import euclidean_norm
 from .nn import window_of
 from .node import OnnxNode, lowers
 
@@ -101,7 +102,6 @@ def _lp_norm(g: GraphBuilder, node: OnnxNode) -> str:
     [x], order = node.inputs, node.get("p", 2)
     if order not in (1, 2):
         raise OperandError("p must be 1 or 2")
-    terms = g.apply("Abs", x) if order == 1 else g.apply("Mul", x, x)
-    total = g.add(Reduce(function="Sum"), terms, g.constant([node.get("axis", -1)]))
-    norm = total if order == 1 else g.apply("Sqrt", total)
+    axes = g.constant([node.get("axis", -1)])
+    norm = g.add(Reduce(function="Sum"), g.apply("Abs", x), axes) if order == 1 else euclidean_norm(g, x, axes)
     return g.apply("Div", x, g.apply("Where", g.apply("Equal", norm, 0), math.inf, norm))

@@ -7,6 +7,7 @@ from ...ops.cumulative import Cumulate
 from ...ops.reduction import ArgExtreme, Reduce
 from ...ops.selection import TopK
 from ..builder import GraphBuilder
+from ..norms import euclidean_norm
 from .compose import old_scalar, reshaped, size_of
 from .node import PaddleNode, lowers
 
@@ -57,7 +58,7 @@ def _p_norm(g: GraphBuilder, node: PaddleNode) -> str:
     if order == 0:
         return reduced("Sum", g.apply("Sign", g.apply("Abs", x)))
     if order == 2:
-        return g.apply("Sqrt", reduced("Sum", g.apply("Square", x)))
+        return old_scalar(g, node, euclidean_norm(g, x, axes, keep_dims))
     return g.apply("Pow", reduced("Sum", g.apply("Pow", g.apply("Abs", x), order)), 1 / order)
 
 
