@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sampan
-from support.deployments import MODELS
+from support.deployments import MODELS, STATES
 
 STEPS = """
 from pathlib import Path
@@ -89,6 +89,17 @@ def test_steps_of_an_installed_package(with_steps):
     assert deployment.run("1 ten") == {"acme.total": 22}
     with pytest.raises(sampan.InputError, match="The step 'acme.numbers' failed: ValueError"):
         deployment.run("eleven")
+
+
+def test_a_packages_steps_with_long_texts_and_pairs(with_steps):
+    text = TEXT.replace("same", "tokens").replace("acme.numbers", "text: {tokenizer: tokenizer.json, window: 12}")
+    deployment = with_steps(text.replace("old: ten", "old: york"))
+    total = deployment.run("a " * 40 + "boat")["acme.total"]
+    assert total == pytest.approx(2 * STATES[[2, *[4] * 40, 6, 3]].sum(), rel=1e-5)
+    total = deployment.run({"text": "york", "text_pair": "new york"})["acme.total"]
+    assert total == pytest.approx(2 * STATES[[2, 1, 3, 7, 1, 3]].sum(), rel=1e-5)
+    with pytest.raises(sampan.InputError, match="'acme.numbers' reads one text, so the item cannot have a text_pair"):
+        with_steps(TEXT).run({"text": "1", "text_pair": "2"})
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import ConfigError, SampanError, printable, suggestion
+from ..errors import ConfigError, InputError, SampanError, printable, suggestion
 from ..predictor import Predictor
 from .batching import Batcher, batch_key, length_of
 from .document import Document
@@ -117,7 +117,7 @@ class Deployment:
                 with run.recording():
                     run.samples[name] = [] if run.error else stage.take_over(run.samples[str(stage.after)])
             waiting = [(run, sample) for run in runs if not run.error for sample in run.samples[name]]
-            for (run, sample), outputs in zip(waiting, stage.batcher.run([s for _, s in waiting]), strict=True):
+            for (run, sample), outputs in zip(waiting, stage.run([s for _, s in waiting]), strict=True):
                 with run.recording():
                     stage.read(sample, outputs)
         return [run.error or self._results(run.samples) for run in runs]
@@ -137,10 +137,12 @@ class Deployment:
         return results
 
     def feeds(self, item: Any) -> Mapping[str, Any]:
-        """What the preprocess steps give `predictor`."""
+        """What the preprocess steps give `predictor`, for an item that takes one run."""
         stage = self._the_stage()
         sample = Sample(OPENERS[stage.takes](item))
         stage.feed([sample])
+        if sample.window:
+            raise InputError("The text is too long for one run. Shorten it, or give the text step a max_length.")
         return sample.feeds
 
     def results(self, outputs: Any) -> dict[str, Any]:

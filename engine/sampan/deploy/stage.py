@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
-from ..errors import InputError, SampanError
+from ..errors import InputError, SampanError, timeout_error
 from ..feeds import FeedChecker
 from ..predictor import Outputs, load
 from .batching import Batcher
 from .document import Document
 from .items import Kind, with_lods
+from .joining import Joiner
 from .schema import Entry
 from .sources import unpacked
 from .steps.arrays import ArraysStep
-from .steps.base import Binding, Feeder, Reader, Sample, one_by_one
+from .steps.base import Binding, Feeder, Pooled, Reader, Sample, one_by_one
 from .warmup import warm_up
+
+T = TypeVar("T")
 
 
 class Stage:
@@ -87,10 +91,7 @@ class Stage:
 
     def take_over(self, earlier: list[Sample]) -> list[Sample]:
         """This model's samples for one item, from those of the model before."""
-        sources = [source for sample in earlier for source in sample.onward()]
-        return self._ready(
-            [Sample(s.offers[self.takes], offers=dict(s.offers), record=dict(s.record)) for s in sources]
-        )
+        return self._ready([source.handed_on(self.takes) for sample in earlier for source in sample.onward()])
 
     def feed(self, samples: list[Sample]) -> None:
         for feeder in self._feeders:
@@ -99,25 +100,76 @@ class Stage:
     def _ready(self, samples: list[Sample]) -> list[Sample]:
         self.feed(samples)
         for sample in samples:
-            sample.feeds = self._checker.arrays(sample.feeds)
-            sample.lods = self._checker.lods(sample.lods, sample.feeds)
+            self._check(sample)
             if self._followed:
                 sample.offers[self.takes] = sample.item
             elif self.takes == "picture":
                 sample.item = None  # it may be far larger than its tensor, and many items wait in a queue
         return samples
 
-    def read(self, sample: Sample, outputs: Outputs | SampanError) -> None:
+    def _check(self, sample: Sample) -> None:
+        sample.feeds = self._checker.arrays(sample.feeds)
+        sample.lods = self._checker.lods(sample.lods, sample.feeds)
+
+    def run(self, samples: list[Sample]) -> list[Outputs | SampanError | None]:
+        """Each sample's outputs. A text in windows gets None, since `read` runs those one by one."""
+        whole = [sample for sample in samples if not sample.window]
+        outputs = iter(self.batcher.run(whole) if whole else ())
+        return [None if sample.window else next(outputs) for sample in samples]
+
+    def read(self, sample: Sample, outputs: Outputs | SampanError | None) -> None:
         """Fills in the sample's results."""
+        readers = self._readers
+        if outputs is None or self._was_too_long(sample, outputs):
+            outputs, readers = self._run_windows(sample)
         if isinstance(outputs, SampanError):
             raise outputs
         sample.outputs = outputs
-        sample.results = {key: read(sample) for key, read in self._readers.items()} or dict(outputs)
+        sample.results = {key: read(sample) for key, read in readers.items()} or dict(outputs)
         if self._followed:
             sample.offers["arrays"] = sample.results | with_lods(outputs, outputs.lods)
+        if sample.truncated is not None:
+            if "truncated" in sample.results:
+                sample.results["output:truncated"] = sample.results["truncated"]
+            sample.results["truncated"] = sample.truncated
         if self.binding.per_region:
             for key, result in sample.results.items():
                 sample.record |= result if isinstance(result, dict) else {key: result}
+
+    def _was_too_long(self, sample: Sample, outputs: Outputs | SampanError) -> bool:
+        shortens = self.binding.shortens if self.binding.tokenizers == 1 else None
+        return isinstance(outputs, InputError) and shortens is not None and shortens(sample, self.batcher.timeout)
+
+    def _run_windows(self, text: Sample) -> tuple[Outputs | SampanError, dict[str, Reader]]:
+        """The outputs that are needed whole, and readers that have what they need of the others."""
+        if self.binding.tokenizers > 1 or not text.windows:
+            raise InputError(
+                "The text is too long for one run, and the windows of two tokenizers would not line up. "
+                "Split it, or give each text step a max_length."
+            )
+        given_as_they_are = not self._readers and (not self._followed or self.binding.per_region)
+        outputs = self.predictor.outputs
+        joiner = Joiner(info for info in outputs if given_as_they_are or info.name in self.binding.needed_whole)
+        pooled = {key: reader for key, reader in self._readers.items() if isinstance(reader, Pooled)}
+        parts: dict[str, list[Any]] = {key: [] for key in pooled}
+        for window in self.in_time(text.windows(text)):
+            self._check(window)
+            [result] = self.batcher.run([window])
+            if isinstance(result, SampanError):
+                return self._run_windows(text) if self._was_too_long(window, result) else (result, {})
+            window.outputs = result
+            joiner.add(window)
+            for key, reader in pooled.items():
+                parts[key].append(reader.of_window(window))
+        return joiner.joined(), self._readers | {key: reader.given(parts[key]) for key, reader in pooled.items()}
+
+    def in_time(self, parts: Iterable[T]) -> Iterator[T]:
+        """The timeout of one run also holds for all windows or pages of an item together."""
+        start = time.monotonic()
+        for part in parts:
+            if self.batcher.timeout is not None and time.monotonic() - start > self.batcher.timeout:
+                raise timeout_error()
+            yield part
 
     def results(self, samples: list[Sample]) -> Any:
         """What this model gives for one item."""

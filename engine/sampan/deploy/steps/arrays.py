@@ -28,6 +28,8 @@ class ArraysStep(Preprocess):
         if model.earlier and name not in model.earlier.array_names:
             hint = suggestion(name, model.earlier.array_names)
             raise SettingError("name", f"the model before gives no '{name}'. An arrays step's name picks one. {hint}")
+        if model.earlier:
+            model.earlier.needed_whole.add(name)
 
         def feed(sample: Sample) -> None:
             arrays = sample.item if isinstance(sample.item, Mapping) else {name: sample.item}

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from pydantic import Field
 
 from ...errors import SampanError, suggestion
@@ -18,15 +19,28 @@ from ..fields import Section
 from ..items import Kind
 
 
+class Window(NamedTuple):
+    """The place of one run in a text that needs several."""
+
+    own: Array  # for each token, whether it counts here and not in a neighbour
+    weight: int  # how much of the text the window stands for
+    width: int  # its tokens, with the padding
+    fixed: bool  # whether the model takes only this width
+
+
 @dataclass(slots=True)
 class Sample:
-    """One item, or one region of a page, on its way through one model."""
+    """One item, one window of a text or one region of a page, on its way through one model."""
 
     item: Any
     feeds: dict[str, Any] = field(default_factory=dict)
     lods: dict[str, Any] = field(default_factory=dict)
     fillers: dict[str, int] = field(default_factory=dict)  # for the inputs that may be padded along their tokens
     spans: list[tuple[int, int]] = field(default_factory=list)  # each token's place in the text; empty if special
+    second: int = 0  # the token with which a pair's second text begins
+    window: Window | None = None  # set if the feeds hold only a part of the text
+    windows: Callable[[Sample], Iterator[Sample]] | None = None  # makes all those parts, given this sample
+    truncated: int | None = None  # the tokens that a max_length has cut
     page: Any = None  # from the page step, for text_boxes
     outputs: Outputs = field(default_factory=Outputs)
     results: dict[str, Any] = field(default_factory=dict)
@@ -34,9 +48,13 @@ class Sample:
     record: dict[str, Any] = field(default_factory=dict)  # what the models have found out about a region
     successors: list[Sample] | None = None  # what goes on in its place: a page's regions, or nothing
 
-    def set_tokens(self, spans: list[tuple[int, int]], fillers: dict[str, int]) -> None:
+    def set_tokens(self, spans: list[tuple[int, int]], fillers: dict[str, int], window: Window | None) -> None:
         """Inputs from two tokenisers have two lengths, so they are not padded."""
-        self.spans, self.fillers = spans, {} if self.spans else fillers
+        self.spans, self.fillers, self.window = spans, {} if self.spans else fillers, self.window or window
+
+    @property
+    def weight(self) -> int:
+        return self.window.weight if self.window else 1
 
     def add_feed(self, name: str, given: Any) -> None:
         """An array, or the pair of rows and LoD that `pack_sequences` returns."""
@@ -44,12 +62,38 @@ class Sample:
             given, self.lods[name] = given
         self.feeds[name] = given
 
+    def handed_on(self, kind: Kind) -> Sample:
+        """The sample of the next model, which takes this kind of item."""
+        return Sample(self.offers[kind], truncated=self.truncated, offers=dict(self.offers), record=dict(self.record))
+
     def onward(self) -> list[Sample]:
         return [self] if self.successors is None else self.successors
 
 
 Feeder: TypeAlias = Callable[[list[Sample]], None]
 Reader: TypeAlias = Callable[[Sample], Any]
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A reader that keeps a little of each window, so that a long text's outputs are never in memory at once."""
+
+    of_window: Callable[[Sample], Any]
+    of_text: Callable[[Sample, list[Any]], Any]
+
+    def __call__(self, sample: Sample) -> Any:
+        return self.of_text(sample, [self.of_window(sample)])
+
+    def given(self, windows: list[Any]) -> Reader:
+        return lambda sample: self.of_text(sample, windows)
+
+
+def weighted_mean(arrays: Sequence[Array], weights: Sequence[int]) -> Array:
+    if len(arrays) == 1:
+        return arrays[0]
+    with np.errstate(invalid="ignore"):
+        total = sum(array.astype(np.float64) * weight for array, weight in zip(arrays, weights, strict=True))
+    return np.asarray(total / sum(weights), arrays[0].dtype)
 
 
 @contextmanager
@@ -70,7 +114,11 @@ class Binding:
         self.array_names = predictor.get_output_names()  # those on offer
         self.per_region: bool = earlier is not None and (earlier.per_region or earlier.finds_regions)
         self.finds_regions: bool = False
-        self.has_tokens = self.has_page = False
+        self.tokenizers = 0  # steps that turn the text into tokens
+        self.has_subwords = self.has_page = False
+        self.needed_whole: set[str] = set()  # the outputs that are joined over a long text's windows
+        # Is told of a sample that the model has refused, and of the timeout. True if shorter windows will do.
+        self.shortens: Callable[[Sample, float | None], bool] | None = None
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -105,7 +153,8 @@ class Postprocess(Section):
 class OfOneOutput(Postprocess):
     output: str | None = Field(None, description="The model's output that it reads; default: the first")
 
-    def output_of(self, model: Binding) -> Callable[[Sample], Array]:
+    def output_of(self, model: Binding, whole: bool = False) -> Callable[[Sample], Array]:
+        """With `whole`, that for a long text is joined over its windows."""
         names = model.predictor.get_output_names()
         name = self.output or names[0]
         if name not in names:
@@ -113,6 +162,8 @@ class OfOneOutput(Postprocess):
         info = model.predictor.outputs[names.index(name)]
         if info.dtype == STRING or is_container(info.dtype):
             raise SettingError("output", f"the step needs numbers, but the output '{name}' is {info.describe()}.")
+        if whole:
+            model.needed_whole.add(name)
         return lambda sample: sample.outputs[name]
 
 

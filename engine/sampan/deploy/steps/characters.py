@@ -1,5 +1,8 @@
 """The step that turns text into one sequence of a LoD batch."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 from pydantic import ConfigDict, Field
 
@@ -7,8 +10,11 @@ from ...errors import ConfigError, InputError
 from ..document import SettingError
 from ..items import Kind, Pair
 from ..sources import Address, read_text
-from .base import Binding, Feeder, Preprocess, Sample, blame, one_by_one
+from .base import Binding, Feeder, Preprocess, Sample, Window, blame, one_by_one
 from .labels import Entries, read_vocabulary, trimmed
+from .tokens import Stretch, Token, stretches
+
+WINDOW = 1 << 14  # characters in one run
 
 
 class CharactersStep(Preprocess):
@@ -26,7 +32,7 @@ class CharactersStep(Preprocess):
         return "text"
 
     def bind(self, model: Binding) -> Feeder:
-        info, model.has_tokens = model.claim(self.input), True
+        info, model.tokenizers = model.claim(self.input), model.tokenizers + 1
         shape = (-1,) if info.shape and len(info.shape) == 1 else (-1, 1)
         with blame("vocabulary"):
             known = {entry: number for number, entry in read_vocabulary(self.vocabulary)}
@@ -36,15 +42,32 @@ class CharactersStep(Preprocess):
         with blame("replace"):
             stand_ins = _read_pairs(self.replace) if self.replace else {}
 
+        def tokens(text: str) -> Iterator[Token]:
+            for start, character in enumerate(text):
+                if (number := known.get(stand_ins.get(character, character), unknown)) is None:
+                    raise InputError(
+                        f"The vocabulary has no character {character!r}, and the step has no `unknown` entry."
+                    )
+                yield number, (start, start + 1)
+
+        def fill(sample: Sample, stretch: Stretch) -> Sample:
+            numbers, count = [number for number, _ in stretch.tokens], len(stretch.tokens)
+            sample.add_feed(info.name, (np.array(numbers, np.int64).reshape(shape), [[0, count]]))
+            window = None
+            if not (stretch.first and stretch.last):
+                window = Window(np.isin(range(count), stretch.own), len(stretch.own), count, fixed=False)
+            sample.set_tokens([span for _, span in stretch.tokens], {}, window)
+            return sample
+
+        def windows(text: str, sample: Sample) -> Iterator[Sample]:
+            for stretch in stretches(tokens(text), WINDOW):
+                yield fill(Sample(text, dict(sample.feeds), dict(sample.lods)), stretch)
+
         def feed(sample: Sample) -> None:
             if isinstance(sample.item, Pair):
                 raise InputError("The characters step reads one text, so the item cannot have a text_pair.")
-            numbers = [known.get(stand_ins.get(character, character), unknown) for character in sample.item]
-            if None in numbers:
-                character = sample.item[numbers.index(None)]
-                raise InputError(f"The vocabulary has no character {character!r}, and the step has no `unknown` entry.")
-            sample.add_feed(info.name, (np.array(numbers, np.int64).reshape(shape), [[0, len(numbers)]]))
-            sample.set_tokens([(start, start + 1) for start in range(len(numbers))], {})
+            fill(sample, next(stretches(tokens(sample.item), WINDOW)))
+            sample.windows = partial(windows, sample.item)
 
         return one_by_one(feed)
 

@@ -24,7 +24,7 @@ class CtcStep(OfOneOutput):
     min_score: float = Field(0, ge=0, le=1, description="A line of a page with a lower score is left out")
 
     def bind(self, model: Binding) -> Reader:
-        output, alphabets = self.output_of(model), self._alphabets(model)
+        output, alphabets = self.output_of(model, whole=True), self._alphabets(model)
         if self.min_score and not model.per_region:
             raise SettingError("min_score", "min_score leaves out lines of a page, so it must come after text_boxes.")
         model.offers.add("text")

@@ -10,7 +10,7 @@ from ...errors import ConfigError, InputError
 from ...graph.dtypes import Array
 from ...graph.shapes import show
 from ..fields import AnyCase
-from .base import Binding, OfOneOutput, Reader, Sample
+from .base import Binding, OfOneOutput, Pooled, Reader, Sample, weighted_mean
 
 POOLS: dict[str, Callable[[Array], Array]] = {
     "mean": lambda rows: rows.mean(0),
@@ -29,11 +29,22 @@ class EmbeddingStep(OfOneOutput):
     def bind(self, model: Binding) -> Reader:
         output, pool = self.output_of(model), POOLS[self.pooling]
 
-        def read(sample: Sample) -> Array:
-            vector = pool(_rows(output(sample), len(sample.spans)).astype(np.float32, copy=False))
+        def of_window(sample: Sample) -> tuple[Array, int]:
+            """Its vector and weight. The first or last token sums up a window, while the others count once each."""
+            rows = _rows(output(sample), len(sample.spans)).astype(np.float32, copy=False)
+            if not sample.window or self.pooling in ("first", "last") or len(rows) != len(sample.spans):
+                return pool(rows), sample.weight
+            own = rows[sample.window.own]
+            return pool(own if len(own) else rows), len(own)
+
+        def of_text(_: Sample, windows: list[tuple[Array, int]]) -> Array:
+            vectors, weights = zip(*(window for window in windows if window[1]), strict=True)
+            if any(vector.size != vectors[0].size for vector in vectors):
+                raise ConfigError("embedding needs vectors of one size, but the output's size follows the text's.")
+            vector = np.max(vectors, 0) if self.pooling == "max" else weighted_mean(vectors, weights)
             return vector / max(np.linalg.norm(vector), 1e-12) if self.normalize else vector
 
-        return read
+        return Pooled(of_window, of_text)
 
 
 def _rows(states: Array, tokens: int) -> Array:

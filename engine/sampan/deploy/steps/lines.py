@@ -59,7 +59,7 @@ class UprightStep(OfOneOutput):
     threshold: float = Field(0.9, ge=0.5, le=1, description="The picture is turned if 180 is more probable than this")
 
     def bind(self, model: Binding) -> Reader:
-        output = self.output_of(model)
+        output = self.output_of(model, whole=True)
 
         def read(sample: Sample) -> dict[str, bool]:
             scores = one_row(output(sample), "upright")

@@ -11,7 +11,7 @@ from pydantic import ValidationInfo, create_model, field_validator
 
 from ...errors import ConfigError, InputError, SampanError, printable
 from ..fields import Section, beside_file
-from ..items import OPENERS, Kind
+from ..items import OPENERS, Kind, Pair, open_text
 from .base import Binding, Feeder, Postprocess, Preprocess, Reader, Sample, one_by_one
 
 Function = Callable[[Any], Any]
@@ -54,7 +54,7 @@ class Plugin:
         make = partial(self._make, settings)
         if self._section == "postprocess":
             return _After(make=make)
-        return _Before(make=make, kind=self._factory.takes)
+        return _Before(make=make, kind=self._factory.takes, name=self._name)
 
     def _make(self, settings: Settings) -> Function:
         try:
@@ -80,6 +80,7 @@ def _described(error: Exception) -> str:
 class _Before(Preprocess):
     make: Callable[[], Function]
     kind: Kind
+    name: str
 
     @property
     def takes(self) -> Kind:
@@ -87,8 +88,18 @@ class _Before(Preprocess):
 
     def bind(self, model: Binding) -> Feeder:
         call, reopen = self.make(), OPENERS[self.kind]
+        if model.earlier and self.kind == "arrays":
+            model.earlier.needed_whole.update(model.earlier.array_names)
+
+        def changed(text: str) -> str:
+            if isinstance(result := call(text), Mapping):
+                raise InputError(f"The step '{self.name}' reads one text, so the item cannot have a text_pair.")
+            return open_text(result)
 
         def feed(sample: Sample) -> None:
+            if isinstance(sample.item, Pair):
+                sample.item = Pair(*map(changed, sample.item))
+                return
             result = call(sample.item)
             if isinstance(result, Mapping):
                 for name, given in result.items():
@@ -104,4 +115,5 @@ class _After(Postprocess):
 
     def bind(self, model: Binding) -> Reader:
         call = self.make()
+        model.needed_whole.update(model.array_names)
         return lambda sample: call(sample.outputs)

@@ -1,14 +1,15 @@
 """The steps that read one row of class scores."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from ...errors import ConfigError
+from ...errors import ConfigError, InputError
 from ...graph.dtypes import FLOAT64, Array
 from ...graph.shapes import show
-from .base import Binding, OfOneOutput, Reader, Sample, blame
+from .base import Binding, OfOneOutput, Pooled, Reader, Sample, blame, weighted_mean
 from .labels import Entries, read_class_names
 
 
@@ -33,12 +34,26 @@ def one_sequence(scores: Array, step: str) -> Array:
     return scores.reshape(-1, scores.shape[-1]).astype(np.float32, copy=False)
 
 
+def _of_mean_row(output: Callable[[Sample], Array], step: str, read: Callable[[Array], Any]) -> Reader:
+    """Reads one row of scores, which for a long text is the mean over its windows."""
+
+    def of_text(_: Sample, windows: list[tuple[Array, int]]) -> Any:
+        rows, weights = zip(*windows, strict=True)
+        if any(row.size != rows[0].size for row in rows):
+            raise InputError(
+                f"{step} needs the same classes for each window of a long text, but the model scores its tokens. "
+                "Split the text, or give the text step a max_length."
+            )
+        return read(weighted_mean(rows, weights))
+
+    return Pooled(lambda sample: (one_row(output(sample), step), sample.weight), of_text)
+
+
 class SoftmaxStep(OfOneOutput):
     """Turns one row of logits into probabilities."""
 
     def bind(self, model: Binding) -> Reader:
-        output = self.output_of(model)
-        return lambda sample: softmax(one_row(output(sample), "softmax"))
+        return _of_mean_row(self.output_of(model), "softmax", softmax)
 
 
 class TopKStep(OfOneOutput):
@@ -55,12 +70,11 @@ class TopKStep(OfOneOutput):
         with blame("labels"):
             labels = None if self.labels is None else read_class_names(self.labels)
 
-        def read(sample: Sample) -> list[dict[str, Any]]:
-            row = one_row(output(sample), "top_k")
+        def read(row: Array) -> list[dict[str, Any]]:
             if labels is not None and len(labels) != row.size:
                 raise ConfigError(f"top_k has {len(labels)} labels, but the model gives {row.size} scores.")
             row = softmax(row) if self.softmax else row
             best = np.argsort(-row, kind="stable")[: self.k].tolist()
             return [{"label": labels[i] if labels else str(i), "index": i, "score": float(row[i])} for i in best]
 
-        return read
+        return _of_mean_row(output, "top_k", read)
