@@ -48,12 +48,3 @@ def test_a_newer_ir_version_unsorted_nodes_and_initializers_among_the_inputs():
 )
 def test_older_opsets(opset, old):
     check([old], {"x": noise(1, 2, 4, 5)}, {"scales": np.float32([1, 1, 0.6, 2])}, opset=opset)
-
-
-def test_a_large_file_is_mapped_and_may_then_be_deleted(tmp_path):
-    table, weights, ids = noise(9000, 64), noise(64, 9000), np.array([8999, 5])
-    nodes = [node("Gather", "table ids", "rows"), node("MatMul", "rows w")]
-    (tmp_path / "m.onnx").write_bytes(model(nodes, {"ids": ids}, {"table": table, "w": weights}))
-    predictor = sampan.load(tmp_path / "m.onnx")
-    (tmp_path / "m.onnx").unlink()
-    np.testing.assert_allclose(predictor.run({"ids": ids})["y"], table[ids] @ weights, atol=1e-4)

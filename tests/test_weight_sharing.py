@@ -9,7 +9,7 @@ import pytest
 
 import sampan
 from sampan.graph.value import Packed
-from sampan.loaders import files
+from sampan.loaders import opened
 from sampan.ops.steps import WeightSteps
 from support.models import assert_same, graph, kernels, model, node, noise
 from support.saved import reloaded, same_bits, saved_bytes, unpacked
@@ -22,11 +22,11 @@ SOURCE = model(
 )
 
 
-@pytest.fixture
-def mapped(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAPPED_BYTES", 1)
+@pytest.fixture(params=[False, True], ids=["owned", "mapped"])
+def predictor(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(opened, "MAPPED_BYTES", 1)
     (tmp_path / "model.onnx").write_bytes(SOURCE)
-    predictor = sampan.load(tmp_path / "model.onnx")
+    predictor = sampan.load(tmp_path / "model.onnx", map_weights=request.param)
     (tmp_path / "model.onnx").unlink()
     return predictor
 
@@ -46,18 +46,19 @@ def forms(predictor):
     return list(packed.forms)
 
 
-def test_mapped_weights_take_only_the_forms_that_runs_call_for(mapped, tmp_path):
-    mapped.save(tmp_path / "model.sampan")
+@pytest.mark.parametrize("predictor", [True], indirect=True)
+def test_mapped_weights_take_only_the_forms_that_runs_call_for(predictor, tmp_path):
+    predictor.save(tmp_path / "model.sampan")
     eager, saved, wanted = sampan.load(SOURCE), sampan.load(tmp_path / "model.sampan"), []
     for feeds, form, kernel in ((LARGE, 4, "winograd"), (SMALL, 2, "winograd"), (TINY, "direct", "conv")):
-        assert forms(mapped) == wanted
-        assert kernel in kernels(mapped, feeds)
-        assert same_bits(mapped.run(feeds), eager.run(feeds))
+        assert forms(predictor) == wanted
+        assert kernel in kernels(predictor, feeds)
+        assert same_bits(predictor.run(feeds), eager.run(feeds))
         assert same_bits(saved.run(feeds), eager.run(feeds))
         wanted.append(form)
 
 
-def test_threads_and_clones_derive_a_form_once(mapped, packings):
+def test_threads_and_clones_derive_a_form_once(predictor, packings):
     barrier = threading.Barrier(4)
 
     def first_run(predictor):
@@ -65,17 +66,17 @@ def test_threads_and_clones_derive_a_form_once(mapped, packings):
         return predictor.run(LARGE)
 
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(first_run, [mapped, mapped, mapped.clone(), mapped.clone()]))
-    assert packings == ["pack", "winograd_pack"]
+        results = list(pool.map(first_run, [predictor, predictor, predictor.clone(), predictor.clone()]))
+    assert packings.count("winograd_pack") == 1 and packings.count("pack") <= 1
     assert all(same_bits(result, results[0]) for result in results)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_form_that_a_forked_child_derives_serves_its_parent(mapped, packings):
+def test_a_form_that_a_forked_child_derives_serves_its_parent(predictor, packings):
     wanted = [sampan.load(SOURCE).run(feeds) for feeds in (LARGE, TINY)]
 
     def run_both():
-        assert same_bits([mapped.run(LARGE), mapped.run(TINY)], wanted)
+        assert same_bits([predictor.run(LARGE), predictor.run(TINY)], wanted)
 
     child = multiprocessing.get_context("fork").Process(target=run_both)
     child.start()
@@ -83,7 +84,7 @@ def test_a_form_that_a_forked_child_derives_serves_its_parent(mapped, packings):
     assert child.exitcode == 0
     packings.clear()
     run_both()
-    assert (forms(mapped), packings) == ([4, "direct"], [])
+    assert (set(forms(predictor)), packings) == ({4, "direct"}, [])
 
 
 def test_branches_and_tied_layers_share_their_packed_matrices(packings):

@@ -37,6 +37,7 @@ OPTION_TYPES = {
     "optimize": SWITCH,
     "l3_size": SIZE,
     "l3_locked": SWITCH,
+    "map_weights": SWITCH,
     "l3_autotune": SWITCH,
     "seed": {"type": "integer", "minimum": 0},
     "memory_limit": SIZE,

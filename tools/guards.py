@@ -1,7 +1,7 @@
 """Lets AddressSanitizer see each tensor's bounds.
 
-Tensors share the arena, packed weights share chunks, and tables lie in the mapped file, so a kernel that strays from
-one of them lands in memory that the sanitizer takes for valid. Here each gets an allocation of its exact size.
+Tensors share the arena, and weights share chunks or a mapped file, so a kernel that strays from one of them lands in
+memory that the sanitizer takes for valid. Here each gets an allocation of its exact size.
 """
 
 import os

@@ -18,18 +18,19 @@ from .graph.mapping import make_resident
 from .graph.value import Packed
 from .loaders import load_graph
 from .loaders.files import open_model
+from .loaders.opened import OpenedFiles, SourceFile
 from .ops.base import OpGraph, all_operators
 from .ops.custom import Custom, Rules
 from .ops.movement import Gather
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks
+from .runtime.ownership import own_weights
 from .runtime.session import Model
 from .version import __version__
 from .writing import write_file
 
 if TYPE_CHECKING:
-    from .loaders.saved.container import Container
     from .loaders.saved.reader import SavedModel
 
 RESIDENT_TABLE_BYTES = 128 << 20  # of a larger table, most rows are never read
@@ -41,11 +42,15 @@ class CompiledModel(Model):
     """A model that knows how it was made, so that it can be saved and pickled."""
 
     def __init__(self, graph: OpGraph, settings: Settings, unused_inputs: Sequence[str], config: Config) -> None:
+        if config.map_weights:
+            _touch_tables(graph)
+        else:
+            own_weights(graph, _weight_steps(settings))
         super().__init__(graph, settings, unused_inputs)
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"}
-        self.container: Container | None = None  # the saved file that it came from
+        self.sources: tuple[SourceFile, ...] = ()
+        self.is_saved = False  # whether it came from a saved model, and not from an original
         share_with_forks(self)
-        _touch_tables(graph)
 
     def _parts(self) -> list[Any]:
         from .loaders.saved.writer import saved_parts
@@ -60,8 +65,14 @@ class CompiledModel(Model):
         return saved_parts(self.graph, notes, _weight_steps(self.settings))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        target = Path(os.path.expanduser(path))
+        if not self.is_saved and any(source.is_at(target) for source in self.sources):
+            raise ConfigError(
+                f"Cannot write '{path}': the model was loaded from it, and a saved model cannot be turned back into "
+                "its original. Give the result another name."
+            )
         parts = self._parts()
-        write_file(Path(path).expanduser(), lambda file: file.writelines(parts))
+        write_file(target, lambda file: file.writelines(parts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Options that were left to the machine are worked out again where it is unpickled."""
@@ -70,7 +81,7 @@ class CompiledModel(Model):
 
 
 def _touch_tables(graph: OpGraph) -> None:
-    """Embedding tables stay in the file, and memory would creep up as new rows are read."""
+    """Memory would creep up as new rows of a mapped embedding table are read."""
     for op, owner in all_operators(graph):
         table = owner.constants.get(op.inputs[0]) if isinstance(op, Gather) else None
         if isinstance(table, np.ndarray) and table.flags.c_contiguous and table.nbytes <= RESIDENT_TABLE_BYTES:
@@ -86,8 +97,11 @@ def _unpickled(data: bytes, options: Mapping[str, Any], rules: Mapping[str, Rule
 def compile_model(config: Config) -> CompiledModel:
     if config.model is None:
         raise ConfigError("The configuration names no model: call set_model_file first.")
-    loaded = load_graph(config.model)
-    return _from_original(loaded, config) if isinstance(loaded, Graph) else _from_saved(loaded, config)
+    with OpenedFiles() as opened:
+        loaded = load_graph(config.model, opened)
+        model = _from_original(loaded, config) if isinstance(loaded, Graph) else _from_saved(loaded, config)
+    model.sources = opened.sources
+    return model
 
 
 def _from_original(graph: OpGraph, config: Config) -> CompiledModel:
@@ -99,7 +113,7 @@ def _from_original(graph: OpGraph, config: Config) -> CompiledModel:
     passes.widen_halves(graph)
     if config.optimize:
         passes.optimize(graph)
-    _prepare(graph, settings, _runs_in_bf16(config.precision, settings))
+    _prepare(graph, settings, _runs_in_bf16(config.precision, settings), config.map_weights)
     return CompiledModel(graph, settings, unused, config)
 
 
@@ -114,10 +128,10 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
     precision = "bf16" if "bf16" in (saved.precision, config.precision) else "fp32"
     unused = _choose_outputs(graph, config.outputs, "saved graph") if config.outputs else []
     if _runs_in_bf16(precision, settings):
-        _prepare(graph, settings, True)
+        _prepare(graph, settings, True, config.map_weights)
     model = CompiledModel(graph, settings, [*saved.unused_inputs, *unused], config)
     model.options |= {"optimize": saved.optimized, "precision": precision}
-    model.container = saved.container
+    model.is_saved = True
     try:
         model.choices.restore(saved.choices)
     except ValueError as cause:
@@ -133,12 +147,12 @@ def _runs_in_bf16(precision: str, settings: Settings) -> bool:
     return precision == "bf16"
 
 
-def _prepare(graph: OpGraph, settings: Settings, bf16: bool) -> None:
+def _prepare(graph: OpGraph, settings: Settings, bf16: bool, map_weights: bool) -> None:
     from . import passes
 
     if bf16:
         passes.lower_to_bf16(graph, has_winograd=settings.place.kind == "cpu")
-    passes.prepare(graph, _weight_steps(settings), {})
+    passes.prepare(graph, _weight_steps(settings), {}, map_weights)
 
 
 def _weight_steps(settings: Settings) -> WeightSteps:

@@ -85,6 +85,7 @@ OPTIONS = {
     "l3_autotune": Option(_switch, True, "time a few schedules for recurring shapes; default: on"),
     "seed": Option(lambda value: _integer(value, 0, (1 << 64) - 1), None, "for random operators; default: random"),
     "memory_limit": Option(_positive_size, None, "bytes that a run's tensors may take; default: all usable memory"),
+    "map_weights": Option(_switch, False, "use the weights in their file, which then must not change; default: off"),
 }
 
 
@@ -102,6 +103,7 @@ class Config:
     l3_autotune: bool
     seed: int | None
     memory_limit: int | None
+    map_weights: bool
     given: frozenset[str] = frozenset()  # the options that were set, and not left to their defaults
 
     def __init__(self, model: Source | None = None, **options: Any) -> None:

@@ -97,6 +97,11 @@ void sampan_unmap(void *memory, int64_t bytes);
 /* Drops a range of a read-only file mapping from resident memory. It stays readable. */
 void sampan_evict(const void *memory, int64_t bytes);
 
+/* If a watched mapping's file is cut short, the mapping reads as zeros, and the end of the watch returns 1. */
+typedef struct sampan_watch sampan_watch;
+sampan_watch *sampan_start_watch(void *start, int64_t bytes); /* null if memory is short */
+int sampan_end_watch(sampan_watch *watch);
+
 /* ---- The machine -------------------------------------------------------------------------------- */
 
 int64_t sampan_usable_cores(void);

@@ -1,4 +1,4 @@
-/* All that is particular to Linux. */
+/* What is particular to Linux, but for watched mappings. */
 #define _GNU_SOURCE
 #include "system.h"
 
@@ -26,9 +26,10 @@ double system_seconds(void) {
 }
 
 bool system_start_thread(void *(*function)(void *), void *argument) {
-    /* Signals belong to the host program's threads. */
+    /* Signals belong to the host program's threads, but for the fault that a watched mapping recovers from. */
     sigset_t all, previous;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     pthread_t thread;
     bool started = pthread_create(&thread, NULL, function, argument) == 0;

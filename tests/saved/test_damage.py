@@ -7,6 +7,8 @@ import pytest
 
 import sampan
 from sampan import ModelError
+from sampan.loaders.files import open_model
+from sampan.loaders.saved.container import open_container
 from support.models import model, node, noise
 from support.recordings import tensors
 from support.saved import kept_cases, repacked, saved_bytes, unpacked
@@ -32,7 +34,8 @@ def test_every_changed_byte_is_found_by_loading_or_by_the_checksum():
             with pytest.raises(ModelError):
                 sampan.load(damaged)
         else:
-            container = sampan.load(damaged)._model.container
+            sampan.load(damaged)
+            container = open_container(open_model(damaged))
             with pytest.raises(ModelError, match="checksum of its weights"):
                 container.verify_weights()
 

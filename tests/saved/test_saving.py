@@ -11,7 +11,7 @@ import pytest
 import sampan
 from sampan import ConfigError, ModelError, native
 from sampan.cli import main
-from sampan.loaders.files import MAPPED_BYTES
+from sampan.loaders.opened import MAPPED_BYTES
 from support.models import model, node, noise, types
 from support.saved import FOLDER, same_bits, saved_bytes
 
@@ -54,11 +54,11 @@ def test_loading_imports_neither_onnx_nor_its_loader_nor_the_passes():
     assert {"onnx", "ml_dtypes", "sampan.loaders.onnx", "sampan.passes"}.isdisjoint(modules.split())
 
 
-def test_weights_are_mapped_and_outlive_a_save_over_their_file(tmp_path):
+def test_mapped_weights_outlive_a_save_over_their_file(tmp_path):
     path, feeds = tmp_path / "model.sampan", {"x": noise(1, 1024)}
     first, second = sampan.load(large_model(1)), sampan.load(large_model(2))
     first.save(path)
-    mapped = sampan.load(path)
+    mapped = sampan.load(path, map_weights=True)
     [packed] = mapped._model.graph.constants.values()
     address = native.address_of(packed.forms["direct"].memory)
     with open("/proc/self/maps") as maps:

@@ -15,7 +15,8 @@ from ..extras import import_extra
 from ..graph.dtypes import Array, dtype_name, kind_of
 from ..graph.shapes import show
 from ..loaders.files import open_model
-from ..loaders.saved.container import Container
+from ..loaders.opened import OpenedFiles
+from ..loaders.saved.container import open_container
 from ..predictor import Predictor
 from .arguments import add_input_arguments, add_model_arguments, load_predictor, read_inputs
 from .output import print_json, print_table
@@ -120,8 +121,8 @@ def _onnxruntime_reference(source: str, feeds: Mapping[str, Array]) -> Reference
 def execute(args: argparse.Namespace) -> int:
     args.seed = args.seed or 0  # so that all runs draw the same random numbers
     predictor = load_predictor(args)
-    if container := predictor._model.container:
-        return _check_saved(args, predictor, container)
+    if predictor._model.is_saved:
+        return _check_saved(args, predictor)
     feeds, lods = read_inputs(args, predictor)
     usable = args.model.lower().endswith(".onnx") and find_spec("onnxruntime")
     against = args.against or ("onnxruntime" if usable else "plain")
@@ -144,9 +145,13 @@ def execute(args: argparse.Namespace) -> int:
     return int(first is not None)
 
 
-def _check_saved(args: argparse.Namespace, predictor: Predictor, container: Container) -> int:
+def _check_saved(args: argparse.Namespace, predictor: Predictor) -> int:
     """Loading has checked the graph. It runs only if inputs are given, since there is nothing to compare with."""
-    container.verify_weights()
+    if not (sources := predictor._model.sources):
+        raise ConfigError(f"'{args.model}' must be a regular file, since a saved model is read twice to check it.")
+    with OpenedFiles() as opened:
+        container = open_container(open_model(sources[0].path, opened))
+        container.verify_weights()
     if args.against:
         raise ConfigError("A saved model has no plain graph to be compared with. Check the original model.")
     if ran := bool(args.input or args.shape or args.lod):

@@ -59,7 +59,7 @@ def execute(args: argparse.Namespace) -> int:
         raise ConfigError("inspect takes inputs only with --place cuda, where they decide the steps.")
     try:
         predictor = load_predictor(args)
-        saved = predictor._model.container is not None  # then the graph before the passes is gone
+        saved = predictor._model.is_saved  # then the graph before the passes is gone
         before = [] if saved else [_op(op) for op in load_predictor(args, optimize=False).ops]
         inputs, outputs, after = predictor.inputs, predictor.outputs, [_op(op) for op in predictor.ops]
     except UnsupportedOperators as error:

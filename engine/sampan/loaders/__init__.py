@@ -8,6 +8,7 @@ from ..errors import ModelError
 from ..ops.base import OpGraph
 from ..ops.custom import REGISTERED
 from .files import SAVED_MAGIC, open_model
+from .opened import OpenedFiles
 from .paddle_files import is_lite_model, is_paddle_program, locate
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 Source: TypeAlias = File | tuple[File, File]  # the pair is a Paddle model and its combined parameters
 
 
-def load_graph(source: Source) -> "OpGraph | SavedModel":
+def load_graph(source: Source, opened: OpenedFiles | None = None) -> "OpGraph | SavedModel":
     """Each format's reader is imported only once a file needs it."""
     model, parameters = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     stem = ""
@@ -26,11 +27,11 @@ def load_graph(source: Source) -> "OpGraph | SavedModel":
             model, beside = locate(Path(os.path.expanduser(model)))
             parameters = beside if parameters is None else parameters
         stem = Path(model).stem
-    file = open_model(model)
+    file = open_model(model, opened)
     if is_paddle_program(file.data):
         from .paddle import load_paddle
 
-        return load_paddle(file, stem, parameters)
+        return load_paddle(file, stem, parameters, opened)
     if is_lite_model(file.data):
         raise ModelError(
             f"{file.label} is a .nb file, which holds kernels chosen by Paddle-Lite's opt tool. "

@@ -1,17 +1,14 @@
-"""Finds and maps the files of a model."""
+"""Finds the files of a model."""
 
-import mmap
 import os
-import stat
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ..errors import ModelError, printable
-from ..writing import check_not_output
+from ..errors import ModelError
+from .opened import OpenedFiles
 
 SAVED_MAGIC = b"\x89SAMPAN\n"
-MAPPED_BYTES = 1 << 22  # smaller files are read, so that overwriting them later cannot harm a predictor
 
 _LFS_POINTER = b"version https://git-lfs"
 _HTML = "an HTML page. Download the model itself, not the page that links to it"
@@ -39,16 +36,17 @@ class ModelFile(NamedTuple):
     beside: Callable[[str], memoryview]  # opens another file that the model names
 
 
-def open_model(source: object, buffer_label: str = "the model") -> ModelFile:
+def open_model(source: object, opened: OpenedFiles | None = None, buffer_label: str = "the model") -> ModelFile:
+    opened = opened or OpenedFiles()
     if isinstance(source, bytes | bytearray | memoryview):
         file = ModelFile(buffer_label, memoryview(bytes(source)), _refuse_beside)
     elif not isinstance(source, str | os.PathLike):
         raise ModelError(f"A model is a path, bytes or hf://repo/file, not {type(source).__name__}.")
     elif os.fspath(source).startswith("hf://"):
-        file = _open_from_hub(os.fspath(source))
+        file = _open_from_hub(os.fspath(source), opened)
     else:
         path = Path(os.path.expanduser(source))
-        file = ModelFile(f"'{path}'", map_file(path), lambda name: _open_beside(path, name))
+        file = ModelFile(f"'{path}'", opened.open(path), lambda name: _open_beside(path, name, opened))
     if not file.data:
         raise ModelError(f"{file.label} is empty.")
     start = bytes(file.data[:64]).lower()
@@ -61,21 +59,7 @@ def open_model(source: object, buffer_label: str = "the model") -> ModelFile:
     return file
 
 
-def map_file(path: Path) -> memoryview:
-    check_not_output(path)
-    try:
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            if stat.S_ISCHR(status.st_mode):  # such as /dev/zero, which has no end
-                raise ValueError("it is a device")
-            if status.st_size < MAPPED_BYTES:
-                return memoryview(file.read())
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except (OSError, ValueError) as error:
-        raise ModelError(printable(f"Cannot read '{path}': {getattr(error, 'strerror', None) or error}.")) from None
-
-
-def _open_beside(model: Path, name: str) -> memoryview:
+def _open_beside(model: Path, name: str, opened: OpenedFiles) -> memoryview:
     path = model.parent / _inside(name)
     if not os.path.isfile(path):
         raise MissingFile(f"Cannot read '{path}': there is no such file.")
@@ -83,7 +67,7 @@ def _open_beside(model: Path, name: str) -> memoryview:
     in_same_store = path.is_symlink() and _linked_folder(path) == _linked_folder(model) != model.parent.resolve()
     if not in_same_store and not path.resolve().is_relative_to(model.parent.resolve()):
         raise ModelError(f"The model names the file {name!r}, which links to a place outside its folder.")
-    data = map_file(path)
+    data = opened.open(path)
     if data[: len(_LFS_POINTER)] == _LFS_POINTER:
         raise ModelError(f"'{path}' is a Git LFS pointer. Run `git lfs pull` to get the weights themselves.")
     return data
@@ -120,6 +104,6 @@ def download_from_hub(address: str) -> Path:
         raise MissingFile(f"Cannot fetch '{name}' from '{repository}': {str(error).strip()}") from error
 
 
-def _open_from_hub(address: str) -> ModelFile:
-    data, folder = map_file(download_from_hub(address)), address.rpartition("/")[0]
-    return ModelFile(f"'{address}'", data, lambda name: map_file(download_from_hub(f"{folder}/{_inside(name)}")))
+def _open_from_hub(address: str, opened: OpenedFiles) -> ModelFile:
+    data, folder = opened.open(download_from_hub(address)), address.rpartition("/")[0]
+    return ModelFile(f"'{address}'", data, lambda name: opened.open(download_from_hub(f"{folder}/{_inside(name)}")))

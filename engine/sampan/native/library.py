@@ -81,6 +81,20 @@ def allocate(size: int) -> NDArray[np.uint8]:
     return np.frombuffer(ffi.buffer(owner, size), np.uint8)
 
 
+class MappingWatch:
+    """Until it is closed, a mapped file that is cut short reads as zeros, where it would end the process."""
+
+    def __init__(self, mapping: Array) -> None:
+        self._mapping = mapping  # its addresses must not be reused meanwhile
+        self._watch = lib.sampan_start_watch(ffi.cast("void *", address_of(mapping)), mapping.nbytes)
+        if not self._watch:
+            raise MemoryError
+
+    def close(self) -> bool:
+        """Returns whether the file was cut short."""
+        return bool(lib.sampan_end_watch(self._watch))
+
+
 def evict(start: int, end: int) -> None:
     """Drops these addresses of a read-only file mapping from resident memory."""
     lib.sampan_evict(ffi.cast("void *", start), end - start)

@@ -66,10 +66,10 @@ def optimize(graph: OpGraph) -> None:
             prune(graph)
 
 
-def prepare(graph: OpGraph, weights: WeightSteps, done: dict[Any, Packed]) -> None:
+def prepare(graph: OpGraph, weights: WeightSteps, done: dict[Any, Packed], map_weights: bool) -> None:
     """What even an unoptimised graph needs before it can run."""
     for op in graph.nodes:
         for inner in op.subgraphs:
-            prepare(inner, weights, done)
-    pack_weights(graph, weights, done)
+            prepare(inner, weights, done, map_weights)
+    pack_weights(graph, weights, done, map_weights)
     prune(graph)

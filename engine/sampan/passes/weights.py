@@ -26,7 +26,7 @@ def choose_linear(graph: OpGraph) -> None:
             graph.nodes[position] = Linear(name=op.name, inputs=op.inputs, outputs=op.outputs)
 
 
-def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed]) -> None:
+def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], map_weights: bool) -> None:
     """`done` has what any graph of the model has packed, since the branches of a decoder use the same matrices."""
     readers = Counter([name for op in graph.nodes for name in op.inputs] + [info.name for info in graph.outputs])
     for position, op in enumerate(graph.nodes):
@@ -35,12 +35,14 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed]) ->
             continue
         key = _identity(source) if isinstance(op, Linear) and op.weight_scale is None else op
         if key not in done:
-            done[key] = _paired(source, steps) if isinstance(source, Packed) else _packed(op, source, steps)
+            done[key] = (
+                _paired(source, steps) if isinstance(source, Packed) else _packed(op, source, steps, map_weights)
+            )
         graph.nodes[position] = op.replaced(inputs=(op.inputs[0], graph.add_constant(name, done[key]), *op.inputs[2:]))
         readers[name] -= 1
         if not readers[name]:
             del graph.constants[name]  # widened and folded weights are copies, which should not pile up
-    _own_remaining_constants(graph)
+    _align_remaining_constants(graph)
     # Parsing has touched pages all over the file, which stays mapped while a table or waiting weights refer to it.
     arrays = [constant.source if isinstance(constant, Packed) else constant for constant in graph.constants.values()]
     for mapping in {mapping_of(array) for array in arrays if array is not None}:
@@ -54,11 +56,11 @@ def _identity(source: Array | Packed) -> Any:
     return native.address_of(array), source.shape, array.strides
 
 
-def _packed(op: Operator, source: Array, steps: WeightSteps) -> Packed:
-    """Where only a run can tell which form is needed, the weights wait in their file, so that one copy is resident."""
+def _packed(op: Operator, source: Array, steps: WeightSteps, map_weights: bool) -> Packed:
+    """Where only a run can tell which form is needed, mapped weights wait in their file, so one copy is resident."""
     packed = Packed(source.shape, source.dtype, {})
     try:
-        if op.lazy_forms(Value.of(packed)) and mapping_of(source) is not None:
+        if map_weights and op.lazy_forms(Value.of(packed)) and mapping_of(source) is not None:
             op.pack(Steps(), Value.of(source))  # only checks them
             packed.source = source
         else:
@@ -81,8 +83,8 @@ def _paired(saved: Packed, steps: WeightSteps) -> Packed:
     return Packed(saved.shape, saved.dtype, forms)
 
 
-def _own_remaining_constants(graph: OpGraph) -> None:
-    """Kernels want them aligned and contiguous. An embedding table stays in the file, since few rows are ever read."""
+def _align_remaining_constants(graph: OpGraph) -> None:
+    """Kernels want them aligned and contiguous. An embedding table is read as it lies, so it can stay mapped."""
     tables = {op.inputs[0] for op in graph.nodes if isinstance(op, Gather) and op.inputs[1] not in graph.constants}
     others = {name for op in graph.nodes for name in op.inputs[isinstance(op, Gather) and op.inputs[0] in tables :]}
     for name in (others | tables) & graph.constants.keys():

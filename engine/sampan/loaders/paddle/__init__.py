@@ -4,6 +4,7 @@ from ...errors import OPERAND_FAULTS, ModelError, printable
 from ...graph.limits import MOST_NODES
 from ...ops.base import OpGraph
 from ..files import ModelFile
+from ..opened import OpenedFiles
 from ..protobuf import WireError
 from . import (  # noqa: F401, they fill the table of lowerings
     activations,
@@ -29,7 +30,7 @@ from .program import Damaged
 from .protobuf_program import read_protobuf_program
 
 
-def load_paddle(file: ModelFile, stem: str, parameters: object) -> OpGraph:
+def load_paddle(file: ModelFile, stem: str, parameters: object, opened: OpenedFiles | None) -> OpGraph:
     """`parameters` is a combined file, as a path or as bytes. Without it they are looked for beside the model."""
     try:
         program = (read_json_program if file.data[0] == ord("{") else read_protobuf_program)(file.data)
@@ -42,5 +43,6 @@ def load_paddle(file: ModelFile, stem: str, parameters: object) -> OpGraph:
         raise ModelError(f"{file.label} has an input, an output or a parameter without a name.")
     if len(program.main.operations) > MOST_NODES:
         raise ModelError(f"{file.label} has more than {MOST_NODES:,} operators.")
-    weights = find_parameters(file, stem, program) if parameters is None else read_parameters(parameters, program)
-    return lower_program(file.label, program, weights)
+    if parameters is None:
+        return lower_program(file.label, program, find_parameters(file, stem, program))
+    return lower_program(file.label, program, read_parameters(parameters, program, opened))

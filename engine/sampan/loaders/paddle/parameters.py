@@ -9,6 +9,7 @@ from ...errors import ModelError, printable
 from ...graph.dtypes import Array
 from ..builder import Unsupported
 from ..files import MissingFile, ModelFile, open_model
+from ..opened import OpenedFiles
 from ..protobuf import Message, WireError
 from .program import Damaged, Program, element_type
 
@@ -63,10 +64,10 @@ def _read_combined(label: str, data: memoryview, program: Program) -> dict[str, 
     return _read(label, data, sorted(set(program.parameters), key=str.encode), program)
 
 
-def read_parameters(source: object, program: Program) -> dict[str, Array]:
+def read_parameters(source: object, program: Program, opened: OpenedFiles | None) -> dict[str, Array]:
     if not program.parameters:
         return {}
-    file = open_model(source, "the buffer of parameters")
+    file = open_model(source, opened, "the buffer of parameters")
     return _read_combined(file.label, file.data, program)
 
 

@@ -27,7 +27,7 @@ class Container(NamedTuple):
     weights_checksum: int
 
     def verify_weights(self) -> None:
-        """Reads every weight, which loading does not."""
+        """Loading leaves this out, to start sooner."""
         if (found := zlib.crc32(self.weights.data)) != self.weights_checksum:
             raise ModelError(
                 f"{self.label} is damaged: the checksum of its weights is {found:08x}, not {self.weights_checksum:08x}."
