@@ -29,10 +29,13 @@ def about_to_write(*paths: Path) -> Iterator[None]:
 
 def check_not_output(path: str | os.PathLike[str]) -> None:
     """Whatever reads a user's file calls this first."""
-    for output, status in _outputs.get():
-        if os.path.isfile(path) and os.path.samestat(status, os.stat(path)):
-            clash = "it is also an input" if Path(path) == output else f"it is the same file as the input '{path}'"
-            raise ConfigError(printable(f"Cannot write '{output}': {clash}. Give the output another name."))
+    if not (outputs := _outputs.get()) or not os.path.isfile(path):
+        return
+    status = os.stat(path)
+    for output, output_status in outputs:
+        if os.path.samestat(status, output_status):
+            role = "the output" if Path(path) == output else f"the same file as the output '{output}'"
+            raise ConfigError(printable(f"'{path}' is {role}, so it cannot be an input. Give the output another name."))
 
 
 def write_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:

@@ -1,9 +1,11 @@
 """One job, from its inputs to its output."""
 
+import dataclasses
+import os
 import sys
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +15,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ... import native
 from ...config import Config
 from ...errors import InputError
+from ...writing import about_to_write, check_not_output
 from ..deployment import Deployment
 from ..document import Document
 from ..schema import read_entries
-from .fingerprint import Fingerprint, digest_of_deployment, digest_of_inputs
+from .fingerprint import Fingerprint, Setup, digest_of_inputs
 from .inputs import Entry, Inputs
-from .output import Output, check_output, job_file
+from .output import Output, check_output, is_begun, job_file
 from .records import Lines
 from .windows import cut_windows, run_on_threads
 
@@ -47,8 +50,11 @@ class Job(NamedTuple):
     ray: str | None  # a cluster's address
 
     def run(self) -> Summary:
-        may_exist = self.resume or self.overwrite
-        check_output(self.output, may_exist)
+        check_output(self.output, self.resume, self.overwrite)
+        with about_to_write(self.output, job_file(self.output)):
+            return self._run()
+
+    def _run(self) -> Summary:
         document = Document(self.deployment)
         configs = [Config(**model.options | dict(self.options)) for model in read_entries(document).values()]
         # Runs side by side use the cores better than the threads of one run do.
@@ -57,16 +63,17 @@ class Job(NamedTuple):
         deployment = Deployment.from_yaml(self.deployment, only=self.only, **options)
         own_files = tuple(path.resolve() for path in (self.output, job_file(self.output), self.deployment))
         inputs = Inputs(self.sources, deployment.takes, self.encoding, self.field, own_files)
-        digest = digest_of_deployment(document, {**self.options, "only": self.only})
-        fingerprint = Fingerprint(digest, *digest_of_inputs(inputs))
+        setup = Setup(document, {**self.options, "only": self.only}, deployment)
+        fingerprint = Fingerprint(setup.deployment, *digest_of_inputs(self._checked(inputs)), setup.weights)
         if not fingerprint.items:
             raise InputError(f"There are no items in {', '.join(map(repr, self.sources))}.")
         size = self.window or (TEXT_WINDOW if deployment.takes == "text" else OTHER_WINDOW)
         on_cpu = all(config.place.kind == "cpu" for config in configs)
 
         with closing(Output(self.output)) as output:
-            check_output(self.output, may_exist)  # another job may have come and gone while the model loaded
-            output.resume(fingerprint, inputs) if self.resume else output.start(fingerprint)
+            # Another job may have come and gone while the model loaded.
+            check_output(self.output, self.resume, self.overwrite)
+            output.resume(fingerprint, setup, inputs) if self.resume else output.start(fingerprint)
             resumed, total = output.items, fingerprint.items
 
             def windows(workers: int) -> Iterator[list[Entry]]:
@@ -85,6 +92,20 @@ class Job(NamedTuple):
         if output.items < total:
             raise InputError(f"The inputs changed while the job ran: only {output.items} of {total} items are left.")
         return Summary(total, output.failures, output.first_failure, resumed)
+
+    def _checked(self, inputs: Inputs) -> Iterator[Entry]:
+        """The entries, unless one comes from the output. A folder leaves the output out only if a job wrote it."""
+        if not is_begun(self.output) and os.path.isfile(self.output) and self.output.stat().st_size:
+            inputs = dataclasses.replace(inputs, excluded=tuple(set(inputs.excluded) - {self.output.resolve()}))
+        for source in self.sources:
+            check_not_output(source)
+        for listing, entries in groupby(inputs, lambda entry: entry.origin.get("file")):
+            if listing:
+                check_not_output(listing)
+            for entry in entries:
+                if isinstance(entry.item, Path):
+                    check_not_output(entry.item)
+                yield entry
 
 
 def _write(results: Generator[Lines, None, None], output: Output, total: int) -> None:

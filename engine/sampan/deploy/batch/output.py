@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -10,11 +11,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...errors import ConfigError
-from .fingerprint import Fingerprint, digest_of_inputs
+from ...suffixes import JSON_LINES
+from ...writing import write_file
+from .fingerprint import Fingerprint, Setup, digest_of_inputs
 from .inputs import Inputs
 from .records import Lines, describe_failure, is_failure, is_record_of
 
 _WAY_OUT = "Pass --overwrite to start again, or name another output."
+_COPYING_SECONDS = 2  # files that were copied together get times this close, in any order
 
 
 def job_file(output: Path) -> Path:
@@ -22,10 +26,17 @@ def job_file(output: Path) -> Path:
     return output.with_name(f".{output.name}.job")
 
 
-def check_output(path: Path, may_exist: bool) -> None:
+def is_begun(output: Path) -> bool:
+    """Whether a job has written to this file."""
+    return os.path.isfile(output) and os.path.isfile(job_file(output))
+
+
+def check_output(path: Path, resume: bool, overwrite: bool) -> None:
     if path.exists() and not path.is_file():
         raise ConfigError(f"The output '{path}' must be a regular file.")
-    if path.exists() and path.stat().st_size and not may_exist:
+    if not (resume and is_begun(path)):  # what a job has begun can be finished, whatever its name
+        JSON_LINES.check_name(path)
+    if path.exists() and path.stat().st_size and not (resume or overwrite):
         raise ConfigError(f"'{path}' already exists. Pass --resume to go on with it, or --overwrite to replace it.")
 
 
@@ -59,21 +70,15 @@ class Output:
 
     def start(self, job: Fingerprint, kept_bytes: int = 0) -> None:
         """In this order, a kill at any point leaves no record under another job's fingerprint."""
-        final = job_file(self.path)
-        partial = final.with_suffix(".new.job")
         with _writing(self.path):
             self._file.truncate(kept_bytes)
-            with open(partial, "w") as file:
-                json.dump(job._asdict(), file)
-                file.flush()
-                os.fsync(file)
-            partial.replace(final)
+        write_file(job_file(self.path), lambda file: file.write(json.dumps(job._asdict()).encode()))
 
-    def resume(self, job: Fingerprint, inputs: Inputs) -> None:
+    def resume(self, job: Fingerprint, setup: Setup, inputs: Inputs) -> None:
         """Keeps the whole lines, and drops a last one that was cut short."""
         kept_bytes = 0
         if self.path.stat().st_size:
-            self._check_same(job, inputs)
+            self._check_same(job, setup, inputs)
             entries = iter(inputs)
             with open(self.path, "rb") as file:
                 for line in file:
@@ -85,16 +90,24 @@ class Output:
                     self._count(1, [line] if is_failure(line, entry.origin) else [])
         self.start(job, kept_bytes)
 
-    def _check_same(self, job: Fingerprint, inputs: Inputs) -> None:
+    def _check_same(self, job: Fingerprint, setup: Setup, inputs: Inputs) -> None:
         """Items may have been added after the earlier ones."""
         try:
             earlier = Fingerprint(**json.loads(job_file(self.path).read_bytes()))
-            first = job[1:] if earlier.items >= job.items else digest_of_inputs(islice(inputs, earlier.items))
+            started = job_file(self.path).stat().st_mtime
+            has_grown = earlier.items < job.items
+            first = digest_of_inputs(islice(inputs, earlier.items)) if has_grown else (job.items, job.inputs)
         except (OSError, ValueError, TypeError):
             raise self._refusal(f"'{job_file(self.path)}', which describes its job, is missing or damaged") from None
         if earlier.deployment != job.deployment:
             raise self._refusal("the deployment, its files or its options have changed since it was started")
-        if earlier[1:] != first:
+        if earlier.weights not in (None, job.weights):
+            raise self._refusal("the model's weights have changed since it was started")
+        for source in setup.unnamed_weights if earlier.weights is None else ():  # only their times can tell
+            if source.status.st_mtime > started + _COPYING_SECONDS:
+                command = shlex.join(["touch", str(job_file(self.path))])
+                raise self._refusal(f"'{source.path}' is newer than the job. If it has not changed, run `{command}`")
+        if (earlier.items, earlier.inputs) != first:
             raise self._refusal("the inputs have changed since it was started")
 
     def _refusal(self, cause: str) -> ConfigError:
