@@ -3,17 +3,23 @@
 import gzip
 import json
 import random
+import tracemalloc
 import zlib
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from starlette.exceptions import HTTPException
 
 from sampan import InputError
+from sampan.deploy.server import json_writer
 from sampan.deploy.server.bodies import chosen_encoding, decompressed
+from sampan.deploy.server.json_reader import TooLarge
 from sampan.deploy.server.protocol import Signature
 from sampan.graph.dtypes import STRING, container_of
 from sampan.graph.graph import TensorInfo
+from sampan.json_values import json_safe
+from support.servers import reading_in_pieces
 
 INFOS = [
     TensorInfo(name, np.dtype(dtype), None)
@@ -32,7 +38,13 @@ def parse(*inputs, binary=b"", **fields):
     return SIGNATURE.parse_request(text + binary, str(len(text)))
 
 
-def test_nested_scalar_empty_and_infinite_data():
+@pytest.fixture(params=[None, 1, 7, 1000], ids=lambda piece: f"pieces of {piece}" if piece else "whole")
+def any_reading(request):
+    with reading_in_pieces(request.param) if request.param else nullcontext():
+        yield
+
+
+def test_nested_scalar_empty_and_infinite_data(any_reading):
     assert parse(tensor(shape=[2, 1], data=[[1], [2.5]])).feeds["FP32"].tolist() == [[1], [2.5]]
     assert parse(tensor(shape=[], data=[3])).feeds["FP32"].shape == ()
     assert parse(tensor("BYTES", [0, 3], [])).feeds["BYTES"].shape == (0, 3)
@@ -60,7 +72,8 @@ def test_what_the_protocol_cannot_carry_is_left_out():
         (tensor(shape=[1] * 65, data=[1]), b"", "at most 32"),
         (tensor(shape=[2**32, 2**32], binary_data_size=0), b"", "too large"),
         (tensor(shape=[0, 2**63], data=[]), b"", "too large"),
-        (tensor(shape=[2, 2], data=[[1, 2, 3], [4]]), b"", "nested data must have the shape"),
+        (tensor(shape=[2, 2], data=[[1, 2, 3], [4]]), b"", "nested .* must .*have .* shape"),
+        (tensor(shape=[2, 1], data=[[1, 2]]), b"", "nested data must have the shape"),
         (tensor(data=[1, None]), b"", "must be numbers, but holds None"),
         (tensor(data=[1, "2"]), b"", "must be numbers"),
         (tensor(data=[1, 10**400]), b"", "out of the range of FP32"),
@@ -78,7 +91,8 @@ def test_what_the_protocol_cannot_carry_is_left_out():
         (tensor(binary_data_size=8), bytes(9), "1 more bytes"),
         (tensor("BOOL", binary_data_size=2), b"\1\2", "0 or 1"),
         (tensor("BYTES", [1], binary_data_size=5), b"\xff\xff\xff\xffa", "runs past"),
-        (tensor("BYTES", [2**40], binary_data_size=8), bytes(8), "element 2 runs past"),
+        (tensor("BYTES", [2**20], binary_data_size=8), bytes(8), "element 2 runs past"),
+        (tensor("BYTES", [2**40], binary_data_size=8), bytes(8), "may hold 1,048,576 strings"),
         (tensor("BYTES", [1], binary_data_size=8), bytes(8), "take 4 bytes"),
         (tensor("BYTES", [1], binary_data_size=5), b"\1\0\0\0\xff", "UTF-8"),
         (tensor(lod=[[1, 1]]), b"", "looks like lengths"),
@@ -86,7 +100,7 @@ def test_what_the_protocol_cannot_carry_is_left_out():
         (tensor(shared_memory_region="r"), b"", "'shared_memory_region' is not supported"),
     ],
 )
-def test_a_bad_tensor_names_its_cause(given, binary, cause):
+def test_a_bad_tensor_names_its_cause(any_reading, given, binary, cause):
     with pytest.raises(InputError, match=cause):
         parse(given, binary=binary)
 
@@ -97,7 +111,7 @@ def test_a_bad_tensor_names_its_cause(given, binary, cause):
         (b"", None, "not valid JSON"),
         (b"[]", None, "must be an object"),
         (b"{}", None, "inputs: Field required"),
-        (b"[" * 100_000, None, "recursion limit"),
+        (b"[" * 10_000, None, "recursion limit"),
         (b'{"inputs": [], "id": "\\ud800"}', None, "not valid JSON"),
         (json.dumps({"inputs": [tensor()] * 2}).encode(), None, "named twice"),
         (b'{"inputs": [], "parameters": {"lod:FP32": "[[0]]"}}', None, "no input to take a LoD"),
@@ -108,6 +122,87 @@ def test_a_bad_tensor_names_its_cause(given, binary, cause):
 def test_a_bad_request_names_its_cause(body, length, cause):
     with pytest.raises(InputError, match=cause):
         SIGNATURE.parse_request(body, length)
+
+
+def with_data(text, shape, datatype="FP32"):
+    return json.dumps({"inputs": [tensor(datatype, shape, "HERE")]}).encode().replace(b'"HERE"', text)
+
+
+@pytest.mark.parametrize("shape", [(1,), (5,), (1, 1), (3, 1), (1, 3), (2, 3, 4), (2, 1, 1, 2), (3, 0), (2, 2, 0, 5)])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_nested_strings_that_look_like_json(any_reading, shape, indent):
+    texts = np.resize(np.array(['"', "\\", '\\"', "],[", '"data": [', "", "{舢}"], object), shape)
+    body = with_data(json.dumps(texts.tolist(), indent=indent).encode(), shape, "BYTES")
+    np.testing.assert_array_equal(SIGNATURE.parse_request(body, None).feeds["BYTES"], texts, strict=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *b"[[1,2],[3]] [[1],[2,3,4]] [[1,2],3,4] [1,2,[3,4]] [[1,2],[3,[4]]] [[1,2],[3,4],[]] [[1,2],[[3,4]]]".split(),
+        *b"[[1,2],3[,4]] [[1,2][3,4]] [[1,2],[3,]] [[,2],[3,4]] [1,2,3,] [,2,3,4] [1,,3,4] [1,2],[3,4]".split(),
+        b"[1,2,3,4 5]",
+        b"[1,2,3,{}]",
+    ],
+)
+def test_irregular_or_broken_data_is_refused(any_reading, text):
+    with pytest.raises(InputError):
+        SIGNATURE.parse_request(with_data(text, [2, 2]), None)
+
+
+def peak_memory(function):
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("part", [b"{}", b"[]", b"[[[]]]", b'"ab"', b"0.5", b'{"a":1}'])
+@pytest.mark.parametrize(
+    "template",
+    [
+        b"%s",
+        b'{"inputs": %s}',
+        b'{"inputs": [], "other": %s}',
+        b'{"inputs": [], "parameters": {"lod:x": %s}}',
+        with_data(b"%s", [2]),
+    ],
+)
+def test_many_tiny_parts_are_refused_before_they_become_objects(template, part):
+    body = template % (b"[" + b",".join([part] * 1_100_000) + b"]")
+
+    def refuse():
+        with pytest.raises(InputError):
+            SIGNATURE.parse_request(body, None)
+
+    assert peak_memory(refuse)[1] < 4 * len(body)
+
+
+def test_a_lod_as_text_is_counted_too():
+    with pytest.raises(TooLarge, match="LoD of 'FP32'"):
+        parse(tensor(lod="[" + "[]," * 100_000 + "[]]"))
+
+
+@pytest.mark.parametrize("shape", [(1_100_000,), (70_000, 1), (2, 40_000, 3)])
+def test_a_large_tensor_is_read_in_pieces(shape):
+    array = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    body = with_data(json.dumps(array.tolist()).encode(), shape)
+    request, peak = peak_memory(lambda: SIGNATURE.parse_request(body, None))
+    np.testing.assert_array_equal(request.feeds["FP32"], array, strict=True)
+    assert peak < 3 * len(body) + (2 << 20)
+
+
+def test_json_is_written_in_short_pieces(monkeypatch):
+    monkeypatch.setattr(json_writer, "PIECE", 8)
+    numbers = np.arange(600.0).reshape(2, 30, 10)
+    results = {
+        "arrays": [numbers, numbers.T, numbers.ravel(), np.zeros((50, 0, 9)), np.full(40, np.nan), np.array(1)],
+        7: {"tags": [{"text": "é", "span": (1, 2)}] * 30, "texts": np.array(["a" * 100] * 20, object), "none": []},
+    }
+    pieces = list(json_writer.json_pieces(results, lambda value: json.dumps(json_safe(value)).encode()))
+    assert json.loads(b"".join(pieces)) == json_safe(results)
+    assert max(map(len, pieces)) < 120
 
 
 ODD_VALUES = [None, True, -1, 0, 1, 4, 2**31, 2**63, 2**64, 1e308, "", "NaN", "BYTES", [], [[]], [0], [[0, 2]], {}]

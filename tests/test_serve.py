@@ -17,6 +17,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 import sampan
 from sampan.cli import main
 from sampan.deploy.batching import Batcher
+from sampan.deploy.server.items import LONGEST_TEXT
 from sampan.deploy.steps.base import Sample
 from support.models import graph, model, node, noise
 from support.sentences import assert_embeds, sentences, write_deployment
@@ -174,6 +175,8 @@ def test_endless_headers_close_the_connection(echo):
     assert echo.ask("/v2", headers={"Long": "x" * 60_000})[0] == 200
     with pytest.raises(ConnectionError):
         echo.ask("/v2", headers={"Long": "x" * (1 << 22)})
+    with pytest.raises(ConnectionError):
+        echo.ask("/v2", headers={f"H{number}": "" for number in range(1000)})
 
 
 def test_a_picture_and_the_token():
@@ -190,7 +193,7 @@ def test_a_picture_and_the_token():
             assert status == 400 and "picture" in reply["error"]
         assert server.ask("/run", b"x", {"Content-Type": "multipart/form-data; boundary=x"})[0] == 415
         assert server.metric("sampan_requests_total", route="run", status="400") == 3
-        assert server.metric("sampan_run_seconds_count", route="run") == 5
+        assert server.metric("sampan_run_seconds_count", route="run") == 4
 
 
 def test_texts_are_batched_and_a_bad_one_harms_no_other(words):
@@ -212,14 +215,27 @@ def test_texts_are_batched_and_a_bad_one_harms_no_other(words):
     [
         (b"\xff", "", 400),
         (b"", "", 400),
-        pytest.param(b"a " * (1 << 18), "", 413, id="long"),
         (b"a", "text/plain; charset=zip", 415),
         (b"[1]", "application/json", 400),
+        (b'{"text": "a", "text_pair": 1}', "application/json", 400),
     ],
 )
 def test_bad_text(words, body, kind, status):
     pending = [words.send("/run", body, {"Content-Type": kind}), *(words.send("/run", b"boat") for _ in range(3))]
     assert [answer(connection)[0] for connection in pending] == [status, 200, 200, 200]
+
+
+def test_a_text_that_is_too_long_waits_for_no_batch(words):
+    assert words.ask("/run", b"a " * LONGEST_TEXT)[0] == 413
+
+
+def test_the_second_text_of_a_pair(words):
+    pairs = ["river", "the café", "", None]
+    pending = [
+        words.send("/run", {"text": "a", "text_pair": pair}, {"Content-Type": "application/json"}) for pair in pairs
+    ]
+    for pair, (_, reply) in zip(pairs, map(answer, pending), strict=True):
+        assert_embeds(reply, f"a {pair or ''}")
 
 
 def test_a_requests_own_timeout(words):
@@ -330,6 +346,42 @@ def test_what_stops_the_start(capsys, monkeypatch):
     with pytest.raises(SystemExit):
         main(["serve", str(DEMO), "--batch-delay", "5"])
     assert "with its unit" in capsys.readouterr().err
+
+
+@pytest.fixture
+def start(monkeypatch, capsys):
+    """Starts a server as far as its bind, which is not carried out. Returns the error, which says how far it came."""
+
+    def bind(_, address):
+        raise OSError(0, f"would bind {address[0]}")
+
+    def call(*flags):
+        assert main(["serve", str(DEMO), *flags]) == 1
+        return capsys.readouterr().err
+
+    monkeypatch.setattr(socket.socket, "bind", bind)
+    monkeypatch.delenv("SAMPAN_TOKEN", raising=False)
+    return call
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "", "0", "::", "::ffff:0.0.0.0", "::ffff:192.0.2.1", "192.0.2.1"])
+def test_another_host_than_loopback_needs_a_token_or_the_flag(start, monkeypatch, host):
+    assert "Set SAMPAN_TOKEN to require a token, or pass --allow-anyone" in start("--host", host)
+    assert "Cannot listen" in start("--host", host, "--allow-anyone")
+    monkeypatch.setenv("SAMPAN_TOKEN", "sesame")
+    assert "Cannot listen" in start("--host", host)
+    assert "contradicts" in start("--host", host, "--allow-anyone")
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.2", "127.1", "::1", "::ffff:127.0.0.1"])
+def test_loopback_needs_no_token(start, host):
+    assert "Cannot listen" in start("--host", host)
+
+
+def test_every_address_of_a_name_must_be_loopback(start, monkeypatch):
+    found = [*socket.getaddrinfo("127.0.0.1", 0), *socket.getaddrinfo("192.0.2.1", 0)]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+    assert "192.0.2.1 is not loopback" in start("--host", "both")
 
 
 def test_a_run_that_shares_the_cores_gives_the_same_bits():

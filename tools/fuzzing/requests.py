@@ -10,11 +10,12 @@ import numpy as np
 
 import sampan
 from sampan.deploy.server import tensors
-from sampan.deploy.server.protocol import Signature
+from sampan.deploy.server.protocol import InferRequest, Signature
 from support.models import model, node, noise
+from support.servers import reading_in_pieces
 
 from . import values
-from .cases import MEMORY_LIMIT, TIMEOUT
+from .cases import MEMORY_LIMIT, TIMEOUT, refusal_allowed
 
 FEEDS = {
     "x": noise(3, 4),
@@ -39,11 +40,25 @@ class RequestCase(NamedTuple):
     body: bytes
     header_length: str | None
 
+    def _parsed(self, signature: Signature) -> InferRequest:
+        """A large request is read in pieces, which must give the tensors that it would give whole."""
+        whole = in_pieces = None
+        with refusal_allowed():
+            whole = signature.parse_request(self.body, self.header_length)
+        with refusal_allowed(), reading_in_pieces(1 + len(self.body) % 40):
+            in_pieces = signature.parse_request(self.body, self.header_length)
+        if whole and in_pieces:
+            assert repr(whole) == repr(in_pieces), "the request depends on how it is cut"
+        assert in_pieces or not whole, "a good request is refused in pieces"
+        return whole or signature.parse_request(self.body, self.header_length)
+
     def attempt(self) -> Iterator[str]:
         predictor, signature = _served()
-        request = signature.parse_request(self.body, self.header_length)
+        request = self._parsed(signature)
         yield "loaded"
-        signature.encode_response(request, predictor.run(request.feeds, request.lods, timeout=TIMEOUT))
+        outputs = predictor.run(request.feeds, request.lods, timeout=TIMEOUT)
+        whole, in_pieces = (signature.encode_response(request, outputs, small)[0] for small in (True, False))
+        assert b"".join(whole()) == b"".join(in_pieces()), "the answer depends on how it is cut"
         yield "ran"
 
 
@@ -55,7 +70,7 @@ def request_target(rng: random.Random) -> RequestCase:
     for name, array in feeds.items():
         inputs.append({"name": name, "datatype": tensors.datatype_of(array.dtype), "shape": list(array.shape)})
         if rng.random() < 0.75:
-            inputs[-1]["parameters"] = {"binary_data_size": len(data := tensors.to_binary(array))}
+            inputs[-1]["parameters"] = {"binary_data_size": len(data := b"".join(tensors.binary_pieces(array)))}
             binary += data
         else:
             inputs[-1]["data"] = (array if array.ndim and rng.random() < 0.5 else array.ravel()).tolist()

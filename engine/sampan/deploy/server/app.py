@@ -19,6 +19,8 @@ from starlette.routing import Route
 from ...errors import InputError, SampanError, printable, suggestion
 from ...version import __version__
 from .bodies import read_body
+from .budget import Budget, Share
+from .json_reader import TooLarge
 from .protocol import VERSION
 from .service import Model, Service
 
@@ -35,7 +37,7 @@ def _error_response(error: Exception) -> Response:
     elif isinstance(error, ClientDisconnect):
         status, message = CLIENT_LEFT, "The client has left."
     elif isinstance(error, InputError):
-        status, message = 400, str(error)
+        status, message = 413 if isinstance(error, TooLarge) else 400, str(error)
     elif isinstance(error, SampanError):  # the base class stands for a run's lack of time or memory
         status, message = 422 if type(error) is SampanError else 500, str(error)
     else:
@@ -55,11 +57,13 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, Response]
     finally:
         answer.cancel()
         left.cancel()
+        del answer  # or an error's traceback closes a cycle, which keeps the request's memory
 
 
 class _Routes:
     def __init__(self, service: Service, token: bytes | None) -> None:
         self._service, self._token, self._queued = service, token, 0
+        self._uploads = Budget(service.limits.memory)
         service.metrics.queued.set_function(lambda: self._queued)
 
     async def live(self, request: Request) -> Response:
@@ -127,8 +131,9 @@ class _Routes:
             raise HTTPException(429, message, {"Retry-After": "1"})
         self._queued += 1
         try:
-            body = await read_body(request, limits.body, limits.timeout)
-            return await _while_connected(request, handler(body, request.headers))
+            with Share(self._uploads) as share:
+                body = await read_body(request, limits.body, limits.timeout, share)
+                return await _while_connected(request, handler(body, request.headers))
         finally:
             self._queued -= 1
 

@@ -1,43 +1,37 @@
 """The socket, and the server's life from its start to its drain."""
 
+import ipaddress
 import math
 import signal
 import socket
+from functools import partial
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...errors import ConfigError
-
-IDLE_SECONDS = 75  # longer than the usual load balancers keep a connection
-MOST_HEADER_BYTES = 1 << 16
+from .connections import Clients, Connection
 
 
-class _LimitedHeaders(HttpToolsProtocol):
-    """httptools is faster than h11, but would gather headers without end."""
-
-    _header_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._header_bytes += len(data)
-        super().data_received(data)
-        if self._header_bytes > MOST_HEADER_BYTES:
-            self.transport.abort()
-
-    def on_body(self, body: bytes) -> None:
-        self._header_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._header_bytes = 0
-        super().on_message_complete()
+class NotLoopback(Exception):
+    """Holds an address of the host that other machines could reach."""
 
 
-def bound_socket(host: str, port: int) -> socket.socket:
-    """Bound at once, so that a busy port shows before the models load."""
+def _is_loopback(host: str) -> bool:
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def bound_socket(host: str, port: int, loopback_only: bool) -> socket.socket:
+    """Bound at once, so that a busy port shows before the models load. An empty host means every interface."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        # Only the first is bound, but a name's addresses may come in another order next time.
+        for *_, address in found:
+            if loopback_only and not _is_loopback(str(address[0])):
+                raise NotLoopback(address[0])
+        family, kind, protocol, _, address = found[0]
         with socket.socket(family, kind, protocol) as bound:
             bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             bound.bind(address)
@@ -46,19 +40,20 @@ def bound_socket(host: str, port: int) -> socket.socket:
         raise ConfigError(f"Cannot listen on {host} port {port}: {getattr(error, 'strerror', error)}.") from None
 
 
-def make_server(app: Starlette, drain_seconds: float) -> uvicorn.Server:
+def make_server(app: Starlette, timeout: float) -> uvicorn.Server:
+    connection: Any = partial(Connection, Clients(timeout))  # uvicorn only calls it, but asks for a class
     return uvicorn.Server(
         uvicorn.Config(
             app,
-            http=_LimitedHeaders,
+            http=connection,
             ws="none",
             lifespan="off",
             proxy_headers=False,
             log_level="warning",
             access_log=False,
             server_header=False,
-            timeout_keep_alive=IDLE_SECONDS,
-            timeout_graceful_shutdown=math.ceil(drain_seconds),
+            timeout_keep_alive=math.ceil(timeout),
+            timeout_graceful_shutdown=math.ceil(2 * timeout),
         )
     )
 

@@ -1,11 +1,13 @@
 """The messages of the Open Inference Protocol, with its binary tensor extension. All here is pure."""
 
-from codecs import BOM_UTF8
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from ...errors import InputError, suggestion
 from ...graph.dtypes import Array, DType
@@ -13,6 +15,8 @@ from ...graph.graph import TensorInfo
 from ...graph.lod import Lod, checked_lod
 from ...predictor import Outputs
 from . import tensors
+from .json_reader import LongArray, read_json
+from .json_writer import Pieces, json_pieces
 
 VERSION = "1"  # of every model
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -43,9 +47,11 @@ class _Output(_Object):
 
 
 class _Input(_Output):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
     datatype: str
     shape: list[_Size] = Field(max_length=32, fail_fast=True)
-    data: list[Any] | None = None
+    data: list[Any] | LongArray | None = None
 
 
 class _Request(_Object):
@@ -103,7 +109,7 @@ class Signature:
             try:
                 feeds[given.name] = self._tensor(given, self.inputs[given.name].dtype, size, binary)
             except InputError as error:
-                raise InputError(f"input '{given.name}': {error}.") from None
+                raise type(error)(f"input '{given.name}': {str(error).rstrip('.')}.") from None
             binary = binary[size or 0 :]
             if parameters.lod is not None:
                 lods[given.name] = parameters.lod
@@ -137,8 +143,8 @@ class Signature:
         choices = {output.name: _parameters(output.parameters).binary_data for output in outputs}
         return {name: binary if choice is None else choice for name, choice in choices.items()}
 
-    def encode_response(self, request: InferRequest, outputs: Outputs) -> tuple[bytes, int | None]:
-        """The body, and the length of its JSON if binary data follows."""
+    def encode_response(self, request: InferRequest, outputs: Outputs, small: bool) -> tuple[Pieces, int | None]:
+        """The body, and the length of its JSON if binary data follows. The JSON of a small one is made at once."""
         described, binary = [], []
         for name, as_binary in request.outputs.items():
             array = outputs[name]
@@ -147,15 +153,21 @@ class Signature:
             if lod := outputs.lods.get(name):
                 parameters["lod"] = lod if request.lods_as_lists else to_json(lod).decode()
             if as_binary:
-                binary.append(tensors.to_binary(array))
-                parameters["binary_data_size"] = len(binary[-1])
+                binary.append(array)
+                parameters["binary_data_size"] = tensors.binary_size(array)
             else:
-                entry["data"] = array.ravel().tolist()
+                entry["data"] = array.ravel()
             described.append(entry | {"parameters": parameters} if parameters else entry)
         echo = {} if request.id is None else {"id": request.id}
         response = {"model_name": self.name, "model_version": VERSION, **echo, "outputs": described}
-        text = to_json(response, inf_nan_mode="strings")
-        return b"".join([text, *binary]), len(text) if binary else None
+        text = [_dumped(response)].__iter__ if small else partial(json_pieces, response, _dumped)
+        if not binary:
+            return text, None
+        return lambda: chain(text(), *map(tensors.binary_pieces, binary)), sum(map(len, text()))
+
+
+def _dumped(value: Any) -> bytes:
+    return to_json(value, inf_nan_mode="strings", fallback=np.ndarray.tolist)
 
 
 def _json_end(header_length: str, total: int) -> int:
@@ -164,19 +176,12 @@ def _json_end(header_length: str, total: int) -> int:
     return int(header_length)
 
 
-def parsed_json(text: bytes) -> Any:
-    try:
-        return from_json(text.removeprefix(BOM_UTF8))
-    except ValueError as error:
-        raise InputError(f"The request is not valid JSON: {error}.") from None
-
-
 def _validated(text: bytes) -> _Request:
     try:
-        return _Request.model_validate(parsed_json(text))
+        return _Request.model_validate(read_json(text, "data"))
     except ValidationError as invalid:
         fault = invalid.errors(include_input=False)[0]
-        where = ".".join(map(str, fault["loc"])) or "The request"
+        where = ".".join(map(str, fault["loc"])).removesuffix(".list[any]") or "The request"
         cause = "must be an object" if fault["type"] == "model_type" else fault["msg"].replace("Input should", "must")
         raise InputError(f"{where}: {cause}.") from None
 
@@ -199,7 +204,7 @@ def _check_names(names: list[str], valid: Sequence[str] | dict[str, TensorInfo],
 
 def _lod(name: str, given: Any, array: Array) -> Lod:
     try:
-        levels = from_json(given) if isinstance(given, str) else given
-    except ValueError as error:
-        raise InputError(f"the LoD of '{name}' must be JSON such as [[0, 3, 7]]: {error}.") from None
+        levels = read_json(given.encode()) if isinstance(given, str) else given
+    except InputError as error:
+        raise type(error)(f"the LoD of '{name}' must be JSON such as [[0, 3, 7]]. {error}") from None
     return checked_lod(name, levels, array.shape)

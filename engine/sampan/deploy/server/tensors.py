@@ -1,8 +1,9 @@
 """Tensors as the Open Inference Protocol writes them: as JSON values, or as bytes after the JSON."""
 
 import math
+import reprlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from ...errors import InputError
 from ...graph.dtypes import BOOL, STRING, Array, DType, kind_of, plain_array
 from ...graph.shapes import show
+from .json_reader import MOST_VALUES, LongArray, TooLarge
 
 _DATATYPES = {
     "bool": "BOOL",
@@ -30,26 +32,51 @@ def datatype_of(dtype: DType) -> str | None:
     return _DATATYPES.get(dtype.name)
 
 
-def from_json(data: Sequence[Any], shape: Sequence[int], dtype: DType) -> Array:
+def from_json(data: Sequence[Any] | LongArray, shape: Sequence[int], dtype: DType) -> Array:
     """`data` is flat, or nested as the shape is."""
-    count, kind = _count(shape), kind_of(dtype)
-    if data and type(data[0]) is list:
-        data = _flattened(data, shape)
-    if len(data) != count:
-        raise InputError(f"the shape {show(shape)} needs {count} values, but there are {len(data)}")
-    if not set(map(type, data)) <= _JSON_TYPES[kind]:
-        for value in data:
+    count = _count(shape, dtype)
+    if isinstance(data, LongArray):
+        if len(data.shape) > 1 and data.shape != list(shape[: shape.index(0) + 1] if 0 in shape else shape):
+            raise InputError(f"nested data must have the shape {show(shape)}")
+        given = math.prod(data.shape)
+    else:
+        data = _flattened(data, shape) if data and type(data[0]) is list else data
+        given = len(data)
+    if given != count:
+        raise InputError(f"the shape {show(shape)} needs {count} values, but there are {given}")
+    if not isinstance(data, LongArray):
+        return _converted(data, dtype).reshape(shape)
+    array, end = np.empty(count, dtype), 0
+    for values in data.pieces():
+        array[end : end + len(values)] = _converted(values, dtype)
+        end += len(values)
+    return array.reshape(shape)
+
+
+def from_untyped_json(data: LongArray, prefer_floats: bool) -> Array:
+    """With the type that NumPy would give its list."""
+    for signs, dtype in (b'"', STRING), (b"rs", BOOL), (b".eEIN", np.dtype(float)):  # as in true, false and NaN
+        if data.holds(signs):
+            return from_json(data, data.shape, dtype)
+    return from_json(data, data.shape, np.dtype(float if prefer_floats else np.int64))
+
+
+def _converted(values: Sequence[Any], dtype: DType) -> Array:
+    kind = kind_of(dtype)
+    if not set(map(type, values)) <= _JSON_TYPES[kind]:
+        for value in values:
             if type(value) not in _JSON_TYPES[kind] and not (kind == "f" and value in _NOT_FINITE):
-                raise InputError(f"{datatype_of(dtype)} data must be {_JSON_NAMES[kind]}, but holds {value!r:.40}")
+                shown = reprlib.repr(value)
+                raise InputError(f"{datatype_of(dtype)} data must be {_JSON_NAMES[kind]}, but holds {shown:.40}")
     try:
         with np.errstate(over="raise"):
-            return np.array(data, float if kind == "f" else dtype).astype(dtype, copy=False).reshape(shape)
+            return np.array(values, float if kind == "f" else dtype).astype(dtype, copy=False)
     except (OverflowError, FloatingPointError):
         raise InputError(f"a value is out of the range of {datatype_of(dtype)}") from None
 
 
 def from_binary(data: memoryview, shape: Sequence[int], dtype: DType) -> Array:
-    count = _count(shape)
+    count = _count(shape, dtype)
     if dtype == STRING:
         return np.array(_texts(data, count), STRING).reshape(shape)
     if len(data) != count * dtype.itemsize:
@@ -60,17 +87,24 @@ def from_binary(data: memoryview, shape: Sequence[int], dtype: DType) -> Array:
     return plain_array(np.frombuffer(data, dtype), dtype).reshape(shape)
 
 
-def to_binary(array: Array) -> bytes:
+def binary_pieces(array: Array) -> Iterator[bytes | memoryview]:
     if array.dtype != STRING:
-        return array.tobytes()
-    return b"".join(len(text).to_bytes(_LENGTH_BYTES, "little") + text for text in map(str.encode, array.flat))
+        yield array.ravel().view(np.uint8).data
+    else:
+        yield from (len(text).to_bytes(_LENGTH_BYTES, "little") + text for text in map(str.encode, array.flat))
 
 
-def _count(shape: Sequence[int]) -> int:
+def binary_size(array: Array) -> int:
+    return sum(map(len, binary_pieces(array))) if array.dtype == STRING else array.nbytes
+
+
+def _count(shape: Sequence[int], dtype: DType) -> int:
     # NumPy refuses even an empty array if its other sizes overflow.
     if math.prod(filter(None, shape)) > sys.maxsize // 8:
         raise InputError(f"the shape {show(shape)} is too large")
-    return math.prod(shape)
+    if (count := math.prod(shape)) > MOST_VALUES and dtype == STRING:  # each is a Python object
+        raise TooLarge(f"a tensor may hold {MOST_VALUES:,} strings, but the shape {show(shape)} has more")
+    return count
 
 
 def _flattened(data: Sequence[Any], shape: Sequence[int]) -> Sequence[Any]:

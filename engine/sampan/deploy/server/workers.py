@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from ..isolation import outcomes
 
+RETRY_SECONDS = 0.005  # while no job may start
+
 
 class Job(NamedTuple):
     """Jobs with equal keys, other than None, may be given to the first one's `run` together."""
@@ -24,7 +26,10 @@ class _Waiting(NamedTuple):
 
 
 class Workers:
-    def __init__(self, count: int, batch_size: int = 1, delay: float = 0) -> None:
+    def __init__(
+        self, count: int, batch_size: int = 1, delay: float = 0, may_start: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._may_start = may_start
         self._threads = ThreadPoolExecutor(count)
         self._count, self._batch_size, self._delay = count, batch_size, delay
         self.busy = 0
@@ -66,6 +71,9 @@ class Workers:
         if self._timer:
             self._timer.cancel()
         while self.busy < self._count and (futures := self._next_batch(loop.time())):
+            if not self._may_start():
+                self._timer = loop.call_later(RETRY_SECONDS, self._dispatch)
+                return
             jobs = [self._waiting.pop(future).job for future in futures]
             self.busy += 1
             running = loop.run_in_executor(self._threads, outcomes, jobs[0].run, [job.payload for job in jobs])
@@ -86,7 +94,8 @@ class Workers:
 
     def _finish(self, futures: list[asyncio.Future[Any]], running: asyncio.Future[Sequence[Any]]) -> None:
         self.busy -= 1
-        self._dispatch()
         for future, result in zip(futures, running.result(), strict=True):
             if not future.cancelled():
                 future.set_result(result)
+        if self._waiting:  # after the callers have woken, so that `may_start` knows of their results
+            running.get_loop().call_soon(self._dispatch)
