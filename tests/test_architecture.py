@@ -14,7 +14,7 @@ LAYERS = [
     "deploy lite ort backend",
     "predictor compiler config feeds handles array_files json_values",
     "loaders",
-    "passes",
+    "passes analysis",
     "runtime",
     "ops",
     "graph",

@@ -16,7 +16,7 @@ ROWS = {"x": ("float32", [None, 3])}
 
 
 def runs_for(deployment, items):
-    """Checks the results against single runs, and counts the model's runs once it has passed or failed its checks."""
+    """Checks the results against single runs, and counts the model's runs."""
 
     def count():
         plans = deployment.predictor.stats()["plans"]
@@ -24,13 +24,11 @@ def runs_for(deployment, items):
 
     start = count()
     alone = [deployment.run(item) for item in items]
-    segments = (count() - start) // len(items)
-    for _ in range(3):
-        start = count()
-        for got, want in zip(together(deployment, items), alone, strict=True):
-            assert got.keys() == want.keys()
-            for name in want:
-                assert_same(got[name], want[name], 1e-6, 1e-6)
+    segments, start = (count() - start) // len(items), count()
+    for got, want in zip(together(deployment, items), alone, strict=True):
+        assert got.keys() == want.keys()
+        for name in want:
+            assert_same(got[name], want[name], 1e-6, 1e-6)
     return (count() - start) // segments
 
 
@@ -57,7 +55,7 @@ def test_a_model_that_ignores_its_mask_is_not_padded(deploy):
         ([node("Relu", "x")], 1),
         ([node("Softmax", "x", axis=0)], 3),
         ([node("ReduceSum", "x rows")], 3),
-        ([node("Transpose", "x")], 3),
+        ([node("Transpose", "x")], 1),
         ([node("DynamicQuantizeLinear", "x", "y scale zero")], 3),
     ],
 )
@@ -66,12 +64,13 @@ def test_arrays_are_joined_only_if_the_model_keeps_rows_apart(deploy, nodes, run
     assert runs_for(deploy("model: m.onnx", files={"m.onnx": model(nodes, ROWS, AXIS)}), items) == runs
 
 
-def test_equal_items_prove_nothing(deploy):
-    deployment = deploy(
-        "model: m.onnx", files={"m.onnx": model([node("ReduceMax", "x rows", "top"), node("Sub", "x top")], ROWS, AXIS)}
-    )
-    together(deployment, [noise(1, 3)] * 2)
-    assert runs_for(deployment, [noise(1, 3), noise(1, 3, seed=1)]) == 2
+def test_earlier_batches_prove_nothing(deploy):
+    """Recordings that end in silence look as if they could be joined along time."""
+    nodes = [node("Pad", "x pads", "a"), node("Slice", "a zero last", "b"), node("Sub", "x b")]
+    files = {"m.onnx": model(nodes, {"x": ("float32", [None])}, {"pads": [1, 0], "zero": [0], "last": [-1]})}
+    deployment = deploy("model: m.onnx", files=files)
+    assert runs_for(deployment, [[1, 2, 0], [3, 4, 0]]) == 2
+    assert runs_for(deployment, [[1, 2, 3], [3, 4, 5]]) == 2
 
 
 def test_sizes_that_depend_on_data_rule_batches_out(deploy):

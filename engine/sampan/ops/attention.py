@@ -7,6 +7,7 @@ from ..graph.shapes import Shape, broadcast
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Elementwise
+from .flow import Flow, from_end
 from .matmul import MatMul, matmul_shape, matrix_batches
 from .normalization import Softmax
 from .steps import Steps, scalar
@@ -33,6 +34,18 @@ class Attention(Operator):
 
     def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
         return [matmul_shape(self.score_shape(query, key, mask), value.shape)]
+
+    def axis_flow(
+        self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None
+    ) -> Flow | None:
+        if min(query.rank, key.rank, value.rank) < 2 or self.axis not in (
+            -1,
+            len(self.score_shape(query, key, mask)) - 1,
+        ):
+            return None
+        keys, values = (*from_end(key)[:-2], None, "key"), (*from_end(value)[:-2], "key", None)
+        masks = (*from_end(mask)[:-1], "key") if mask and mask.rank else ()
+        return Flow([from_end(query, [-1]), keys, values, masks], [from_end(outs[0], [-1])], pooled=["key"])
 
     def flops(self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None) -> int:
         return 2 * math.prod(self.score_shape(query, key, mask)) * (query.shape[-1] + value.shape[-1])

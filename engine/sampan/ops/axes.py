@@ -1,6 +1,7 @@
 """Views that are defined for any rank."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ..graph.shapes import Shape, broadcast, normalize_axis, replace
 from ..graph.tracing import minimum
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow
 from .steps import Steps
 from .views import Split, Transpose, View
 
@@ -107,6 +109,11 @@ class EndOfAxis(Operator):
 
     def output_lods(self, shapes: list[Shape], data: Value, *peers: Value) -> list[Lod]:
         return [() if self._own_axis(data, *peers) == 0 else data.lod]
+
+    def axis_flow(self, outs: list[Value], data: Value, *peers: Value) -> Flow:
+        axes, axis = tuple(range(data.rank)), self._own_axis(data, *peers)
+        cuts: Any = {} if axis is None else {axis: (data.shape[axis] - 1 if self.last else 0, 1)}
+        return Flow([axes, *[None] * len(peers)], [axes], cuts=cuts)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, *peers: Value) -> list[Value]:
         axis = self._own_axis(data, *peers)

@@ -14,6 +14,7 @@ from ..graph.lod import Lod
 from ..graph.shapes import Shape
 from ..graph.tracing import Traced, lift
 from ..graph.value import Value
+from .flow import Flow
 from .steps import Steps
 
 OpGraph: TypeAlias = Graph["Operator"]
@@ -174,6 +175,10 @@ class Operator(Node):
     def keeps_rows(self, *inputs: Any, **_: Any) -> bool:
         """Whether a row of the result stands for the same row of the input."""
         return True
+
+    def axis_flow(self, *arguments: Any, **_: Any) -> Flow | None:
+        """axis_flow(outs, *inputs) says along which axes positions stay apart. None stands for not known."""
+        return None
 
     def shape_for(self, *arrays: Array | None) -> Shape:
         return self.output_shapes(*[None if array is None else Value.of(array) for array in arrays])[0]

@@ -7,8 +7,10 @@ import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import FLOAT32, FLOAT64, INT64, MOVABLE, STRING, Array, DType, bit_width, kind_of
+from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast
+from .flow import Flow, broadcasting
 
 
 class Convert(Operator):
@@ -25,6 +27,9 @@ class Convert(Operator):
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
         return [self.to]
+
+    def axis_flow(self, outs: list[Value], *inputs: Value) -> Flow:
+        return broadcasting(outs, *inputs)
 
     def compute(self, data: Array) -> list[Array]:
         if data.dtype == self.to:
@@ -105,6 +110,9 @@ class BitCast(Operator):
         if STRING in (dtype, self.to) or bit_width(dtype) != bit_width(self.to):
             raise OperandError(f"{dtype} and {self.to} do not have the same width")
         return [self.to]
+
+    def axis_flow(self, outs: list[Value], *inputs: Value) -> Flow:
+        return broadcasting(outs, *inputs)
 
     def compute(self, data: Array) -> list[Array]:
         return [data.view(self.to)]

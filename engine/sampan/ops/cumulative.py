@@ -8,6 +8,7 @@ from ..graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from ..graph.shapes import Shape, normalize_axis
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow, along, broadcasting
 from .selection import only_integer
 from .steps import Steps, dtype_code
 
@@ -27,6 +28,10 @@ class Cumulate(Operator):
     def output_shapes(self, data: Value, axis: Value) -> list[Shape]:
         normalize_axis(only_integer(axis, "the axis"), data.rank)
         return [data.shape]
+
+    def axis_flow(self, outs: list[Value], data: Value, axis: Value) -> Flow:
+        summed = normalize_axis(axis.ints[0], data.rank) - data.rank
+        return along([summed], outs, data) if self.reverse else broadcasting(outs, data)._replace(causal=[summed])
 
     def has_kernel(self, data: DType, axis: DType) -> bool:
         return data in (FLOAT32, FLOAT64, INT32, INT64)

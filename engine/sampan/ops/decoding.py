@@ -9,6 +9,7 @@ from ..graph.lod import Lod
 from ..graph.shapes import Shape, show
 from ..graph.value import Value
 from .base import Operator
+from .flow import BATCH, MIXED, ROWS, Flow
 from .levels import bad_length, offsets_of, required_lod, sequence_count
 from .steps import Steps
 
@@ -55,6 +56,10 @@ class CrfDecode(_Decoder):
         if labels and labels.size != math.prod(data.shape[:-1]):
             raise OperandError(f"{labels.size} labels do not suit scores of {show(data.shape)}")
         return [data.shape[:2] if lengths else (data.shape[0], 1)]
+
+    def axis_flow(self, outs: list[Value], data: Value, transitions: Value, *others: Value | None) -> Flow:
+        rows = (ROWS,) if data.rank == 2 else BATCH
+        return Flow([rows, MIXED, rows, BATCH], [rows])
 
     def emit(
         self,

@@ -13,6 +13,7 @@ from ..graph.shapes import Shape, broadcast, show
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Elementwise
+from .flow import Flow
 from .matmul import MatMul
 from .reduction import Reduce
 from .steps import Steps
@@ -73,6 +74,10 @@ class Einsum(Operator):
     def keeps_rows(self, *operands: Value) -> bool:
         terms, result = self._labels([operand.rank for operand in operands])
         return all(term[:1] == result[:1] for term, operand in zip(terms, operands, strict=True) if operand.lod)
+
+    def axis_flow(self, outs: list[Value], *operands: Value) -> Flow:
+        terms, result = self._labels([operand.rank for operand in operands])
+        return Flow(list(map(tuple, terms)), [tuple(result)], pooled=set("".join(terms)) - set(result))
 
     def has_kernel(self, dtype: DType, *_: DType) -> bool:
         return bool(dtype == FLOAT32)

@@ -14,6 +14,7 @@ from ..graph.shapes import Shape, broadcast, with_rank
 from ..graph.tracing import fits_bits, maximum, minimum, peek
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow, along, broadcasting
 from .functions import FUNCTIONS, arity
 from .steps import Steps, dtype_code, kernel_nests, prevailing_order
 
@@ -116,6 +117,9 @@ class Elementwise(Operator):
     def output_shapes(self, *inputs: Value) -> list[Shape]:
         return [with_rank(broadcast(*[value.shape for value in inputs]), self.least_rank)]
 
+    def axis_flow(self, outs: list[Value], *inputs: Value) -> Flow:
+        return broadcasting(outs, *inputs)
+
     def has_kernel(self, *dtypes: DType) -> bool:
         function = FUNCTIONS[self.function]
         if not function.kernel or not COMPUTABLE.issuperset(dtypes):
@@ -157,6 +161,9 @@ class Cast(Operator):
     def output_dtypes(self, dtype: DType) -> list[DType]:
         return [self.to]
 
+    def axis_flow(self, outs: list[Value], *inputs: Value) -> Flow:
+        return broadcasting(outs, *inputs)
+
     def has_kernel(self, dtype: DType) -> bool:
         rounds_twice = dtype == FLOAT64 and self.to == FLOAT16
         return dtype in COMPUTABLE and self.to in COMPUTABLE and not rounds_twice
@@ -183,6 +190,9 @@ class ChannelAffine(Operator):
         if scale.size != channels or shift.size != channels:
             raise OperandError(f"it has {scale.size} channels, but its input has {channels}")
         return [data.shape]
+
+    def axis_flow(self, outs: list[Value], data: Value, *_: Value) -> Flow:
+        return along([1], outs, data)
 
     def has_kernel(self, *dtypes: DType) -> bool:
         return all(dtype in (FLOAT16, FLOAT32, FLOAT64) for dtype in dtypes)
@@ -213,6 +223,9 @@ class Chain(Operator):
 
     def output_shapes(self, *inputs: Value) -> list[Shape]:
         return [with_rank(broadcast(*[value.shape for value in inputs]), self.least_rank)]
+
+    def axis_flow(self, outs: list[Value], *inputs: Value) -> Flow:
+        return broadcasting(outs, *inputs)
 
     def emit(self, steps: Steps, outs: list[Value], *inputs: Value) -> list[Value]:
         # A part that broadcasts into the rest gets a step of its own, or it would be computed again and again.

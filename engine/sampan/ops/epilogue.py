@@ -11,6 +11,7 @@ from ..graph.shapes import Order, Shape, broadcast, ceil_div, with_rank
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Elementwise, Instruction, emit_map
+from .flow import MIXED, Flow, from_end
 from .functions import FUNCTIONS
 from .steps import Steps
 
@@ -85,6 +86,13 @@ class Product(Operator):
 
     def output_lods(self, shapes: list[Shape], *inputs: Value | None) -> list[Lod]:
         return super().output_lods(shapes, *inputs[3:4] * self.residual_first, *inputs)
+
+    def axis_flow(self, outs: list[Value], data: Value, weights: Value, *others: Value | None) -> Flow | None:
+        if weights.rank < 2:
+            return None
+        mixed = [-1] if self.channel_axis() == -1 else range(1 - data.rank, 0)
+        residual = others[1] if len(others) > 1 else None
+        return Flow([from_end(data, mixed), MIXED, MIXED, from_end(residual, mixed)], [from_end(outs[0], mixed)])
 
     def epilogue_arguments(
         self, steps: Steps, bias: Value | None, residual: Value | None, order: Order | None

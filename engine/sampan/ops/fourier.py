@@ -12,6 +12,7 @@ from ..graph.shapes import Shape, normalize_axis, replace, show
 from ..graph.tracing import lift
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow, along, by_batch
 from .selection import only_integer
 from .steps import Steps
 
@@ -33,6 +34,9 @@ class Frames(Operator):
         if signal.rank not in (2, 3) or hop < 1 or not 0 < size <= signal.shape[1]:
             raise OperandError(f"{show(signal.shape)} cannot be cut into frames of {size} every {hop} samples")
         return [(signal.shape[0], (signal.shape[1] - size) // hop + 1, size, math.prod(signal.shape[2:]))]
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return by_batch(outs)
 
     def emit(self, steps: Steps, outs: list[Value], signal: Value, step: Value, length: Value) -> list[Value]:
         batch, sample, part, *_ = *signal.strides, 1
@@ -77,6 +81,9 @@ class DFT(Operator):
         if self.one_sided and not self.inverse:
             size = size // 2 + 1
         return [(*replace(data.shape[:-1], along, size), 1 if self.one_sided and self.inverse else 2)]
+
+    def axis_flow(self, outs: list[Value], data: Value, axis: Value, *_: Value | None) -> Flow:
+        return along([axis.ints[0], -1], outs, data)
 
     def emit(
         self,

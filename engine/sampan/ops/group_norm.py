@@ -8,6 +8,7 @@ from ..graph.shapes import Shape, channels_last, show
 from ..graph.value import Value
 from .base import Operator
 from .epilogue import split_axis
+from .flow import Flow, by_batch
 from .steps import Steps
 
 
@@ -33,6 +34,9 @@ class GroupFactors(Operator):
         if scale.size != groups or bias.size != groups or (self.groups and math.prod(data.shape[1:]) % groups != 0):
             raise OperandError(f"it has {scale.size} channels or groups, which does not suit {show(data.shape)}")
         return [(*data.shape[:2], *[1] * (data.rank - 2)) if self._has_whole_channels(data) else data.shape] * 3
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return by_batch(outs)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, scale: Value, bias: Value) -> list[Value]:
         if data.size == 0:

@@ -12,10 +12,12 @@ from .attention import Attention
 from .base import Operator
 from .elementwise import Elementwise, Instruction, emit_map
 from .epilogue import split_axis
+from .flow import BATCH, Flow, broadcasting, from_end
 from .patterns import positions
 from .steps import Steps, scalar
 
 _SWAP = 0, 2, 1, 3  # heads and tokens
+_IN_HEADS, _MERGED = ("batch", None, "token"), ("batch", "token")
 
 
 class SplitHeads(Operator):
@@ -35,6 +37,9 @@ class SplitHeads(Operator):
             raise OperandError(f"{show(data.shape)} cannot be cut into {count} heads")
         return [(data.shape[0], count, data.shape[1], data.shape[2] // count)]
 
+    def axis_flow(self, outs: list[Value], data: Value, depth: Value | None = None) -> Flow:
+        return broadcasting(outs, data) if data.rank == 4 else Flow([_MERGED], [_IN_HEADS])
+
     def emit(self, steps: Steps, outs: list[Value], data: Value, depth: Value | None = None) -> list[Value]:
         return [data if data.rank == 4 else split_axis(data, 2, outs[0].shape[1::2]).transposed(_SWAP)]
 
@@ -50,6 +55,9 @@ class MergeHeads(Operator):
         batch, heads, tokens, depth = data.shape
         return [data.shape if original.size == 4 else (batch, tokens, heads * depth)]
 
+    def axis_flow(self, outs: list[Value], data: Value, original: Value) -> Flow:
+        return Flow([_IN_HEADS, None], [_IN_HEADS if original.size == 4 else _MERGED])
+
     def emit(self, steps: Steps, outs: list[Value], data: Value, original: Value) -> list[Value]:
         return [data if original.size == 4 else steps.reshaped(data.transposed(_SWAP), outs[0].shape)]
 
@@ -63,6 +71,9 @@ class ProjectionBias(Operator):
     def output_shapes(self, data: Value, bias: Value) -> list[Shape]:
         return [data.shape if data.rank == 4 else broadcast(data.shape, bias.shape)]
 
+    def axis_flow(self, outs: list[Value], data: Value, bias: Value) -> Flow:
+        return broadcasting(outs, data) if data.rank == 4 else broadcasting(outs, data, bias)
+
     def emit(self, steps: Steps, outs: list[Value], data: Value, bias: Value) -> list[Value]:
         return [data if data.rank == 4 else Elementwise(function="Add").apply(steps, data, bias)]
 
@@ -74,6 +85,9 @@ class TokenPlaces(Operator):
 
     def output_shapes(self, given: Value, tokens: Value) -> list[Shape]:
         return [(1, tokens.ints[0]) if given.rank < 2 and given.size == 1 else given.shape]
+
+    def axis_flow(self, outs: list[Value], given: Value, tokens: Value) -> Flow | None:
+        return Flow([from_end(given), None], [from_end(outs[0])]) if given.rank >= 2 else None
 
     def emit(self, steps: Steps, outs: list[Value], given: Value, tokens: Value) -> list[Value]:
         if given.rank >= 2 or given.size != 1:
@@ -129,6 +143,14 @@ class KeyMask(Operator):
             raise OperandError(f"a mask of {show(given.shape)} does not suit {batch} sequences of {keys} keys")
         return [(batch, 1, 1, keys) if given.rank == 1 else (given.shape[0], 1, *with_rank(given.shape[1:], 2))]
 
+    def axis_flow(self, outs: list[Value], given: Value, sizes: Value) -> Flow | None:
+        if given.rank == 1:
+            return Flow([BATCH, None], [BATCH]) if given.size == sizes.ints[0] else None
+        queries = "query" if given.rank == 3 else None
+        return Flow(
+            [("batch", "query", "key") if queries else ("batch", "key"), None], [("batch", None, queries, "key")]
+        )
+
     def emit(self, steps: Steps, outs: list[Value], given: Value, sizes: Value) -> list[Value]:
         if given.rank > 1:
             flags = steps.reshaped(given, outs[0].shape)
@@ -164,6 +186,10 @@ class GroupedAttention(Operator):
         if mask and broadcast(scores, mask.shape) != scores:
             raise OperandError(f"a mask of {show(mask.shape)} does not broadcast to {show(scores)}")
         return [(batch, heads, queries, value.shape[3])]
+
+    def axis_flow(self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None) -> Flow:
+        keys, masks = ("batch", None, "key"), ("batch", None, "token", "key")[4 - (mask.rank if mask else 0) :]
+        return Flow([_IN_HEADS, keys, keys, masks], [_IN_HEADS], pooled=["key"])
 
     def flops(self, outs: list[Value], query: Value, key: Value, *_: Value) -> int:
         return 2 * (query.size + outs[0].size) * key.shape[2]
@@ -204,6 +230,9 @@ class Rotate(Operator):
             if table.rank != 3 or table.shape[2] < wanted[2] or broadcast(table.shape[:2], wanted[:2]) != wanted[:2]:
                 raise OperandError(f"the cosines and sines must have the shape {show(wanted)}")
         return [data.shape]
+
+    def axis_flow(self, outs: list[Value], *_: Value) -> Flow:
+        return Flow([_IN_HEADS, _MERGED, _MERGED], [_IN_HEADS])
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, cosines: Value, sines: Value) -> list[Value]:
         batch, tokens, pairs = shape = self._angles(data)

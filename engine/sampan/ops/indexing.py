@@ -11,6 +11,7 @@ from ..graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from ..graph.shapes import Shape, normalize_axis, replace, show
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow, along, from_end
 from .steps import Steps, dtype_code
 
 _REDUCTIONS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -218,15 +219,21 @@ def _mean_at(data: Array, where: Any, updates: Array) -> Array:
 
 
 class GatherElements(_ByElements, _Gather):
-    pass
+    def axis_flow(self, outs: list[Value], data: Value, indices: Value) -> Flow:
+        return Flow([from_end(data, [self.axis % data.rank - data.rank]), from_end(indices)], [from_end(indices)])
 
 
 class GatherND(_ByTuples, _Gather):
-    pass
+    def axis_flow(self, outs: list[Value], data: Value, indices: Value) -> Flow:
+        picked, kept = tuple(range(indices.rank - 1)), from_end(data)[self.batch_axes + indices.shape[-1] :]
+        return Flow([(*picked[: self.batch_axes], *[None] * indices.shape[-1], *kept), picked], [picked + kept])
 
 
 class ScatterElements(_ByElements, _Scatter):
-    pass
+    def axis_flow(self, outs: list[Value], *inputs: Value) -> Flow | None:
+        """Indices that are smaller than the data do not broadcast."""
+        data, indices, axis = *inputs[:2], self.axis % inputs[0].rank
+        return along([axis], outs, *inputs) if replace(data.shape, axis) == replace(indices.shape, axis) else None
 
 
 class ScatterND(_ByTuples, _Scatter):

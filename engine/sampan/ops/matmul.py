@@ -15,6 +15,7 @@ from ..graph.tracing import identical, peek
 from ..graph.value import Value
 from .base import Operator
 from .epilogue import Product
+from .flow import Flow, from_end
 from .steps import Steps
 
 
@@ -69,6 +70,13 @@ class MatMul(Operator):
 
     def output_shapes(self, a: Value, b: Value) -> list[Shape]:
         return [matmul_shape(a.shape, b.shape)]
+
+    def axis_flow(self, outs: list[Value], a: Value, b: Value) -> Flow:
+        batch = from_end(outs[0])[: max(a.rank, b.rank, 2) - 2]
+        rows, columns = ("row",) * (a.rank > 1), ("column",) * (b.rank > 1)
+        left, right = (batch[len(batch) + 2 - max(value.rank, 2) :] for value in (a, b))
+        inputs = [(*left, *rows, "depth"), (*right, "depth", *columns)]
+        return Flow(inputs, [(*batch, *rows, *columns)], pooled=["depth"])
 
     def has_kernel(self, a: DType, b: DType) -> bool:
         return bool(a == FLOAT32)

@@ -11,6 +11,7 @@ from ..graph.shapes import Shape, normalize_axes, normalize_axis, replace, show
 from ..graph.tracing import identical, lift
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow, along, from_end
 from .steps import Steps, prevailing_order, scalar
 
 
@@ -30,6 +31,9 @@ class Concat(Operator):
             if part.rank != len(first) or replace(part.shape, axis) != replace(first, axis):
                 raise OperandError(f"{show(first)} and {show(part.shape)} may differ only along axis {axis}")
         return [replace(first, axis, sum(part.shape[axis] for part in parts))]
+
+    def axis_flow(self, outs: list[Value], *parts: Value) -> Flow:
+        return along([self.axis], outs, *parts)
 
     def emit(self, steps: Steps, outs: list[Value], *parts: Value) -> list[Value]:
         out = steps.new(outs[0], prevailing_order(parts, outs[0].rank))
@@ -63,6 +67,13 @@ class Gather(Operator):
 
     def output_lods(self, shapes: list[Shape], data: Value, indices: Value) -> list[Lod]:
         return [indices.lod if self.axis % data.rank == 0 else data.lod]
+
+    def axis_flow(self, outs: list[Value], data: Value, indices: Value) -> Flow:
+        axis, picked = self.axis % data.rank, from_end(indices)
+        before, after = range(axis), range(axis + 1, data.rank)
+        if indices.known is not None and indices.known.size == 1 and 0 <= (index := indices.ints[0]) < data.shape[axis]:
+            return Flow([tuple(range(data.rank))], [(*before, *[None] * indices.rank, *after)], cuts={axis: (index, 1)})
+        return Flow([(*before, None, *after), picked], [(*before, *picked, *after)])
 
     def _check(self, index: int, length: int) -> None:
         if not (-length if self.wraps else 0) <= index < length:
@@ -111,6 +122,11 @@ class Tile(Operator):
             raise OperandError(f"{show(data.shape)} needs {data.rank} repeat counts, not {show(repeats.ints)}")
         return [tuple(size * count for size, count in zip(data.shape, repeats.ints, strict=True))]
 
+    def axis_flow(self, outs: list[Value], data: Value, repeats: Value) -> Flow:
+        tiled = {axis: count for axis, count in enumerate(repeats.ints) if count != 1 and data.shape[axis] != 1}
+        flow = along(tiled, outs, data)
+        return Flow([*flow.inputs, None], flow.outputs, settings=tiled)
+
     def emit(self, steps: Steps, outs: list[Value], data: Value, repeats: Value) -> list[Value]:
         shape = tuple(n for pair in zip(repeats.ints, data.shape, strict=True) for n in pair)
         strides = tuple(n for stride in data.strides for n in (0, stride))
@@ -144,6 +160,13 @@ class Pad(Operator):
     def output_shapes(self, data: Value, pads: Value, _: Value | None = None, axes: Value | None = None) -> list[Shape]:
         amounts = self.amounts(data, pads, axes)
         return [tuple(size + before + after for size, (before, after) in zip(data.shape, amounts, strict=True))]
+
+    def axis_flow(
+        self, outs: list[Value], data: Value, pads: Value, _: Value | None = None, axes: Value | None = None
+    ) -> Flow:
+        padded = {axis: pair for axis, pair in enumerate(self.amounts(data, pads, axes)) if pair != (0, 0)}
+        flow = along(padded, outs, data)
+        return Flow([*flow.inputs, None], flow.outputs, settings=padded)
 
     def emit(
         self,

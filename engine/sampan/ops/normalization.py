@@ -10,6 +10,7 @@ from ..graph.tracing import peek
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Elementwise, Instruction, emit_map
+from .flow import Flow, along, broadcasting
 from .group_norm import measure_groups
 from .steps import Steps, scalar
 
@@ -41,6 +42,9 @@ class Softmax(Operator):
     def axes(self, rank: int) -> tuple[int, ...]:
         axis = normalize_axis(self.axis, max(rank, 1))
         return tuple(range(axis, rank if self.flattens else min(axis + 1, rank)))
+
+    def axis_flow(self, outs: list[Value], data: Value) -> Flow:
+        return broadcasting(outs, data)._replace(pooled=[axis - data.rank for axis in self.axes(data.rank)])
 
     def has_kernel(self, dtype: DType) -> bool:
         return bool(dtype == FLOAT32)
@@ -81,6 +85,9 @@ class Normalize(Operator):
 
     def output_shapes(self, data: Value, *factors: Value | None) -> list[Shape]:
         return [broadcast(data.shape, *[factor.shape for factor in factors if factor])]
+
+    def axis_flow(self, outs: list[Value], data: Value, *factors: Value | None) -> Flow:
+        return along(self.normalized_axes(data.rank), outs, data, *factors)
 
     def has_kernel(self, *dtypes: DType | None) -> bool:
         return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)

@@ -5,6 +5,7 @@ from ..graph.shapes import Shape, broadcast
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast, Elementwise, Instruction, emit_map
+from .flow import Flow, broadcasting
 from .matmul import MatMul, matmul_shape
 from .movement import Gather
 from .steps import Steps, scalar
@@ -25,6 +26,9 @@ class OneHotProduct(Operator):
 
     def output_shapes(self, ids: Value, classes: Value, table: Value) -> list[Shape]:
         return [matmul_shape(broadcast(ids.shape, classes.shape), (classes.size, table.shape[1]))]
+
+    def axis_flow(self, outs: list[Value], ids: Value, classes: Value, table: Value) -> Flow:
+        return broadcasting(outs, ids, classes, mixed=[-1])
 
     def emit(self, steps: Steps, outs: list[Value], ids: Value, classes: Value, table: Value) -> list[Value]:
         ids = ids.expanded(broadcast(ids.shape, classes.shape))

@@ -9,6 +9,7 @@ from ..graph.value import Value
 from .base import Operator
 from .elementwise import Elementwise, Instruction, emit_map
 from .epilogue import split_axis
+from .flow import Flow, broadcasting, by_batch, from_end
 from .selection import only_integer
 from .steps import Steps, dtype_code, prevailing_order, scalar
 
@@ -38,6 +39,10 @@ class OneHot(Operator):
 
     def keeps_rows(self, indices: Value, *_: Value) -> bool:
         return self.axis % (indices.rank + 1) != 0
+
+    def axis_flow(self, outs: list[Value], indices: Value, *_: Value) -> Flow:
+        axes, axis = from_end(indices), self.axis % (indices.rank + 1)
+        return Flow([axes], [(*axes[:axis], None, *axes[axis:])])
 
     def has_kernel(self, indices: DType, depth: DType, values: DType) -> bool:
         return values in COMPUTABLE
@@ -69,6 +74,9 @@ class Trilu(Operator):
         if data.rank < 2:
             raise OperandError("the input must have at least two axes")
         return [data.shape]
+
+    def axis_flow(self, outs: list[Value], data: Value, diagonal: Value) -> Flow:
+        return broadcasting(outs, data)._replace(causal=[-2, -1])  # it counts positions, from the start
 
     def has_kernel(self, data: DType, diagonal: DType) -> bool:
         return data in COMPUTABLE
@@ -112,6 +120,9 @@ class MoveBlocks(Operator):
         if self.to_space:
             return [(batch, channels // size**2, height * size, width * size)]
         return [(batch, channels * size**2, height // size, width // size)]
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return by_batch(outs)
 
     @property
     def _axes(self) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from ..graph.tracing import identical
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast
+from .flow import Flow, by_batch
 from .indexing import ScatterElements
 from .steps import Steps, scalar
 from .window import LARGEST_STEP, Axis, Window, window_arguments
@@ -55,6 +56,9 @@ class Pool(Operator):
         if len(self.outputs) > 1 and math.prod(data.shape[2:]) >= 1 << 31:
             raise OperandError("one channel is too large for its maxima to be located")
         return [(*data.shape[:2], *[axis.out for axis in self.axes(data.shape)])] * max(1, len(self.outputs))
+
+    def axis_flow(self, outs: list[Value], data: Value) -> Flow | None:
+        return by_batch(outs) if len(outs) == 1 or self.numbering == "plane" else None
 
     def has_kernel(self, dtype: DType) -> bool:
         """Float32 holds every value of the narrower types."""

@@ -11,6 +11,7 @@ from ..graph.tracing import minimum
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast, Chain, Elementwise, Instruction, emit_map
+from .flow import Flow, along, broadcasting
 from .steps import Steps, dtype_code, prevailing_order, scalar
 from .views import View
 
@@ -42,6 +43,9 @@ class Scaled(Operator):
             if given and given.size != 1 and given.shape != (wanted := self._parameter_shape(data.shape)):
                 raise OperandError(f"the {what} must have one element or the shape {show(wanted)}")
         return [data.shape]
+
+    def axis_flow(self, outs: list[Value], data: Value, *parameters: Value | None) -> Flow:
+        return along([self.axis] if any(value and value.size != 1 for value in parameters) else [], outs, data)
 
     def _parameter_shape(self, shape: Shape) -> Shape:
         axis = normalize_axis(self.axis, len(shape))
@@ -199,6 +203,9 @@ class Lookup(Operator):
         if table.shape != (256,):
             raise OperandError(f"the table must have the shape [256], not {show(table.shape)}")
         return [with_rank(data.shape, self.least_rank)]
+
+    def axis_flow(self, outs: list[Value], data: Value, table: Value) -> Flow:
+        return broadcasting(outs, data)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, table: Value) -> list[Value]:
         order = prevailing_order([data], data.rank)

@@ -11,6 +11,7 @@ from ..graph.tracing import peek
 from ..graph.value import Value
 from .base import Operator
 from .epilogue import pack_panels
+from .flow import MIXED, ROWS, SEQUENCES, Flow
 from .levels import bad_length, offsets_of, required_lod, sequence_count
 from .steps import Steps
 
@@ -114,6 +115,10 @@ class Recurrent(Operator):
 
     def output_lods(self, shapes: list[Shape], data: Value, *_: Value | None) -> list[Lod]:
         return [data.lod, (), (), data.lod][: len(shapes)]
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        every, state = (ROWS,) if self.ragged else (None, SEQUENCES), (None, SEQUENCES)
+        return Flow([every, MIXED, (SEQUENCES,), state, state], [every, state, state, every])
 
     def describe_bad_index(self, index: int, limit: int) -> str:
         return bad_length(index, limit)

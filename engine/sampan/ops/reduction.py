@@ -14,6 +14,7 @@ from ..graph.tracing import fits_bits, identical
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast, Elementwise
+from .flow import Flow, folding
 from .normalization import rows_along
 from .steps import Steps
 
@@ -44,6 +45,9 @@ class Reduce(Operator):
 
     def keeps_rows(self, data: Value, given: Value | None = None) -> bool:
         return 0 not in self.axes(data.rank, given)
+
+    def axis_flow(self, outs: list[Value], data: Value, given: Value | None = None) -> Flow:
+        return folding(data, self.axes(data.rank, given), self.keep_dims)
 
     def has_kernel(self, dtype: DType, *_: DType | None) -> bool:
         return dtype == FLOAT32 or dtype in _INTEGERS
@@ -125,6 +129,9 @@ class ArgExtreme(Operator):
 
     def keeps_rows(self, data: Value) -> bool:
         return self.axis % data.rank != 0
+
+    def axis_flow(self, outs: list[Value], data: Value) -> Flow:
+        return folding(data, [self.axis % data.rank], self.keep_dims)
 
     def has_kernel(self, dtype: DType) -> bool:
         return dtype == FLOAT32 or dtype in _INTEGERS

@@ -14,6 +14,7 @@ from ..graph.tracing import lift
 from ..graph.value import Value
 from .base import Operator
 from .elementwise import Cast, Elementwise
+from .flow import Flow, along
 from .quantization import BYTES
 from .sampling import Sampling, Taps, sampling_taps
 from .steps import Steps, dtype_code, prevailing_order, scalar
@@ -75,6 +76,11 @@ class Resize(Operator):
     def output_shapes(self, data: Value, *operands: Value | None) -> list[Shape]:
         targets = self.targets(data, *operands)
         return [tuple(targets[axis].out if axis in targets else size for axis, size in enumerate(data.shape))]
+
+    def axis_flow(self, outs: list[Value], data: Value, *operands: Value | None) -> Flow:
+        targets = self.targets(data, *operands)
+        flow = along(targets, outs, data)
+        return Flow([*flow.inputs, None, None, None], flow.outputs, settings=targets)
 
     def has_kernel(self, dtype: DType, *_: DType | None) -> bool:
         return dtype in (FLOAT32, FLOAT16) or (dtype in BYTES and self.sampling.mode == "nearest" and not self.crops)

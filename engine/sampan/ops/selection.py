@@ -8,6 +8,7 @@ from ..graph.shapes import Shape, normalize_axis, replace
 from ..graph.tracing import maximum, minimum
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow, along
 from .normalization import rows_along
 from .steps import Steps, dtype_code, scalar
 
@@ -36,6 +37,9 @@ class TopK(Operator):
 
     def keeps_rows(self, data: Value, count: Value) -> bool:
         return self.axis % data.rank != 0
+
+    def axis_flow(self, outs: list[Value], data: Value, count: Value) -> Flow:
+        return along([self.axis], outs, data)
 
     def has_kernel(self, data: DType, count: DType) -> bool:
         return data in COMPUTABLE

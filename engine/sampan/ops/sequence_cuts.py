@@ -11,6 +11,7 @@ from ..graph.shapes import Shape, ceil_div, show
 from ..graph.tracing import lift
 from ..graph.value import Value
 from .base import Host, Operator, ShapeCache
+from .flow import Flow, from_end
 from .levels import level_end, level_of, required_lod
 from .sequence_moves import copy_runs, runs
 from .steps import Steps
@@ -65,6 +66,9 @@ class LodReset(Operator):
         if not data.shape or level_end(lod[-1]) != data.shape[0]:
             raise OperandError(f"offsets that end at {level_end(lod[-1])} cannot cut the rows of {show(data.shape)}")
         return [data.lod + lod if self.appends else lod]
+
+    def axis_flow(self, outs: list[Value], data: Value, reference: Value | None = None) -> Flow:
+        return Flow([from_end(data), None], [from_end(data)])
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, reference: Value | None = None) -> list[Value]:
         return [data.view(data.shape, data.strides)]

@@ -9,6 +9,7 @@ from ..graph.lod import Lod
 from ..graph.shapes import Shape, show
 from ..graph.value import Value
 from .base import Operator
+from .flow import ROWS, SEQUENCES, Flow
 from .levels import offsets_of, required_lod, sequence_count
 from .steps import Steps
 
@@ -36,6 +37,9 @@ class SequencePool(_OverSequences):
     def output_lods(self, shapes: list[Shape], data: Value) -> list[Lod]:
         return [data.lod[:-1]]
 
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return Flow([(ROWS,)], [(SEQUENCES,)])
+
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
         summary, width = native.enum("summary_" + self.summary), math.prod(data.shape[1:])
         return self.call(steps, "sequence_pool", outs[0], data, width=width, summary=summary, fill=self.fill)
@@ -47,6 +51,9 @@ class SequenceSoftmax(_OverSequences):
         if math.prod(data.shape[1:]) != 1:
             raise OperandError(f"each row must hold one value, but the shape is {show(data.shape)}")
         return [data.shape]
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return Flow([(ROWS,)], [(ROWS,)])
 
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
         return self.call(steps, "sequence_softmax", outs[0], data)
@@ -71,6 +78,9 @@ class SequenceContext(_OverSequences):
         if padding and padding.shape != wanted:
             raise OperandError(f"the padding must have the shape {show(wanted)}, not {show(padding.shape)}")
         return [(data.shape[0], self.taps * data.shape[1])]
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return Flow([(ROWS,)], [(ROWS,)])
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, padding: Value | None = None) -> list[Value]:
         window = {"width": data.shape[1], "start": self.start, "taps": self.taps}

@@ -12,6 +12,7 @@ from ..graph.shapes import Shape, normalize_axis, show
 from ..graph.tracing import lift, maximum
 from ..graph.value import Value
 from .base import Operator
+from .flow import ROWS, Flow
 from .levels import bad_length, lengths_of, level_end, level_of, required_lod, sequence_count
 from .steps import Steps, scalar
 
@@ -34,6 +35,9 @@ class SequenceReverse(Operator):
     def output_shapes(self, data: Value) -> list[Shape]:
         required_lod(data)
         return [data.shape]
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return Flow([(ROWS,)], [(ROWS,)])
 
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
         out = steps.new(outs[0])

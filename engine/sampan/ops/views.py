@@ -12,6 +12,7 @@ from ..graph.shapes import Shape, broadcast, ceil_div, normalize_axes, normalize
 from ..graph.tracing import lift, maximum, minimum
 from ..graph.value import Value
 from .base import Operator
+from .flow import Flow, along, broadcasting, from_end
 from .steps import Steps
 
 
@@ -29,6 +30,9 @@ class View(Operator):
 
 class Identity(Operator):
     moves_elements = True
+
+    def axis_flow(self, outs: list[Value], *inputs: Value) -> Flow:
+        return broadcasting(outs, *inputs)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
         return [data]
@@ -117,6 +121,9 @@ class Transpose(Operator):
     def keeps_rows(self, data: Value) -> bool:
         return self.axes(data.rank)[0] == 0
 
+    def axis_flow(self, outs: list[Value], data: Value) -> Flow:
+        return Flow([tuple(range(data.rank))], [self.axes(data.rank)])
+
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
         return [data.transposed(self.axes(data.rank))]
 
@@ -131,6 +138,9 @@ class Expand(Operator):
 
     def output_shapes(self, data: Value, target: Value) -> list[Shape]:
         return [broadcast(data.shape, tuple(target.ints))]
+
+    def axis_flow(self, outs: list[Value], data: Value, target: Value) -> Flow:
+        return Flow([from_end(data), None], [from_end(outs[0])])
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, target: Value) -> list[Value]:
         return [data.expanded(outs[0].shape)]
@@ -182,6 +192,12 @@ class Slice(Operator):
     def keeps_rows(self, data: Value, *bounds: Value) -> bool:
         return all(axis != 0 or step > 0 for axis, _, _, step in self.ranges(data, *bounds))
 
+    def axis_flow(self, outs: list[Value], data: Value, *bounds: Value) -> Flow:
+        axes, ranges = tuple(range(data.rank)), self.ranges(data, *bounds)
+        return Flow(
+            [axes, *[None] * len(bounds)], [axes], cuts={axis: (start, step) for axis, start, _, step in ranges}
+        )
+
     def emit(self, steps: Steps, outs: list[Value], data: Value, *bounds: Value) -> list[Value]:
         for axis, start, count, step in self.ranges(data, *bounds):
             data = data.sliced(axis, start, count, step)
@@ -221,6 +237,9 @@ class Split(Operator):
 
     def output_shapes(self, data: Value, given: Value | None = None) -> list[Shape]:
         return [replace(data.shape, self.axis % data.rank, size) for size in self.sizes(data, given)]
+
+    def axis_flow(self, outs: list[Value], data: Value, given: Value | None = None) -> Flow:
+        return along([self.axis], outs, data)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, given: Value | None = None) -> list[Value]:
         parts, start = [], 0

@@ -15,6 +15,7 @@ from ..graph.tracing import lift
 from ..graph.value import Value
 from .axes import SwapLastAxes
 from .base import Operator
+from .flow import Flow, by_batch
 from .matmul import MatMul
 from .sampling import FARTHEST, cubic_weights
 from .steps import Steps
@@ -55,6 +56,9 @@ class GridSample(ImageSampler):
         if (grid.shape[0], grid.shape[-1]) != (images.shape[0], grid.rank - 2):
             raise OperandError(f"the grid must hold {grid.rank - 2} coordinates for each place in each image")
         return [(*images.shape[:2], *grid.shape[1:-1])]
+
+    def axis_flow(self, outs: list[Value], *_: Value | None) -> Flow:
+        return by_batch(outs, 2)
 
     def emit(self, steps: Steps, outs: list[Value], images: Value, grid: Value) -> list[Value]:
         out = steps.new(outs[0], channels_last(images.rank))

@@ -16,8 +16,9 @@ from ..graph.value import Buffer, Value
 from ..ops.base import OpGraph
 from ..ops.steps import Step
 from .device import DeviceContext
+from .folding import FOLDED_ELEMENTS
 from .linker import LinkedProgram
-from .planner import FOLDED_ELEMENTS, Planner
+from .planner import Planner
 from .schedule import Stage
 from .tuner import Placement
 

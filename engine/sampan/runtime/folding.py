@@ -1,0 +1,39 @@
+"""Works out small results, such as shape arithmetic, while planning."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..graph.tracing import Traced, peek, pin
+from ..graph.value import Value
+from ..ops.base import Operator
+
+FOLDED_ELEMENTS = 64  # larger results are left to the kernels, unless shapes depend on them
+MOST_TRACED_ELEMENTS = 1024  # each takes a slot of the trace
+
+
+def fold(
+    op: Operator, inputs: list[Value | None], outs: list[Value], check_memory: Callable[[int], None]
+) -> list[Value]:
+    for out in outs:
+        out.shape = tuple(map(pin, out.shape))
+        check_memory(out.size * out.dtype.itemsize)
+    large = any(out.size > MOST_TRACED_ELEMENTS for out in outs)
+    for index in range(len(inputs)) if large else op.shape_inputs:
+        if index < len(inputs) and (operand := inputs[index]) and operand.has_traced_elements:
+            pinned = np.array(operand.numbers, operand.dtype).reshape(operand.shape)
+            inputs = [*inputs[:index], Value.of(pinned), *inputs[index + 1 :]]
+    with np.errstate(all="ignore"):
+        folded = zip(op.fold(outs, *inputs), outs, strict=False)
+        return [Value.of_elements(np.asarray(elements), out.dtype) for elements, out in folded]
+
+
+def is_cheap_to_fold(op: Operator, inputs: list[Value | None], outs: list[Value]) -> bool:
+    """Folding what no shape needs is only for speed, so it must tie the trace to nothing."""
+    if not op.reads_elements:
+        return True
+    if not op.computes or any(value and value.known is None for value in inputs):
+        return False
+    if any(value and value.has_traced_elements for index, value in enumerate(inputs) if index in op.shape_inputs):
+        return False
+    return all(not isinstance(out.size, Traced) and peek(out.size) <= FOLDED_ELEMENTS for out in outs)
