@@ -25,6 +25,12 @@ def evict(array: Array) -> None:
         native.evict(*byte_bounds(array))
 
 
+def evict_file(array: Array) -> None:
+    """Gives back all pages of the mapped file that holds this array: reading one also maps its neighbours."""
+    if (mapping := mapping_of(array)) is not None:
+        evict(np.frombuffer(mapping, np.uint8))
+
+
 def make_resident(array: Array) -> None:
     """Touches each page of a contiguous array, if it lies in a mapped file."""
     if mapping_of(array) is not None:

@@ -3,12 +3,10 @@
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from .. import native
 from ..errors import OPERAND_FAULTS, ModelError, printable
 from ..graph.dtypes import FLOAT32, Array
-from ..graph.mapping import evict, mapping_of
+from ..graph.mapping import evict, evict_file, mapping_of
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
 from ..ops.epilogue import pack_panels
@@ -45,9 +43,8 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], ma
     _align_remaining_constants(graph)
     # Parsing has touched pages all over the file, which stays mapped while a table or waiting weights refer to it.
     arrays = [constant.source if isinstance(constant, Packed) else constant for constant in graph.constants.values()]
-    for mapping in {mapping_of(array) for array in arrays if array is not None}:
-        if mapping is not None:
-            evict(np.frombuffer(mapping, np.uint8))
+    for array in {mapping_of(array): array for array in arrays if array is not None}.values():
+        evict_file(array)
 
 
 def _identity(source: Array | Packed) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import native
 from ..graph.dtypes import Array
-from ..graph.mapping import evict, mapping_of
+from ..graph.mapping import evict_file, mapping_of
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
 from ..ops.steps import WeightSteps
@@ -53,6 +53,6 @@ class _Copier:
             for start in range(0, len(source), PIECE_BYTES):
                 piece = slice(start, start + PIECE_BYTES)
                 target[piece] = source[piece]
-                evict(source[piece])
+                evict_file(array)
             copy.flags.writeable = False
         return self._copies[key]
