@@ -1,6 +1,5 @@
 """The steps for pictures, and chains over the lines of a page."""
 
-import io
 import struct
 import zlib
 
@@ -11,6 +10,7 @@ from PIL import Image, ImageOps
 import sampan
 from support.deployments import one_hot
 from support.models import model, node, noise
+from support.pages import saved
 
 
 def pixels(deploy, settings, picture):
@@ -54,17 +54,61 @@ def test_a_tighter_crop_grey_bars_and_other_filters(deploy):
     assert pixels(deploy, "size: 8, fit: letterbox, color: gray", Image.new("L", (900, 1), 255)).sum() == 8
 
 
+@pytest.mark.parametrize(
+    ("given", "settings", "scaled", "corner"),
+    [
+        ((640, 480), "size: 224, keep: 0.875", (341, 256), (58, 16)),
+        ((480, 640), "size: 224, keep: 0.875", (256, 341), (16, 58)),
+        ((500, 373), "size: 224, keep: 0.875", (343, 256), (60, 16)),
+        ((500, 333), "size: 224, keep: 0.95", (352, 235), (64, 6)),
+        ((50, 75), "size: 224", (224, 336), (0, 56)),
+        ((500, 333), "size: [128, 256], keep: 0.9", (284, 189), (14, 30)),
+        ((500, 333), "size: [256, 128], keep: 0.9", (426, 284), (149, 14)),
+    ],
+)
+def test_a_crop_is_resize_then_crop(deploy, monkeypatch, given, settings, scaled, corner):
+    """The sizes and corners are those of timm's transform for evaluation."""
+    photo = Image.fromarray((noise(*given[::-1], 3) * 127 + 128).astype(np.uint8))
+    settings += ", fit: crop, resample: bicubic, scale: 1, layout: nhwc"
+    [got] = pixels(deploy, settings, photo)
+    want = np.asarray(photo.resize(scaled, Image.Resampling.BICUBIC))[corner[1] :, corner[0] :]
+    np.testing.assert_array_equal(got, want[: len(got), : got.shape[1]])
+    monkeypatch.setattr("sampan.deploy.steps.image.MOST_SCALED_PIXELS", 0)
+    np.testing.assert_allclose(pixels(deploy, settings, photo)[0], got, atol=2)
+
+
+def test_a_sliver_is_cropped_without_being_blown_up(deploy):
+    assert pixels(deploy, "size: 224, fit: crop, color: gray", Image.new("L", (1, 900_000), 255)).min() == 1
+
+
+def inked(mode, *inks):
+    """A pixel of each ink, and a transparent one that hides the first ink's colour."""
+    picture = Image.fromarray(np.uint8([[*((*ink, 255) for ink in inks), (*inks[0], 0)]]))
+    return saved(picture.quantize() if mode == "P" else picture.convert(mode), "png")
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_ink_on_transparency_stays_visible(deploy, mode):
+    black, navy, white = (1, 1, 1), (0, 0, 128), (255, 255, 255)
+    step = "text_line: {height: 1, min_width: 1, color: gray, scale: 1, mean: 0, std: 1}"
+    line = deploy(f"model: same.onnx\npreprocess: [{step}]")
+    for inks, want in {
+        (black,): [1, 255],
+        (navy,): [15, 255],
+        (white,): [0, 255],
+        (black, white): [1, 255, 128],
+    }.items():
+        assert line.run(inked(mode, *inks))["y"].ravel().tolist() == want
+    for inks, want in {(black,): [1, 255], (white,): [255, 0], (black, white): [1, 255, 255]}.items():
+        assert pixels(deploy, "color: gray, scale: 1", inked(mode, *inks)).ravel().tolist() == want
+
+
 def test_a_model_that_takes_bytes(deploy):
     files = {"bytes.onnx": model([node("Identity", "x")], {"x": ("uint8", None)})}
     result = deploy("model: bytes.onnx\npreprocess: [image: {scale: 1}]", files=files).run(Image.new("L", (1, 1), 200))
     assert (result["y"].dtype, result["y"].ravel().tolist()) == (np.uint8, [200] * 3)
     with pytest.raises(sampan.ConfigError, match="d.yaml:2: .*needs whole numbers"):
         deploy("model: bytes.onnx\npreprocess: [image]")
-
-
-def saved(picture, kind):
-    picture.save(file := io.BytesIO(), kind)
-    return file.getvalue()
 
 
 def claiming(width, height):
@@ -174,3 +218,72 @@ def test_pages_of_extreme_sizes(deploy):
     np.testing.assert_allclose(line["box"], [[0, 0], [5000, 0], [5000, 20], [0, 20]], atol=3)
     with pytest.raises(sampan.InputError, match="1999 x 1 pixels .* the limit is 40,000,000"):
         chain.run(Image.new("L", (1999, 1)))
+
+
+def bars(size, corners, length=80, height=12):
+    """Each reads "ab"."""
+    page = np.full(size[::-1], 255, np.uint8)
+    for left, top in corners:
+        page[top : top + height, left : left + length] = np.repeat([0, 128], length // 2)
+    return Image.fromarray(page)
+
+
+def middles(lines):
+    return np.array([np.mean(line["box"], 0) for line in lines])
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_turned_page_comes_out_in_reading_order(deploy, degrees):
+    corners = [(20, 22), (140, 20), (20, 60), (140, 63), (60, 120)]
+    lines = deploy(CHAIN, files=CHAIN_FILES).run(bars((256, 256), corners).rotate(degrees))["lines"]
+    assert [(line["text"], line["turned"]) for line in lines] == [("ab", degrees in (90, 180))] * 5
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    want = (np.add(corners, (40, 6)) - 128) @ [[cos, -sin], [sin, cos]] + 128
+    np.testing.assert_allclose(middles(lines), want, atol=1)
+
+
+def test_a_doubtful_or_narrow_box_lies_as_its_page_does(deploy):
+    page = bars((256, 128), [(20, 20), (20, 60)])
+    page.paste(0, (140, 20, 220, 32))
+    page.paste(bars((8, 14), [(0, 0)], 8, 14), (140, 60))
+    for degrees in (0, 180):
+        lines = deploy(CHAIN, files=CHAIN_FILES).run(page.rotate(degrees))["lines"]
+        assert [(line["text"], line["turned"]) for line in lines] == [(t, bool(degrees)) for t in "ab a ab ab".split()]
+
+
+def test_each_page_has_its_lines(deploy):
+    file = saved(bars((256, 128), [(20, 20)]), "tiff", save_all=True, append_images=[barred_page()])
+    assert [len(page["lines"]) for page in deploy(CHAIN, files=CHAIN_FILES).run(file)["pages"]] == [1, 3]
+
+
+@pytest.mark.parametrize("kind", ["tiff", "png"])
+def test_a_fax_is_read_in_its_proportions_and_boxed_in_its_pixels(deploy, kind):
+    page, exif = bars((256, 64), [(20, 10)]), Image.Exif()
+    exif[0x0112] = 6
+    on_its_side = saved(page.rotate(90, expand=True), kind, dpi=(98, 196), exif=exif)
+    for file in (saved(page, kind, dpi=(196, 98)), on_its_side):
+        chain = deploy(CHAIN, files=CHAIN_FILES)
+        [line] = chain.run(file)["lines"]
+        np.testing.assert_allclose(line["box"], [[20, 10], [100, 10], [100, 22], [20, 22]], atol=1)
+        assert chain.predictors["boxes"].ops[0].last_output_shapes == [(1, 1, 128, 256)]
+        boxed = pixels(deploy, "size: 8, fit: letterbox, color: gray", file)
+        assert np.flatnonzero(boxed[0, 0, :, -1]).tolist() == [2, 3, 4, 5]
+
+
+def test_no_box_is_dropped_by_default(deploy):
+    page = bars((960, 512), [(4 + 24 * x, 4 + 16 * y) for x in range(40) for y in range(30)], 16, 8)
+    assert len(deploy(CHAIN, files=CHAIN_FILES, only="boxes").run(page)["boxes"]["text_boxes"]) == 1200
+
+
+def test_small_lines_of_a_large_page_are_found_at_its_full_size(deploy):
+    """One lies across the corner of four tiles."""
+    corners, chain = (
+        [(100, 400), (664, 698), (1200, 698), (1500, 2900)],
+        CHAIN.replace("min_side", "max_side: 320, min_side"),
+    )
+    page = bars((1600, 3000), corners)
+    page.paste(bars((900, 240), [(0, 0)], 900, 240), (100, 1000))
+    lines = deploy(chain, files=CHAIN_FILES).run(page)["lines"]
+    assert [line["text"] for line in lines] == ["ab"] * 5
+    np.testing.assert_allclose(middles(lines[:3] + lines[4:]), np.add(corners, (40, 6)), atol=1)
+    assert len(deploy(chain.replace("max_side", "tiles: false, max_side")).run(page)["lines"]) == 1

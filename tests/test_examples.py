@@ -6,16 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import sampan
 from sampan.cli import main
 from sampan.deploy.sources import fetch
 from support.deployments import together
 from support.models import oracle
-from support.pages import PAGES, draw
+from support.pages import PAGES, draw, saved, tiff
 
 ROOT = Path(__file__).parents[1]
 downloads = pytest.mark.downloads
+TURNED = ("on its side", "on its other side", "upside down")  # RapidOCR gives their lines in another order
 
 
 def example(name):
@@ -94,6 +96,8 @@ def test_ocr_reads_what_rapidocr_reads(readers, name, tmp_path):
     PAGES[name]().save(tmp_path / "page.png", compress_level=1)
     got, want = ours.run(tmp_path / "page.png")["lines"], theirs(tmp_path / "page.png")[0] or []
     assert bool(want) == (name not in ("empty", "one pixel"))
+    if name in TURNED:
+        got, want = sorted(got, key=lambda line: line["box"]), sorted(want, key=lambda line: line[0])
     assert [line["text"] for line in got] == [text for _, text, _ in want]
     for line, (box, _, score) in zip(got, want, strict=True):
         np.testing.assert_allclose(line["box"], box, atol=0.501)
@@ -108,3 +112,29 @@ def test_ocr_turns_pages_by_their_exif_data_and_reads_palettes(readers, tmp_path
     page.rotate(180).quantize(16).save(tmp_path / "page.png", exif=exif)
     lines = readers[0].run(tmp_path / "page.png")["lines"]
     assert [(line["text"], line["turned"]) for line in lines] == [("first line", False), ("second line", False)]
+
+
+CELLS = {(30 + 330 * (cell % 2), 40 + 70 * (cell // 2)): f"Invoice {2031 + cell}" for cell in range(4)}
+SCANS = {
+    "upside down": lambda page: page.rotate(180),
+    "on its side": lambda page: page.rotate(90),
+    "on its other side": lambda page: page.rotate(270),
+    "fax": lambda page: saved(
+        page.resize((740, 355)).convert("1", dither=0), "tiff", dpi=(204, 98), compression="group4"
+    ),
+    "14 bits": lambda page: tiff(np.asarray(page, np.uint16) * 64),
+    "10 bits of colour": lambda page: tiff((np.asarray(page.convert("RGB"), np.uint16) * 4, {"photometric": "rgb"})),
+    "white is zero": lambda page: tiff((65535 - np.asarray(page, np.uint16) * 257, {"photometric": "miniswhite"})),
+    "dark ink": lambda page: Image.merge("LA", [page.point(lambda _: 9), page.point(lambda v: 255 - v)]).convert(
+        "RGBA"
+    ),
+    "light ink": lambda page: Image.merge("LA", [page.point(lambda _: 255), page.point(lambda v: 255 - v)]),
+    "in the corner of a poster": lambda page: ImageOps.expand(page, (0, 0, 7000, 5000), 255),
+}
+
+
+@downloads
+@pytest.mark.parametrize("name", SCANS)
+def test_ocr_reads_a_scan_in_any_form(readers, name):
+    lines = readers[0].run(SCANS[name](draw((740, 740), CELLS, mode="L")))["lines"]
+    assert [line["text"].replace(" ", "") for line in lines] == [text.replace(" ", "") for text in CELLS.values()]

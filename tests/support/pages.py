@@ -1,13 +1,28 @@
 """Pages of text for OCR, drawn with the font that Pillow carries."""
 
+import io
 import random
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 WORDS = (
     "a light boat moved by one paddle crosses the river at 7:45 with 12 crates of tea, Invoice No. 2031 $18.50".split()
 )
+
+
+def saved(picture, kind, **settings):
+    picture.save(file := io.BytesIO(), kind, **settings)
+    return file.getvalue()
+
+
+def tiff(*pages, **settings):
+    """A file's bytes. A page is an array, or an array with its own settings."""
+    with tifffile.TiffWriter(file := io.BytesIO(), **settings) as writer:
+        for array, own in (page if isinstance(page, tuple) else (page, {}) for page in pages):
+            writer.write(array, metadata=None, **own)
+    return file.getvalue()
 
 
 def line(seed, words):
@@ -67,9 +82,6 @@ PAGES = {
     "grey": lambda: letter(seed=13).convert("L"),
     "black and white": lambda: letter(seed=14).convert("1", dither=Image.Dither.NONE),
     "inverted": lambda: ImageOps.invert(letter(seed=15)),
-    "opaque alpha": lambda: letter(seed=16).convert("RGBA"),
     "black on clear": lambda: letter(seed=17, mode="RGBA", paper=(0, 0, 0, 0)),
-    "white on clear": lambda: letter(seed=18, mode="RGBA", paper=(0, 0, 0, 0), ink="white"),
-    "grey on clear": lambda: letter(seed=19, mode="LA", paper=(0, 0), ink=(60, 255)),
     "empty": lambda: draw((740, 740), {}),
 }

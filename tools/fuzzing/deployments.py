@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import imagecodecs
 import numpy as np
 import yaml
 
 import sampan
 from support.deployments import MODELS, deployer
 from support.models import model, node
+from support.pages import draw, saved, tiff
 
 from . import values
 from .cases import MEMORY_LIMIT, TIMEOUT
@@ -34,13 +36,19 @@ SEEDS = """
 - model: same.onnx
   optimize: false
   seed: 3
-  preprocess: [image: {size: 9, fit: letterbox, bars: 7, layout: nhwc, scale: 1, mean: [1, 2, 3]}]
+  preprocess: [image: {size: 9, fit: letterbox, bars: 7, layout: nhwc, scale: 1, mean: [1, 2, 3], range: [0, 9]}]
   postprocess: [embedding: {pooling: max, normalize: true}]
 - model: tokens.onnx
   outputs: [y]
   warmup: [{input_ids: {shape: [1, 4], lod: [[0, 1]]}}]
   preprocess: [text: {tokenizer: tokenizer.json, max_length: 16, prefix: "query: "}]
   postprocess: [embedding: {pooling: mean}, tags: {labels: [O, B-A, I-A, B-B], group: true}]
+- model: tokens.onnx
+  preprocess: [text: {tokenizer: tokenizer.json, window: 8}]
+  postprocess: [embedding: {pooling: first}, tags, ctc: {characters: [a, b, c]}]
+- models:
+    words: {model: tokens.onnx, preprocess: [text: {tokenizer: tokenizer.json, window: 6}]}
+    states: {model: same.onnx, after: words, preprocess: [arrays: {name: y}]}
 - model: same.onnx
   run_alone: true
   preprocess: [arrays: {name: x, add_batch: true}]
@@ -51,7 +59,7 @@ SEEDS = """
 - models:
     boxes:
       model: page.onnx
-      preprocess: [page: {max_side: 64, min_side: 32}]
+      preprocess: [page: {max_side: 64, min_side: 32, tiles: true}]
       postprocess: [text_boxes: {threshold: 0.3}]
     lines:
       model: same.onnx
@@ -74,6 +82,36 @@ def _folder() -> Path:
     brightest = node("ReduceMax", "x channels")
     (folder / "page.onnx").write_bytes(model([brightest], {"x": ("float32", None)}, {"channels": np.array([1])}))
     return folder
+
+
+def _pictures() -> list[bytes]:
+    """One for each way through the readers of pages and of deep levels."""
+    page = draw((150, 90), {(4, 4): "a boat"}, 20, mode="L")
+    levels, exif = np.asarray(page, np.uint16), page.getexif()
+    exif[0x0112] = 6
+    colours = np.dstack([levels * 4] * 3 + [levels * 257])
+    return [
+        (MODELS / "seven.png").read_bytes(),
+        saved(page, "jpeg", exif=exif),
+        saved(page, "gif", save_all=True, append_images=[page.rotate(180)], transparency=255),
+        saved(
+            page.convert("1"),
+            "tiff",
+            save_all=True,
+            append_images=[page.convert("1")],
+            compression="group4",
+            dpi=(204, 98),
+        ),
+        imagecodecs.png_encode(colours),
+        tiff((colours[:9, :9], {"photometric": "rgb", "compression": "lzw"}), (levels[:4, :4], {"subfiletype": 1})),
+        tiff((np.float32(levels[:9, :9] / 255), {"photometric": "miniswhite", "tile": (16, 16)}), np.int16([[1, 2]])),
+    ]
+
+
+def _damaged(rng: random.Random, item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: values.damaged(rng, text) for key, text in item.items()}
+    return values.damaged(rng, item)
 
 
 class DeploymentCase(NamedTuple):
@@ -104,9 +142,13 @@ class DeploymentTarget:
         archive = io.BytesIO()
         np.savez(archive, x=np.eye(4, dtype=np.float32), **{"x:lod:0": [0, 1, 4]})
         self.items = {
-            "picture": (MODELS / "seven.png").read_bytes(),
-            "text": b"a light boat",
-            "arrays": archive.getvalue(),
+            "picture": _pictures(),
+            "text": [
+                b"a light boat",
+                b"a light boat: new york " * 9,
+                {"text": b"a boat", "text_pair": b"new york " * 9},
+            ],
+            "arrays": [archive.getvalue()],
         }
 
     def __call__(self, rng: random.Random) -> DeploymentCase:
@@ -121,5 +163,6 @@ class DeploymentTarget:
         for _ in range(ways.count("syntax")):
             at = rng.choice([at + 1 for at, byte in enumerate(text) if byte in b" \n"])
             text = text[:at] + rng.choice(SYNTAX).encode() + text[at:]
-        items = {kind: values.damaged(rng, item) if "item" in ways else item for kind, item in self.items.items()}
+        items = {kind: rng.choice(choices) for kind, choices in self.items.items()}
+        items = {kind: _damaged(rng, item) for kind, item in items.items()} if "item" in ways else items
         return DeploymentCase(values.damaged(rng, text) if "bytes" in ways else text, items)

@@ -18,9 +18,15 @@ def print_results(title: str, results: Mapping[str, Any]) -> None:
     """A table for each list of records, and one for all arrays and other values."""
     title = title if len(title) <= SHOWN_TITLE else f"{title[: SHOWN_TITLE // 2]} ... {title[-SHOWN_TITLE // 2 :]}"
     others = {}
+    if isinstance(cut := results.get("truncated"), int):
+        title += f" ({cut:,} tokens were cut)" if cut else ""
+        results = {name: result for name, result in results.items() if name != "truncated"}
     for name, result in results.items():
         heading = title if len(results) == 1 else f"{title}: {name}"
-        if isinstance(result, list) and all(isinstance(record, dict) for record in result):
+        if name == "pages" and isinstance(result, list) and all(isinstance(page, dict) for page in result):
+            for number, page in enumerate(result, 1):
+                print_results(f"{title}, page {number}", page)
+        elif isinstance(result, list) and all(isinstance(record, dict) for record in result):
             _print_records(heading, result)
         elif isinstance(result, dict) and any(isinstance(v, dict | list | np.ndarray) for v in result.values()):
             print_results(heading, result)

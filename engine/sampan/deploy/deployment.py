@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 from ..errors import ConfigError, InputError, SampanError, printable, suggestion
 from ..predictor import Predictor
-from .batching import Batcher, batch_key, length_of
+from .batching import Batcher
 from .document import Document
-from .items import OPENERS, Kind, pillow
+from .items import OPENERS, Kind
+from .pictures import Pages, pillow
 from .schema import Entry, has_several, read_entries
 from .stage import Stage
 from .steps.base import Sample
@@ -25,9 +26,8 @@ from .steps.base import Sample
 class Prepared(NamedTuple):
     """An item that is ready for the models that take it. It serves for one run."""
 
-    key: Hashable  # items with other keys are never batched with it
-    length: int  # tokens for text, and else elements
     samples: dict[str, Sample]
+    pages: Pages | None = None  # in place of the samples, for a file of several
 
 
 class Deployment:
@@ -100,8 +100,10 @@ class Deployment:
     def prepare(self, item: Any) -> Prepared:
         """Decodes or tokenises an item, or raises a SampanError. Any number of threads may call it at once."""
         item = OPENERS[self.takes](item)
-        samples = {name: stage.start(item) for name, stage in self._first.items()}
-        return Prepared(tuple(map(batch_key, samples.values())), max(map(length_of, samples.values())), samples)
+        return Prepared({}, item) if isinstance(item, Pages) else Prepared(self._start(item))
+
+    def _start(self, item: Any) -> dict[str, Sample]:
+        return {name: stage.start(item) for name, stage in self._first.items()}
 
     def run_prepared(self, items: Sequence[Prepared]) -> list[dict[str, Any] | SampanError]:
         """Each item's results or error, in order; `json_values.json_safe` makes results fit for JSON.
@@ -109,17 +111,36 @@ class Deployment:
         Any mix of items will do: they are sorted by length here, and cut into batches of a size that runs best. So a
         longer list wastes less on padding. An item gets what `run` would give it, but for the rounding of floats.
         """
+        results = iter(self._run_together([item.samples for item in items if not item.pages]))
+        return [self._run_pages(item.pages) if item.pages else next(results) for item in items]
+
+    def _run_pages(self, pages: Pages) -> dict[str, Any] | SampanError:
+        """One page is in memory at a time. If one fails, so does the item."""
+        done: list[dict[str, Any]] = []
+        try:
+            for page in self._stages[self._last[0]].in_time(pages):
+                [results] = self._run_together([self._start(page)])
+                if isinstance(results, SampanError):
+                    raise results
+                done.append(results)
+        except SampanError as error:
+            error.args = (f"Page {len(done) + 1}: {error}",)
+            return error
+        return {"pages": done}
+
+    def _run_together(self, items: list[dict[str, Sample]]) -> list[dict[str, Any] | SampanError]:
         if any(stage.binding.per_region for stage in self._stages.values()) and len(items) > 1:
-            return [result for item in items for result in self.run_prepared([item])]  # a page's lines take much room
-        runs = [_Run({name: [sample] for name, sample in item.samples.items()}) for item in items]
+            return [result for item in items for result in self._run_together([item])]  # a page's lines take much room
+        runs = [_Run({name: [sample] for name, sample in samples.items()}) for samples in items]
         for name, stage in self._stages.items():
             for run in runs if stage.after else ():
                 with run.recording():
                     run.samples[name] = [] if run.error else stage.take_over(run.samples[str(stage.after)])
-            waiting = [(run, sample) for run in runs if not run.error for sample in run.samples[name]]
-            for (run, sample), outputs in zip(waiting, stage.run([s for _, s in waiting]), strict=True):
+            waiting = [run for run in runs if not run.error]
+            outputs = iter(stage.run([sample for run in waiting for sample in run.samples[name]]))
+            for run in waiting:
                 with run.recording():
-                    stage.read(sample, outputs)
+                    run.samples[name] = stage.read(run.samples[name], [next(outputs) for _ in run.samples[name]])
         return [run.error or self._results(run.samples) for run in runs]
 
     def _results(self, samples: Mapping[str, list[Sample]]) -> dict[str, Any]:
@@ -130,6 +151,7 @@ class Deployment:
         """Each postprocess step's result under its name, or the model's outputs if there is no such step.
 
         With `models:`, those of each model that no other comes after, under the model's name.
+        A file of several pages gives a list of all that, under `pages`.
         """
         [results] = self.run_prepared([self.prepare(item)])
         if isinstance(results, SampanError):
@@ -140,6 +162,8 @@ class Deployment:
         """What the preprocess steps give `predictor`, for an item that takes one run."""
         stage = self._the_stage()
         sample = Sample(OPENERS[stage.takes](item))
+        if isinstance(sample.item, Pages):
+            raise InputError("The file has several pages, and each takes a run. Give one of them.")
         stage.feed([sample])
         if sample.window:
             raise InputError("The text is too long for one run. Shorten it, or give the text step a max_length.")
@@ -147,8 +171,7 @@ class Deployment:
 
     def results(self, outputs: Any) -> dict[str, Any]:
         """What the postprocess steps make of the outputs of `predictor`."""
-        sample = Sample(None)
-        self._the_stage().read(sample, outputs)
+        [sample] = self._the_stage().read([Sample(None)], [outputs])
         return sample.results
 
 

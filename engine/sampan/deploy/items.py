@@ -1,69 +1,17 @@
 """Opens what a caller gives a deployment: a picture, text or arrays."""
 
-import io
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeAlias
-
-import numpy as np
 
 from ..array_files import read_arrays
 from ..errors import ConfigError, InputError, printable, suggestion
-from ..extras import import_extra
 from ..predictor import Outputs
+from .pictures import open_picture
 from .sources import read_text_file
 
 Kind: TypeAlias = Literal["picture", "text", "arrays"]
-Picture: TypeAlias = Any  # a Pillow image
-
-MOST_PIXELS = 80_000_000
-
-
-def pillow() -> ModuleType:
-    return import_extra("PIL.Image", "pillow", "Reading pictures")
-
-
-def open_picture(source: Any) -> Picture:
-    """A path, a file's bytes or a Pillow image, turned upright, with 8 bits a channel."""
-    images = pillow()
-    if not isinstance(source, images.Image | bytes | str | os.PathLike):
-        raise InputError(f"A picture is a path, a file's bytes or a Pillow image, not {type(source).__name__}.")
-    try:
-        if isinstance(source, images.Image):
-            return _decoded(source)
-        with images.open(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:
-            return _decoded(opened)
-    except images.UnidentifiedImageError:
-        reason: object = "it is in no known picture format"
-    except (images.DecompressionBombError, images.DecompressionBombWarning):
-        reason = f"it has more than {MOST_PIXELS:,} pixels"
-    except Exception as error:  # each format's reader has its own errors for a damaged file
-        reason = getattr(error, "strerror", None) or error
-    subject = f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "the input"
-    raise InputError(printable(f"Cannot read {subject} as a picture: {reason}."))
-
-
-def _decoded(picture: Picture) -> Picture:
-    from PIL import Image, ImageOps
-
-    if not 0 < picture.width * picture.height <= MOST_PIXELS:
-        raise ValueError(f"it has {picture.width} x {picture.height} pixels, but must have 1 to {MOST_PIXELS:,}")
-    if picture.format == "EPS":
-        raise ValueError("it is PostScript, which is a program")
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I"):  # 16 bits, which converting would clip
-        return Image.fromarray((np.asarray(picture, np.float32) / 257).round().clip(0, 255).astype(np.uint8))
-    grey = Image.getmodebase(picture.mode) == "L"
-    mode = ("L" if grey else "RGB") + "A" * picture.has_transparency_data
-    return picture if picture.mode == mode else picture.convert(mode)
-
-
-def on_white(picture: Picture) -> Picture:
-    if not picture.has_transparency_data:
-        return picture
-    return pillow().alpha_composite(pillow().new("RGBA", picture.size, "white"), picture.convert("RGBA"))
 
 
 def open_text(item: Any) -> str:

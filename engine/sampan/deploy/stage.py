@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..errors import InputError, SampanError, timeout_error
@@ -31,7 +31,7 @@ class Stage:
         self.predictor = load(source, **entry.options | dict(options))
         self.batcher = Batcher(self.predictor, entry.keys.run_alone)
         self.takes: Kind = next((step.takes for step in entry.preprocess.values()), "arrays")
-        self.binding: Binding = Binding(self.predictor, earlier.binding if earlier else None)
+        self.binding: Binding = Binding(self.predictor, earlier.binding if earlier else None, self._run_parts)
         self._checker = FeedChecker(self.predictor.inputs, self.predictor._model.unused_inputs)
         if earlier:
             self._follow(earlier)
@@ -117,17 +117,24 @@ class Stage:
         outputs = iter(self.batcher.run(whole) if whole else ())
         return [None if sample.window else next(outputs) for sample in samples]
 
-    def read(self, sample: Sample, outputs: Outputs | SampanError | None) -> None:
-        """Fills in the sample's results."""
-        readers = self._readers
-        if outputs is None or self._was_too_long(sample, outputs):
-            outputs, readers = self._run_windows(sample)
-        if isinstance(outputs, SampanError):
-            raise outputs
-        sample.outputs = outputs
-        sample.results = {key: read(sample) for key, read in readers.items()} or dict(outputs)
+    def read(self, samples: list[Sample], outcomes: Sequence[Outputs | SampanError | None]) -> list[Sample]:
+        """Fills in the results of one item's samples, and returns them in reading order."""
+        readers = {}
+        for sample, outputs in zip(samples, outcomes, strict=True):
+            if outputs is None or self._was_too_long(sample, outputs):
+                outputs, readers[id(sample)] = self._run_windows(sample)
+            if isinstance(outputs, SampanError):
+                raise outputs
+            sample.outputs = outputs
+        samples = self.binding.arranges(samples) if self.binding.arranges and samples else samples
+        for sample in samples:
+            self._read(sample, readers.get(id(sample), self._readers))
+        return samples
+
+    def _read(self, sample: Sample, readers: dict[str, Reader]) -> None:
+        sample.results = {key: read(sample) for key, read in readers.items()} or dict(sample.outputs)
         if self._followed:
-            sample.offers["arrays"] = sample.results | with_lods(outputs, outputs.lods)
+            sample.offers["arrays"] = sample.results | with_lods(sample.outputs, sample.outputs.lods)
         if sample.truncated is not None:
             if "truncated" in sample.results:
                 sample.results["output:truncated"] = sample.results["truncated"]
@@ -163,8 +170,17 @@ class Stage:
                 parts[key].append(reader.of_window(window))
         return joiner.joined(), self._readers | {key: reader.given(parts[key]) for key, reader in pooled.items()}
 
+    def _run_parts(self, parts: Iterable[Sample]) -> Iterator[Sample]:
+        for part in self.in_time(parts):
+            self._check(part)
+            [outputs] = self.batcher.run([part])
+            if isinstance(outputs, SampanError):
+                raise outputs
+            part.outputs = outputs
+            yield part
+
     def in_time(self, parts: Iterable[T]) -> Iterator[T]:
-        """The timeout of one run also holds for all windows or pages of an item together."""
+        """The timeout of one run also holds for all windows, tiles or pages of an item together."""
         start = time.monotonic()
         for part in parts:
             if self.batcher.timeout is not None and time.monotonic() - start > self.batcher.timeout:

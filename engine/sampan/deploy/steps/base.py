@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -17,6 +17,7 @@ from ...predictor import Outputs, Predictor
 from ..document import SettingError
 from ..fields import Section
 from ..items import Kind
+from .regions import Region
 
 
 class Window(NamedTuple):
@@ -42,6 +43,7 @@ class Sample:
     windows: Callable[[Sample], Iterator[Sample]] | None = None  # makes all those parts, given this sample
     truncated: int | None = None  # the tokens that a max_length has cut
     page: Any = None  # from the page step, for text_boxes
+    region: Region | None = None  # from text_boxes, for the models after it
     outputs: Outputs = field(default_factory=Outputs)
     results: dict[str, Any] = field(default_factory=dict)
     offers: dict[Kind, Any] = field(default_factory=dict)  # what the next model may take
@@ -64,7 +66,13 @@ class Sample:
 
     def handed_on(self, kind: Kind) -> Sample:
         """The sample of the next model, which takes this kind of item."""
-        return Sample(self.offers[kind], truncated=self.truncated, offers=dict(self.offers), record=dict(self.record))
+        return Sample(
+            self.offers[kind],
+            truncated=self.truncated,
+            region=self.region,
+            offers=dict(self.offers),
+            record=dict(self.record),
+        )
 
     def onward(self) -> list[Sample]:
         return [self] if self.successors is None else self.successors
@@ -72,6 +80,7 @@ class Sample:
 
 Feeder: TypeAlias = Callable[[list[Sample]], None]
 Reader: TypeAlias = Callable[[Sample], Any]
+PartRunner: TypeAlias = Callable[[Iterable[Sample]], Iterator[Sample]]  # gives each part of an item its outputs
 
 
 @dataclass(frozen=True)
@@ -107,15 +116,18 @@ def blame(key: str) -> Iterator[None]:
 class Binding:
     """One model, as its steps see it while they are set up."""
 
-    def __init__(self, predictor: Predictor, earlier: Binding | None) -> None:
-        self.predictor, self.earlier = predictor, earlier
+    def __init__(self, predictor: Predictor, earlier: Binding | None, run_parts: PartRunner) -> None:
+        self.predictor, self.earlier, self.run_parts = predictor, earlier, run_parts
         self.free = {info.name: info for info in predictor.inputs}
         self.offers: set[Kind] = {"arrays", *(earlier.offers if earlier else ())}
         self.array_names = predictor.get_output_names()  # those on offer
         self.per_region: bool = earlier is not None and (earlier.per_region or earlier.finds_regions)
         self.finds_regions: bool = False
         self.tokenizers = 0  # steps that turn the text into tokens
-        self.has_subwords = self.has_page = False
+        self.has_subwords = False
+        self.tile_feeds: Callable[[Array], dict[str, Any]] | None = None  # from the page step, for text_boxes
+        # Given one item's samples with their outputs, it puts them in the order in which they are read.
+        self.arranges: Callable[[list[Sample]], list[Sample]] | None = None
         self.needed_whole: set[str] = set()  # the outputs that are joined over a long text's windows
         # Is told of a sample that the model has refused, and of the timeout. True if shorter windows will do.
         self.shortens: Callable[[Sample, float | None], bool] | None = None

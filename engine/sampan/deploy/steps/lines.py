@@ -7,9 +7,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ...errors import ConfigError, InputError
+from ...graph.dtypes import Array
+from ..pictures import UPSIDE_DOWN
 from .base import Binding, Feeder, OfOneOutput, Reader, Sample
 from .page import OcrStep, opencv
 from .pixels import Side
+from .regions import page_turns, reading_order
 from .scores import one_row
 
 MOST_WIDTH = 1 << 16
@@ -33,7 +36,7 @@ class TextLineStep(OcrStep):
         name, resize = model.claim(self.input).name, opencv().resize
 
         def feed(samples: list[Sample]) -> None:
-            ratios = [sample.item.width / sample.item.height for sample in samples]
+            ratios = [width / height for width, height in (sample.item.true_size for sample in samples)]
             for sample, ratio, width in zip(samples, ratios, self._padded_widths(ratios), strict=True):
                 if width > MOST_WIDTH:
                     raise InputError(f"A line of text would be {width} pixels wide, and the limit is {MOST_WIDTH}.")
@@ -61,15 +64,31 @@ class UprightStep(OfOneOutput):
     def bind(self, model: Binding) -> Reader:
         output = self.output_of(model, whole=True)
 
-        def read(sample: Sample) -> dict[str, bool]:
+        def probabilities(sample: Sample) -> Array:
             scores = one_row(output(sample), "upright")
             if len(scores) != 2:
                 raise ConfigError(
                     f"upright needs two scores, for 0 and 180 degrees, but the model gives {len(scores)}."
                 )
-            turned = bool(scores[1] > self.threshold)
+            return scores
+
+        def arrange(lines: list[Sample]) -> list[Sample]:
+            regions = [line.region for line in lines if line.region]
+            if len(regions) < len(lines):
+                return lines
+            turns = page_turns(regions, [bool(probabilities(line)[1] > self.threshold) for line in lines])
+            for line, region in zip(lines, regions, strict=True):
+                line.region = region._replace(page_upside_down=turns == 2 + region.vertical)
+            return [lines[position] for position in reading_order(regions, turns)]
+
+        def read(sample: Sample) -> dict[str, bool]:
+            """A line in doubt lies as its page does."""
+            upright, upside_down = probabilities(sample).tolist()
+            on_turned_page = sample.region and sample.region.page_upside_down
+            turned = upright <= self.threshold if on_turned_page else upside_down > self.threshold
             if turned and "picture" in sample.offers:
-                sample.offers["picture"] = sample.offers["picture"].rotate(180)
+                sample.offers["picture"] = sample.offers["picture"].oriented(UPSIDE_DOWN)
             return {"turned": turned}
 
+        model.arranges = arrange
         return read

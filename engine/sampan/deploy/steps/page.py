@@ -3,6 +3,8 @@
 Sizes, rounding and interpolation are those of RapidOCR 1.4.4, since a pixel more or less can change what is read.
 """
 
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import NamedTuple
 
@@ -12,8 +14,9 @@ from pydantic import Field
 from ...errors import InputError
 from ...extras import import_extra
 from ...graph.dtypes import Array
-from ..items import Picture, pillow
+from ..pictures import Image, Picture
 from .base import Binding, Feeder, Sample, one_by_one
+from .paper import BLACK, laid_on, paper_for_text
 from .pixels import Color, Means, PixelStep, Side, Spreads
 
 STRIDE = 32  # the detector's sides are multiples of it
@@ -33,12 +36,10 @@ class Page(NamedTuple):
     bar: int  # rows added above
     zoom: tuple[float, float]
     size: tuple[int, int]  # the picture's width and height
+    unshrunk: Callable[[], "Page"] | None = None  # for a page that was shrunk
 
-    def in_picture(self, corners: Array) -> list[list[int]]:
-        points: list[list[int]] = (
-            ((corners - (0, self.bar)) * self.zoom).clip(0, self.size).round().astype(int).tolist()
-        )
-        return points
+    def in_picture(self, corners: Array) -> Array:
+        return np.asarray((corners - (0, self.bar)) * self.zoom)
 
 
 class OcrStep(PixelStep):
@@ -48,16 +49,24 @@ class OcrStep(PixelStep):
     mean: Means = (0.5,)
     std: Spreads = (0.5,)
 
+    def flattened(self, image: Image) -> Image:
+        """Light ink becomes dark on white, which the models know best."""
+        from PIL import ImageOps
+
+        flat = laid_on(image, paper := paper_for_text(image))
+        return ImageOps.invert(flat.convert("RGB")) if paper == BLACK else flat
+
 
 class PageStep(OcrStep):
     """Scales a page for a text detector."""
 
     max_side: Side = Field(2000, description="A page with a longer side is shrunk to it")
     min_side: Side = Field(736, description="The detector gets a page whose shorter side is at least this")
+    tiles: bool = Field(True, description="Also reads a shrunk page at its full size, if it may have small text")
 
     def bind(self, model: Binding) -> Feeder:
-        name, model.has_page = model.claim(self.input).name, True
-        resize = opencv().resize
+        name, resize = model.claim(self.input).name, opencv().resize
+        model.tile_feeds = lambda pixels: {name: self.tensor(pixels)}
 
         def feed(sample: Sample) -> None:
             sample.page = page = self._page(sample.item)
@@ -69,17 +78,28 @@ class PageStep(OcrStep):
         return one_by_one(feed)
 
     def _page(self, picture: Picture) -> Page:
-        width, height = picture.size
-        if max(picture.size) > self.max_side:
-            width, height = _on_grid(width, height, self.max_side / max(picture.size))
-        elif min(picture.size) < SHORTEST_SIDE:
-            width, height = _on_grid(width, height, SHORTEST_SIDE / min(picture.size))
+        width, height = picture.true_size
+        unshrunk = None
+        if max(width, height) > self.max_side:
+            unshrunk = partial(self._unshrunk, picture) if self.tiles else None
+            width, height = _on_grid(width, height, self.max_side / max(width, height))
+        elif min(width, height) < SHORTEST_SIDE:
+            width, height = _on_grid(width, height, SHORTEST_SIDE / min(width, height))
         strip = height <= SHORTEST_SIDE or width / height > WIDEST_RATIO
         bar = abs(2 * max(width // WIDEST_RATIO, SHORTEST_SIDE) - height) // 2 if strip else 0
         _check_size(width, height + 2 * bar, picture.size)
-        pixels = opencv().resize(np.asarray(self.in_color(_opaque(picture))), (width, height))
+        pixels = opencv().resize(np.asarray(self.in_color(picture)), (width, height))
         pixels = np.pad(pixels, [(bar, bar)] + [(0, 0)] * (pixels.ndim - 1))
-        return Page(pixels, bar, (picture.width / width, picture.height / height), picture.size)
+        return Page(pixels, bar, (picture.size[0] / width, picture.size[1] / height), picture.size, unshrunk)
+
+    def _unshrunk(self, picture: Picture) -> Page:
+        """With its last row and column repeated up to the detector's grid."""
+        width, height = picture.true_size
+        pixels = opencv().resize(np.asarray(self.in_color(picture)), (width, height))
+        margins = [(0, -height % STRIDE), (0, -width % STRIDE), (0, 0)][: pixels.ndim]
+        return Page(
+            np.pad(pixels, margins, "edge"), 0, (picture.size[0] / width, picture.size[1] / height), picture.size
+        )
 
 
 def _on_grid(width: int, height: int, zoom: float) -> tuple[int, int]:
@@ -93,14 +113,3 @@ def _check_size(width: int, height: int, original: tuple[int, int]) -> None:
             f"A page of {original[0]} x {original[1]} pixels would be scaled to {width} x {height}, "
             f"and the limit is {MOST_DETECTOR_PIXELS:,} pixels. Cut it into parts, or give it a margin."
         )
-
-
-def _opaque(picture: Picture) -> Picture:
-    """Black or grey ink is laid on white. Any other is laid on black and inverted, so that white ink stays legible."""
-    if not picture.has_transparency_data:
-        return picture
-    pixels = np.asarray(picture)
-    alpha = pixels[..., -1:]
-    ink = pixels[..., :-1] * (alpha > 0)
-    flat = 255 - ink if picture.mode == "RGBA" and ink.any() else np.minimum(ink, alpha) + (255 - alpha)
-    return pillow().fromarray(flat if picture.mode == "RGBA" else flat[..., 0])

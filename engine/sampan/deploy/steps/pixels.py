@@ -8,8 +8,10 @@ from pydantic import Field, model_validator
 
 from ...graph.dtypes import Array
 from ..fields import AnyCase, OneOrMore
-from ..items import Kind, Picture, on_white
+from ..items import Kind
+from ..pictures import Image, Picture
 from .base import Preprocess
+from .paper import has_clear_parts
 
 Side: TypeAlias = Annotated[int, Field(gt=0, le=1 << 14)]
 Color: TypeAlias = Annotated[Literal["rgb", "bgr", "gray", "grey"], AnyCase]
@@ -24,6 +26,9 @@ class PixelStep(Preprocess):
     mean: Means = (0.0,)
     std: Spreads = (1.0,)
     layout: Annotated[Literal["nchw", "nhwc"], AnyCase] = "nchw"
+    range: tuple[float, float] | None = Field(
+        None, description="Black and white in a picture of more than 8 bits; default: by its type and its levels"
+    )
 
     @property
     def takes(self) -> Kind:
@@ -34,25 +39,40 @@ class PixelStep(Preprocess):
         return 3 if self.color in ("rgb", "bgr") else 1
 
     @model_validator(mode="after")
-    def _check_channels(self) -> Self:
+    def _check_levels(self) -> Self:
         if not {len(self.mean), len(self.std)} <= {1, self.channels}:
             raise ValueError(f"mean and std need one number, or one for each of the {self.channels} channels")
+        if self.range and not 1e-30 < self.range[1] - self.range[0] < 1e30:
+            raise ValueError("range needs the level of black, and then a higher one for white")
         return self
 
     @cached_property
     def levels(self) -> Array:
         """For each channel, what each of the 256 values becomes."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            values = (np.arange(256, dtype=np.float32)[:, None] * self.scale - self.mean) / self.std
-            return np.ascontiguousarray(np.broadcast_to(values, (256, self.channels)).T, np.float32)
+        values = self._normalized(np.arange(256, dtype=np.float32)[:, None])
+        return np.ascontiguousarray(np.broadcast_to(values, (256, self.channels)).T)
 
-    def in_color(self, picture: Picture) -> Picture:
-        return on_white(picture).convert("RGB" if self.channels == 3 else "L")
+    def _normalized(self, pixels: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray((pixels * self.scale - self.mean) / self.std, np.float32)
+
+    def flattened(self, image: Image) -> Image:
+        """A picture with transparent parts, laid on paper."""
+        raise NotImplementedError
+
+    def in_color(self, picture: Picture) -> Image:
+        image = picture.image(self.range)
+        return (self.flattened(image) if has_clear_parts(image) else image).convert(
+            "RGB" if self.channels == 3 else "L"
+        )
 
     def tensor(self, pixels: Array, width: int = 0) -> Array:
-        """A batch of one from RGB or grey bytes, with zeros on the right up to `width`."""
+        """A batch of one from RGB or grey levels, as bytes or floats, with zeros on the right up to `width`."""
         pixels = np.atleast_3d(pixels)[..., :: -1 if self.color == "bgr" else 1]
         planes = np.zeros((1, self.channels, len(pixels), max(width, pixels.shape[1])), np.float32)
-        for channel, levels in enumerate(self.levels):
-            planes[0, channel, :, : pixels.shape[1]] = levels[pixels[..., channel]]
+        if pixels.dtype == np.uint8:
+            for channel, levels in enumerate(self.levels):
+                planes[0, channel, :, : pixels.shape[1]] = levels[pixels[..., channel]]
+        else:
+            planes[0, :, :, : pixels.shape[1]] = self._normalized(pixels).transpose(2, 0, 1)
         return planes if self.layout == "nchw" else planes.transpose(0, 2, 3, 1)

@@ -12,6 +12,7 @@ from pydantic import ValidationInfo, create_model, field_validator
 from ...errors import ConfigError, InputError, SampanError, printable
 from ..fields import Section, beside_file
 from ..items import OPENERS, Kind, Pair, open_text
+from ..pictures import Pages, Picture, open_picture
 from .base import Binding, Feeder, Postprocess, Preprocess, Reader, Sample, one_by_one
 
 Function = Callable[[Any], Any]
@@ -100,14 +101,21 @@ class _Before(Preprocess):
             if isinstance(sample.item, Pair):
                 sample.item = Pair(*map(changed, sample.item))
                 return
-            result = call(sample.item)
+            result = call(sample.item.image() if self.kind == "picture" else sample.item)
             if isinstance(result, Mapping):
                 for name, given in result.items():
                     sample.add_feed(name, given)
+            elif self.kind == "picture":
+                sample.item = self._changed_picture(sample.item, result)
             else:
                 sample.item = reopen(result)
 
         return one_by_one(feed)
+
+    def _changed_picture(self, before: Picture, result: Any) -> Picture:
+        if isinstance(after := open_picture(result), Pages):
+            raise InputError(f"The step '{self.name}' must return one picture, not several pages.")
+        return Picture(after.pixels, before.stretch) if after.size == before.size else after
 
 
 class _After(Postprocess):
