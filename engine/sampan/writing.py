@@ -52,10 +52,9 @@ def write_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
 
 def _replace(target: Path, write: Callable[[IO[bytes]], object]) -> None:
     draft, exists = target.with_name(f".sampan-{os.urandom(8).hex()}"), target.exists()
+    first_mode = target.stat().st_mode & 0o600 if exists else 0o666  # whoever opens it early could read it later
     try:
-        with open(
-            draft, "xb", opener=partial(os.open, mode=0o600 & target.stat().st_mode if exists else 0o666)
-        ) as file:
+        with open(draft, "xb", opener=partial(os.open, mode=first_mode)) as file:
             if exists:
                 _copy_permissions(target, file.fileno())
             write(file)
