@@ -1,17 +1,18 @@
 """`sampan batch --ray` on real local clusters.
 
-Ray listens on all interfaces and probes other addresses. So each test starts pytest again in namespaces of its own:
-one for the network, with only loopback, and one for processes, whose end takes all of Ray's with it.
+By default Ray listens on all interfaces and probes other addresses. So each test starts pytest again in namespaces of
+its own: one for the network, with only loopback, and one for processes, whose end takes all of Ray's with it.
 """
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -45,16 +46,17 @@ def isolated(test):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         environment["HOME"] = str(tmp_path)  # where Ray keeps its cluster's token
         environment |= {INSIDE: "1", "RAY_USAGE_STATS_ENABLED": "0", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
-        script = 'ip link set lo up && "$@"'
+        # With this route Ray takes 127.0.0.2 for the machine's address, and listens as it would on a network.
+        script = 'ip link set lo up && ip route add default dev lo src 127.0.0.2 && "$@"'
         subprocess.run([*unshare, "sh", "-c", script, "-", *again], cwd=ROOT, env=environment, timeout=600, check=True)
 
     return run
 
 
 @contextmanager
-def started(folder, *arguments):
+def started(folder, *arguments, **environment):
     command = [sys.executable, "-m", "sampan", "batch", *map(str, arguments), "--json"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as job:
+    with subprocess.Popen(command, cwd=folder, env=os.environ | environment, stdout=subprocess.PIPE) as job:
         try:
             yield job
         finally:
@@ -112,3 +114,39 @@ def test_a_cluster_of_its_own_writes_what_threads_do(folder):
         with started(folder, ROOT / "configs/digits.yaml", "pictures", "-o", output, "--window", "1", *flags) as job:
             assert json.loads(job.communicate()[0])["failures"] == job.returncode == 1
     assert records(folder / "ray.jsonl") == records(folder / "threads.jsonl")
+
+
+@isolated
+def test_a_cluster_of_its_own_is_closed_to_other_machines_and_users(folder):
+    def listening(kinds):
+        table = subprocess.run(["ss", "-Hlnp", kinds], capture_output=True, text=True, check=True).stdout
+        return {row.split()[4]: row for row in table.splitlines()}
+
+    (folder / "texts.txt").write_text("\n".join(sentences(5000)))
+    output = folder / "out.jsonl"
+    arguments = write_deployment(folder), "texts.txt", "-o", output, "--ray", "--window", "10"
+    with started(folder, *arguments, RAY_AUTH_MODE="disabled") as job:
+        wait_until(lambda: job.poll() is not None or (output.exists() and output.stat().st_size))
+        job.send_signal(signal.SIGSTOP)  # so that the cluster stays
+        ports = listening("-tu")
+        assert {address.rpartition(":")[0] for address in ports} <= {"127.0.0.1", "[::1]", "[::ffff:127.0.0.1]"}
+        [closed] = {Path(path).parents[3] for path in listening("-x")}
+        assert closed.stat().st_mode & 0o777 == 0o700
+
+        [(address, row)] = [(address, row) for address, row in ports.items() if "gcs_server" in row]
+        environment = Path(f"/proc/{re.search(r'pid=([0-9]+)', row)[1]}/environ").read_text()
+        token = re.search("RAY_AUTH_TOKEN=([0-9a-f]{64})", environment)[1]
+        for file in [*closed.rglob("*"), *Path.home().glob(".ray/*"), *Path("/proc").glob("[0-9]*/cmdline")]:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                assert not file.is_file() or token.encode() not in file.read_bytes(), file
+
+        def ask(**variables):
+            code = f"from ray._raylet import GcsClient; GcsClient('127.0.0.1:{address.rpartition(':')[2]}')"
+            return subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True)
+
+        assert b"AuthenticationError" in ask(RAY_AUTH_MODE="disabled").stderr
+        assert ask(RAY_AUTH_TOKEN=token).returncode == 0
+        job.send_signal(signal.SIGCONT)
+        job.terminate()
+        job.wait(120)
+    assert not closed.exists()

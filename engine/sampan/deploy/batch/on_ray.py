@@ -3,14 +3,18 @@
 import logging
 import os
 import pickle
+import secrets
 import socket
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow
 import ray
 import ray.data
+from ray._private import ray_constants, services
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 from ray.exceptions import RayError
@@ -70,8 +74,7 @@ def run_on_ray(
     needs: dict[str, int],
 ) -> Generator[Lines, None, None]:
     """`windows` takes the number of workers. `needs` has an actor's CPUs and GPUs, by Ray's names."""
-    _connect(address)
-    try:
+    with _cluster(address):
         resources = ray.cluster_resources()
         room = int(min(resources.get(name, 0) // amount for name, amount in needs.items()))
         if room < (actors or 1):
@@ -94,23 +97,47 @@ def run_on_ray(
         )
         for block in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from _values(block)
-    except RayError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise SampanError(f"The job failed on Ray: {cause}\nPass --resume to go on.") from None
-    finally:
-        ray.shutdown()
 
 
-def _connect(address: str) -> None:
-    if "://" in address:
+@contextmanager
+def _cluster(address: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        _connect(address, stack)
+        try:
+            yield
+        except RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise SampanError(f"The job failed on Ray: {cause}\nPass --resume to go on.") from None
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def _connect(address: str, stack: ExitStack) -> None:
+    if "://" in (address or os.environ.get("RAY_ADDRESS", "")):
         raise ConfigError("Ray Data cannot run through Ray Client. Start the job on a node, with --ray HOST:PORT.")
     host, _, port = address.rpartition(":")
     try:
         if host:  # Ray would keep trying a wrong address for many minutes
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        ray.init(address or None, include_dashboard=False, logging_level=logging.ERROR)
+        running = services.canonicalize_bootstrap_address(address or None)
+        folder = None if running else stack.enter_context(_private_cluster())
+        ray.init(running or "local", include_dashboard=False, logging_level=logging.ERROR, _temp_dir=folder)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise ConfigError(f"Cannot connect to Ray{address and ' at ' + address}: {error}") from None
+
+
+@contextmanager
+def _private_cluster() -> Iterator[str]:
+    """Keeps the cluster that starts next from other machines and users, and yields the folder for its files."""
+    # Ray turns a loopback address that it is given into the machine's own, unless clusters of several are off.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    # Only a process's owner can read its environment, and this token wins over any in a file.
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())
+    ray._raylet.Config.initialize("")  # Ray has read the mode when it was imported
+    # Ray opens its folder to all users, and the Unix sockets there ask for no token. So it lies in a closed one.
+    with TemporaryDirectory(prefix="", dir=os.environ.get("RAY_TMPDIR"), ignore_cleanup_errors=True) as closed:
+        yield os.path.join(closed, "ray")
 
 
 def _configure(context: Any) -> None:
