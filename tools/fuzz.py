@@ -28,7 +28,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 
-from fuzzing import deployments, harvest, onnx_models, paddle_models, requests, saved_models  # noqa: E402
+from fuzzing import deployments, harvest, onnx_models, paddle_models, requests, saved_models, tables  # noqa: E402
 from fuzzing.cases import outcome  # noqa: E402
 from guards import SANITIZERS  # noqa: E402
 
@@ -62,6 +62,7 @@ TARGETS: dict[str, tuple[int, Callable[[], Target]]] = {
     "saved": (20, _saved_target),
     "deployment": (6, deployments.DeploymentTarget),
     "request": (6, lambda: requests.request_target),
+    "batch-input": (3, lambda: tables.input_target),
 }
 
 

@@ -1,4 +1,4 @@
-"""Run a deployment file on a folder, a glob, or a text or JSON Lines file."""
+"""Run a deployment file on a folder, a glob, or a text, CSV or JSON Lines file."""
 
 import argparse
 import codecs
@@ -26,12 +26,12 @@ def _encoding(name: str) -> str:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add, existing = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    add("sources", nargs="+", metavar="INPUTS", help="folders, quoted globs, and text, JSON Lines or other files")
+    add("sources", nargs="+", metavar="INPUTS", help="folders, quoted globs, and text, CSV, JSON Lines or other files")
     add("--output", "-o", type=Path, required=True, metavar="FILE.jsonl", help="gets one line for each item")
     existing("--resume", action="store_true", help="go on where an earlier job with this output stopped")
     existing("--overwrite", action="store_true", help="replace the output if it exists")
-    add("--encoding", type=_encoding, default="utf-8", help="of text and JSON Lines files; default: utf-8")
-    add("--field", metavar="KEY", help="the key that holds the item in JSON Lines; default: text, or path")
+    add("--encoding", type=_encoding, default="utf-8", help="of text, CSV and JSON Lines files; default: utf-8")
+    add("--field", metavar="NAME", help="the column or JSON key that holds the item; default: text, or path")
     add("--workers", type=at_least(1), metavar="N", help="loader threads, or Ray actors; default: enough for all cores")
     add(
         "--window", type=at_least(1), metavar="N", help="items that a worker sorts and batches; default: 256 texts or 8"

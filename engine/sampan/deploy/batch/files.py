@@ -1,8 +1,9 @@
 """Finds the files of a folder or a glob, in order, without holding their names in memory."""
 
+import heapq
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -20,33 +21,52 @@ def is_pattern(text: str) -> bool:
 def find_files(source: str) -> Iterator[str]:
     """All files under a folder, or those that match a glob, sorted by path."""
     if os.path.isdir(source):
-        return _sorted_on_disk(_matches(source, ["**"]))
+        return _sorted_on_disk(_Search(source, ("**", "*")))
     parts = Path(source).expanduser().parts
     fixed = list(takewhile(lambda part: not is_pattern(part), parts[:-1]))
-    folder = os.path.join("", *fixed)
-    return _sorted_on_disk(_matches(folder, parts[len(fixed) :]) if os.path.isdir(folder or ".") else ())
+    folder, patterns = os.path.join("", *fixed), parts[len(fixed) :] + ("*",) * (parts[-1] == "**")
+    return _sorted_on_disk(_Search(folder, patterns) if os.path.isdir(folder or ".") else ())
 
 
-def _matches(folder: str, patterns: Sequence[str]) -> Iterator[str]:
-    """The glob module would first list each folder in full."""
-    pattern, *rest = patterns
-    if pattern == "**":
-        yield from _matches(folder, rest or ["*"])
-    try:
-        with os.scandir(folder or ".") as entries:
-            for entry in entries:
-                hidden = entry.name.startswith(".") and not pattern.startswith(".")
-                if hidden or entry.name.lower() in _WINDOWS_HIDDEN or not fnmatchcase(entry.name, pattern):
-                    continue
-                path = os.path.join(folder, entry.name)
-                if pattern == "**":
-                    yield from _matches(path, patterns) if entry.is_dir(follow_symlinks=False) else ()
-                elif entry.is_dir():
-                    yield from _matches(path, rest) if rest else ()
-                elif not rest:
-                    yield path
-    except OSError as error:
-        raise InputError(f"Cannot list the folder '{folder}': {error.strerror}.") from None
+class _Search:
+    """Reads each folder once, by its own path if that is within reach, and else by the first link to it.
+
+    The glob module would first list each folder in full.
+    """
+
+    def __init__(self, folder: str, patterns: tuple[str, ...]) -> None:
+        self._links = [(0, folder, patterns)]  # a heap, led by how many links lie on the way
+        self._seen: set[tuple[int, int, int]] = set()
+
+    def __iter__(self) -> Iterator[str]:
+        while self._links:
+            yield from self._matches(*heapq.heappop(self._links))
+
+    def _matches(self, links: int, folder: str, patterns: tuple[str, ...]) -> Iterator[str]:
+        pattern, rest = patterns[0], patterns[1:]
+        try:
+            status = os.stat(folder or ".")
+            if (visit := (status.st_dev, status.st_ino, len(patterns))) in self._seen:
+                return
+            self._seen.add(visit)
+            if pattern == "**":
+                yield from self._matches(links, folder, rest)
+                rest = patterns
+            with os.scandir(folder or ".") as entries:
+                for entry in entries:
+                    hidden = entry.name.startswith(".") and not pattern.startswith(".")
+                    if hidden or entry.name.lower() in _WINDOWS_HIDDEN or not fnmatchcase(entry.name, pattern):
+                        continue
+                    path = os.path.join(folder, entry.name)
+                    if entry.is_dir(follow_symlinks=False):
+                        yield from self._matches(links, path, rest) if rest else ()
+                    elif entry.is_symlink() and os.path.isdir(path):
+                        if rest:
+                            heapq.heappush(self._links, (links + 1, path, rest))
+                    elif not rest:
+                        yield path
+        except OSError as error:
+            raise InputError(f"Cannot list the folder '{folder}': {error.strerror}.") from None
 
 
 def _sorted_on_disk(paths: Iterable[str]) -> Iterator[str]:

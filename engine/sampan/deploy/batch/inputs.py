@@ -1,9 +1,12 @@
-"""A job's items, from folders, globs, text files and JSON Lines files."""
+"""A job's items, from folders, globs, and files of text, JSON Lines or cells."""
 
 import dataclasses
+import io
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,18 +15,33 @@ from pydantic_core import from_json
 
 from ...errors import InputError, suggestion
 from .files import find_files, is_pattern
+from .tables import LONGEST_ROW, read_table, starts_table
 
 LONGEST_LINE = 1 << 24  # characters
+_HEAD = 1 << 16  # characters that show what kind of file it is
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_LIST_SUFFIXES = (".txt", ".list", ".lst", *_JSON_SUFFIXES)
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_LIST_SUFFIXES = (".txt", ".list", ".lst", *_JSON_SUFFIXES, *_TABLE_SUFFIXES)
 _FIELDS = {"text": ("text", "input"), "picture": ("path", "image", "input"), "arrays": ("path", "input")}
 _ENCODING_HINT = "Name the file's encoding, as in --encoding utf-16 or --encoding cp1252."
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
+_OPEN_JSON = re.compile(r"\s*[\[{](.*[\[{,])?\s*")  # a line whose value goes on in the next
+_OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
+    b"PK\3\4": "a zip archive, as .xlsx, .ods and .docx files are",
+    b"\xd0\xcf\x11\xe0": "an Office file, such as .xls",
+    b"PAR1\x15": "a Parquet file",
+    b"ARROW1\0": "an Arrow file",
+    b"SQLite format 3\0": "a database",
+    b"%PDF-": "a PDF file",
+    b"{\\rtf": "rich text",
+    (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed",
+    (b"\x89PNG", b"\xff\xd8\xff"): "a picture",
+}
 
 
 class Entry(NamedTuple):
     origin: dict[str, Any]  # the first keys of its record
-    item: Any  # a text, a Path, arrays by name, or the InputError that reading it gave
+    item: Any  # a text, a pair of texts, a Path, arrays by name, or the InputError that reading it gave
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +60,7 @@ class Inputs:
                 if self._is_excluded(source):
                     raise InputError(f"'{source}' is the job's output or deployment file, so it cannot be an input.")
                 listing = self.kind == "text" or source.lower().endswith(_LIST_SUFFIXES)
-                yield from self._lines(source, len(self.sources) > 1) if listing else [_file_entry(source)]
+                yield from self._listed(source, len(self.sources) > 1) if listing else [_file_entry(source)]
             elif os.path.isdir(source) or is_pattern(source):
                 yield from self._found(source)
             elif os.path.exists(source):
@@ -60,46 +78,108 @@ class Inputs:
             if self._is_excluded(path):
                 continue
             empty = False
-            if os.path.isfile(path) and (self.kind == "text" or path.lower().endswith((".jsonl", ".ndjson"))):
-                yield from self._lines(path, True)
+            if self.kind != "text" and path.lower().endswith(_TABLE_SUFFIXES) and os.path.isfile(path):
+                try:
+                    yield from self._listed(path, True)
+                except InputError as error:  # it may be no list at all, but the pictures' labels
+                    yield Entry({"input": path}, error)
+            elif os.path.isfile(path) and (self.kind == "text" or path.lower().endswith((".jsonl", ".ndjson"))):
+                yield from self._listed(path, True)
             else:
                 yield _file_entry(path)
         if empty:
             raise InputError(f"No file is found in '{source}'.")
 
-    def _lines(self, path: str, one_of_several: bool) -> Iterator[Entry]:
-        is_json, folder = path.lower().endswith(_JSON_SUFFIXES), os.path.dirname(path)
-        for number, line in self._numbered_lines(path):
-            origin: dict[str, Any] = {"file": path, "line": number} if one_of_several else {"line": number}
-            try:
-                self._check_line(line)
-                value = self._json_value(line, origin) if is_json else line
-            except InputError as error:
-                yield Entry(origin, error)
-                continue
-            if not isinstance(value, str):
-                yield Entry(origin, value)
-            else:
-                yield Entry({"input": value} | origin, value if self.kind == "text" else Path(folder, value.strip()))
+    def _listed(self, path: str, one_of_several: bool) -> Iterator[Entry]:
+        with self._opened(path) as file:
+            name = path.lower()
+            is_json, is_table = name.endswith(_JSON_SUFFIXES), name.endswith(_TABLE_SUFFIXES)
+            if self.field and not is_json and not is_table:  # spreadsheets save tab-separated cells as .txt
+                is_table = starts_table(file.readline(_HEAD), self.field)
+                file.seek(0)
+            for origin, value in self._cells(file) if is_table else self._lines(file, is_json):
+                origin = {"file": path} | origin if one_of_several else origin
+                if not isinstance(value, str):
+                    yield Entry(origin, value)
+                elif self.kind != "text":
+                    yield Entry({"input": value} | origin, Path(os.path.dirname(path), value.strip()))
+                elif "text_pair" in origin:
+                    yield Entry({"input": value} | origin, {"text": value, "text_pair": origin["text_pair"]})
+                else:
+                    yield Entry({"input": value} | origin, value)
 
-    def _numbered_lines(self, path: str) -> Iterator[tuple[int, str]]:
-        """Those that are not blank. Of one that is too long, only the start is kept."""
+    @contextmanager
+    def _opened(self, path: str) -> Iterator[io.TextIOWrapper]:
+        """An InputError from inside is about the whole file, and gets its name in front."""
         try:
-            with open(path, encoding=self.encoding, errors="surrogateescape") as file:
-                for number in count(1):
-                    line = rest = file.readline(LONGEST_LINE + 1)
-                    if not line:
-                        return
-                    if number == 1 and "\0" in line:
-                        raise UnicodeError("it holds zero bytes")
-                    while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
-                        rest = file.readline(LONGEST_LINE + 1)
-                    if line.strip():
-                        yield number, line.removesuffix("\n")
+            with open(path, "rb") as raw, io.TextIOWrapper(raw, self.encoding, "surrogateescape") as file:
+                start = raw.peek()
+                for signatures, format_name in _OTHER_FORMATS.items():
+                    if start.startswith(signatures):
+                        raise InputError(f"is {format_name}. Save its items as plain text, CSV or JSON Lines.")
+                known = path.lower().endswith(_LIST_SUFFIXES)  # so a later line with zeros is only a bad item
+                if "\0" in (file.readline(_HEAD) if known else file.read(_HEAD)):
+                    raise UnicodeError("it holds zero bytes")
+                file.seek(0)
+                yield file
         except OSError as error:
             raise InputError(f"Cannot read '{path}': {error.strerror}.") from None
         except UnicodeError as error:
             raise InputError(f"'{path}' is not {self._encoding_name} text: {error}. {_ENCODING_HINT}") from None
+        except InputError as error:
+            raise InputError(f"'{path}' {error}") from None
+
+    def _lines(self, file: io.TextIOWrapper, is_json: bool) -> Iterator[tuple[dict[str, Any], Any]]:
+        for position, (number, line) in enumerate(_numbered_lines(file)):
+            if is_json and not position and self._starts_document(line):
+                way_out = "Put each item on a line of its own, as this does for an array: jq -c '.[]'"
+                raise InputError(f"is one JSON document, not JSON Lines. {way_out}")
+            origin: dict[str, Any] = {"line": number}
+            try:
+                self._check_line(line)
+                value = self._json_value(line, origin) if is_json else line
+            except InputError as error:
+                value = error
+            yield origin, value
+
+    def _starts_document(self, line: str) -> bool:
+        array_of_items = r"\s*\[\s*\{" if self.kind == "arrays" else r"\s*\["
+        return bool(_OPEN_JSON.fullmatch(line) or re.match(array_of_items, line))
+
+    def _cells(self, file: io.TextIOWrapper) -> Iterator[tuple[dict[str, Any], Any]]:
+        file.reconfigure(newline="")  # a line break in a cell stays as it is
+        names = self._item_names
+        others = ["id", "text_pair"] if self._takes_pairs else ["id"]
+        for number, cells in read_table(iter(partial(file.readline, LONGEST_ROW + 1), ""), names, others):
+            origin: dict[str, Any] = {"line": number}
+            try:
+                if isinstance(cells, InputError):
+                    raise cells
+                self._check_line("".join(cells.values()))
+                self._note_others(cells, origin)
+                if not cells[names[0]].strip():
+                    raise InputError("The item's cell is empty.")
+                value: Any = cells[names[0]]
+            except InputError as error:
+                value = error
+            yield origin, value
+
+    @property
+    def _item_names(self) -> tuple[str, ...]:
+        return (self.field,) if self.field else _FIELDS[self.kind]
+
+    @property
+    def _takes_pairs(self) -> bool:
+        return self.kind == "text" and (self.field or "").lower() != "text_pair"
+
+    def _note_others(self, values: dict[str, Any], origin: dict[str, Any]) -> None:
+        """An item's id and its second text go to `origin`."""
+        if "id" in values:
+            origin["id"] = values["id"]
+        if self._takes_pairs and (second := values.get("text_pair")) not in (None, ""):
+            if not isinstance(second, str):
+                raise InputError(f"The text_pair must be a string, not {second!r:.60}.")
+            origin["text_pair"] = second
 
     @property
     def _encoding_name(self) -> str:
@@ -112,16 +192,14 @@ class Inputs:
             raise InputError(f"The line is not {self._encoding_name} text. {_ENCODING_HINT}")
 
     def _json_value(self, line: str, origin: dict[str, Any]) -> Any:
-        """The line's item. Its id, if it has one, goes to `origin`."""
         try:
             value = from_json(line)
         except ValueError as error:
             cause = str(error).replace("line 1 ", "")
             raise InputError(f"The line is not JSON: {cause}. JSON Lines has one whole item on each line.") from None
         if isinstance(value, dict):
-            if "id" in value:
-                origin["id"] = value["id"]
-            names = [self.field] if self.field else _FIELDS[self.kind]
+            self._note_others(value, origin)
+            names = self._item_names
             if found := [name for name in names if name in value]:
                 value = value[found[0]]
             elif self.field or self.kind != "arrays":
@@ -133,6 +211,18 @@ class Inputs:
         if not isinstance(value, str) and self.kind != "arrays":
             raise InputError(f"The item must be a string, not {value!r:.60}.")
         return value
+
+
+def _numbered_lines(file: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
+    """Those that are not blank. Of one that is too long, only the start is kept."""
+    for number in count(1):
+        line = rest = file.readline(LONGEST_LINE + 1)
+        if not line:
+            return
+        while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
+            rest = file.readline(LONGEST_LINE + 1)
+        if line.strip():
+            yield number, line.removesuffix("\n")
 
 
 def _file_entry(path: str) -> Entry:

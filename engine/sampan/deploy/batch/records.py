@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from ...errors import SampanError
 from ...json_values import json_safe
 
-_RESERVED = ("input", "file", "line", "id", "error")
+_RESERVED = ("input", "file", "line", "id", "text_pair", "error")
 _ERROR = b'"error":'
 
 

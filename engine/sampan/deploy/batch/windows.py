@@ -24,12 +24,16 @@ def cut_windows(entries: Iterable[Entry], count: int, size: int, workers: int) -
     characters = 0
     for entry in entries:
         window.append(entry)
-        characters += len(entry.item) if isinstance(entry.item, str) else 0
+        characters += _characters(entry.item)
         if len(window) >= min(size, math.ceil(count / (2 * workers))) or characters >= MOST_CHARACTERS:
             yield window
             window, characters, count = [], 0, count - len(window)
     if window:
         yield window
+
+
+def _characters(item: Any) -> int:
+    return sum(len(text) for text in (item.values() if isinstance(item, dict) else [item]) if isinstance(text, str))
 
 
 def run_window(deployment: Deployment, window: list[Entry]) -> Lines:
