@@ -96,6 +96,7 @@ def test_cells_in_a_txt_file_need_the_field():
         (b"2,a, b,", "has 4 cells"),
         (b"b,x", "has 2 cells"),
         (b'2,"a" b,x', "quote is out of place"),
+        (b"2,a\0,x", "zero byte"),
         (b"2, ,x", "cell is empty"),
         (b"2,caf\xe9,x", "--encoding"),
     ],
@@ -126,6 +127,11 @@ def test_a_bad_row_is_one_bad_item(row, cause):
 def test_a_table_whose_rows_are_in_doubt_is_refused(content, cause):
     with pytest.raises(InputError, match=f"^'t.csv' .*{cause}"):
         entries(content)
+
+
+def test_a_column_that_the_encoding_hides():
+    with pytest.raises(InputError, match="--encoding cp1252"):
+        entries("id;résumé\n1;a\n".encode("cp1252"), field="résumé")
 
 
 def test_an_open_quote_is_not_followed_to_the_end(monkeypatch):
@@ -169,7 +175,7 @@ def test_a_line_may_be_an_array_where_arrays_are_the_items():
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("t.csv", "text,Text_Pair\na,river\nboat,\n"),
+        ("t.csv", "text,Text pair\na,river\nboat,\n"),
         ("t.jsonl", '{"text": "a", "text_pair": "river"}\n{"text": "boat", "text_pair": null}\n'),
     ],
 )

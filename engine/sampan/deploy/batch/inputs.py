@@ -155,7 +155,9 @@ class Inputs:
             try:
                 if isinstance(cells, InputError):
                     raise cells
-                self._check_line("".join(cells.values()))
+                if "\0" in (text := "".join(cells.values())):
+                    raise InputError("A cell holds a zero byte, which is no text.")
+                self._check_line(text)
                 self._note_others(cells, origin)
                 if not cells[names[0]].strip():
                     raise InputError("The item's cell is empty.")

@@ -49,7 +49,7 @@ def read_table(lines: Iterable[str], item: Sequence[str], others: Sequence[str])
     for line, cells in _rows(chain(head[header.end :], numbered), header, spaced):
         if isinstance(cells, InputError):
             yield Row(line, cells)
-        elif not _filled(cells) or (named > 1 and len(cells) == len(names) and _names(cells) == names):
+        elif not _filled(cells) or (named > 1 and _repeats(cells, names, columns[item[0]])):
             continue  # files that were joined have a header each
         elif not named <= len(cells) <= len(names):
             count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
@@ -81,6 +81,8 @@ def _find_header(head: list[tuple[int, str]], separators: str, item: Sequence[st
     lines = [line for _, line in head]
     found = [header for separator in separators if (header := _first_with(item, lines, separator))]
     if not found:
+        if not item[0].isascii() and re.search("[\udc80-\udcff]", "".join(lines)):
+            raise UnicodeError(f"its column '{item[0]}' cannot be found")
         rows = (cells for separator in separators for cells in csv.reader(lines[:3], delimiter=separator))
         widest = max(rows, key=_filled, default=[])
         hint = suggestion("", [name.strip()[:40] for name in widest[:100] if name.strip()])
@@ -147,7 +149,13 @@ def _rows(
 
 
 def _names(cells: Iterable[str]) -> list[str]:
-    return [cell.strip().strip('"\ufeff').casefold() for cell in cells]
+    """As people write them, "Text pair" is text_pair."""
+    return ["_".join(cell.strip().strip('"\ufeff').replace("-", " ").casefold().split()) for cell in cells]
+
+
+def _repeats(cells: list[str], names: list[str], column: int) -> bool:
+    """Whether a row is the header again. Most are told by the length of one cell."""
+    return len(cells) == len(names) and len(cells[column]) < 2 * len(names[column]) + 8 and _names(cells) == names
 
 
 def _has(cells: Iterable[str], names: Sequence[str]) -> bool:
@@ -155,7 +163,7 @@ def _has(cells: Iterable[str], names: Sequence[str]) -> bool:
 
 
 def _column(cells: list[str], name: str) -> int | None:
-    """A column of exactly this name wins over those in another letter case."""
+    """A column of exactly this name wins over those in another spelling."""
     alike = [column for column, cell in enumerate(_names(cells)) if [cell] == _names([name])]
     columns = [column for column in alike if cells[column] == name] or alike
     if len(columns) > 1:
