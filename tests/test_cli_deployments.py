@@ -49,6 +49,16 @@ def test_texts_and_files_of_texts(deploy, run):
     assert "nothing found" in run("")
 
 
+def test_tables_and_json_lines_are_read_as_a_batch_job_reads_them(deploy, run):
+    files = {"t.CSV": '\ufeffid;Text;other\r\n1;"a b";b\r\n;;\r\n2;b;a\r\n', "t.jsonl": '{"text": "a b"}\n"b"'}
+    deploy(TAGS, files=TAG_FILES | files | {"wide.txt": "a b\nb".encode("utf-16"), "bad.jsonl": '"a"\n5'})
+    for arguments in (["t.CSV"], ["t.jsonl"], ["wide.txt", "--encoding", "utf-16"]):
+        assert run(*arguments, "--json") == run("a b", "b", "--json")
+    assert run("t.CSV", "--field", "other", "--json") == run("b", "a", "--json")
+    assert "'bad.jsonl:2': The item must be a string" in run("bad.jsonl", status=1)
+    assert "are for files of texts" in run("--field", "other", "--random", status=1)
+
+
 def test_text_from_files_cannot_steer_the_terminal(deploy, run):
     deploy(TAGS, files=TAG_FILES | {"lines.txt": "b\x1b\n\x07"})
     text = run("lines.txt", status=1)

@@ -1,6 +1,8 @@
 """The arguments that subcommands share: the model with its options, and its inputs."""
 
 import argparse
+import codecs
+import io
 import os
 import re
 from collections.abc import Callable
@@ -21,6 +23,8 @@ from ..suffixes import Format
 if TYPE_CHECKING:
     from ..deploy import Deployment
 
+UTF8 = "utf-8-sig"  # with or without a byte-order mark
+
 
 def at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
@@ -29,6 +33,21 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"must be a text encoding, such as utf-16 or cp1252, not {name!r}") from None
+    name = codecs.lookup(name).name
+    return UTF8 if name == "utf-8" else name
+
+
+def add_item_file_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--encoding", type=_encoding, default=UTF8, help="of text, CSV and JSON Lines files; default: utf-8")
+    add("--field", metavar="NAME", help="the column or JSON key that holds the item; default: text, or path")
 
 
 def add_output_argument(parser: argparse.ArgumentParser, *flags: str, writes: Format, **settings: Any) -> None:

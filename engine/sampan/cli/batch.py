@@ -1,8 +1,6 @@
 """Run a deployment file on a folder, a glob, or a text, CSV or JSON Lines file."""
 
 import argparse
-import codecs
-import io
 import os
 import sys
 import time
@@ -10,17 +8,8 @@ from pathlib import Path
 
 from ..errors import ConfigError, printable
 from ..extras import import_extra
-from .arguments import add_model_arguments, at_least, is_deployment, options_of
+from .arguments import add_item_file_arguments, add_model_arguments, at_least, is_deployment, options_of
 from .output import print_json
-
-
-def _encoding(name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"must be a text encoding, such as utf-16 or cp1252, not {name!r}") from None
-    name = codecs.lookup(name).name
-    return "utf-8-sig" if name == "utf-8" else name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", "-o", type=Path, required=True, metavar="FILE.jsonl", help="gets one line for each item")
     existing("--resume", action="store_true", help="go on where an earlier job with this output stopped")
     existing("--overwrite", action="store_true", help="replace the output if it exists")
-    add("--encoding", type=_encoding, default="utf-8", help="of text, CSV and JSON Lines files; default: utf-8")
-    add("--field", metavar="NAME", help="the column or JSON key that holds the item; default: text, or path")
+    add_item_file_arguments(parser)
     add("--workers", type=at_least(1), metavar="N", help="loader threads, or Ray actors; default: enough for all cores")
     add(
         "--window", type=at_least(1), metavar="N", help="items that a worker sorts and batches; default: 256 texts or 8"

@@ -17,7 +17,9 @@ from ..predictor import Outputs
 from ..suffixes import NPZ
 from ..writing import write_file
 from .arguments import (
+    UTF8,
     add_input_arguments,
+    add_item_file_arguments,
     add_model_arguments,
     add_output_argument,
     is_deployment,
@@ -31,12 +33,15 @@ from .results import print_arrays, print_results
 if TYPE_CHECKING:
     from ..deploy import Deployment
 
+_STRUCTURED_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
         "items", nargs="*", metavar="INPUT", help="for a deployment file: pictures, texts, text files or array files"
     )
+    add_item_file_arguments(parser)
     add_input_arguments(parser)
     add_output_argument(parser, "--output", "-o", writes=NPZ, help="write the model's outputs here")
 
@@ -50,8 +55,10 @@ def execute(args: argparse.Namespace) -> int:
     if args.items and (has_arrays or args.lod or args.output):
         raise ConfigError("--input, --shape, --lod, --random and --output are for arrays, and do not go with INPUT.")
     deployment = load_deployment(args) if is_deployment(args) else None
+    if _describes_files(args) and not (deployment and args.items and deployment.takes == "text"):
+        raise ConfigError("--field and --encoding are for files of texts, given to a deployment file as INPUT.")
     if deployment and args.items:
-        return _run_items(deployment, args.items, args.json)
+        return _run_items(deployment, args)
     if deployment and not has_arrays and any(predictor.inputs for predictor in deployment.predictors.values()):
         raise InputError(f"Name the inputs to run on: sampan run {args.model} INPUT...")
 
@@ -69,9 +76,13 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _run_items(deployment: Deployment, arguments: list[str], as_json: bool) -> int:
-    failed, records = False, []
-    for label, item in _texts(arguments) if deployment.takes == "text" else zip(arguments, arguments, strict=True):
+def _describes_files(args: argparse.Namespace) -> bool:
+    return bool(args.field) or args.encoding != UTF8
+
+
+def _run_items(deployment: Deployment, args: argparse.Namespace) -> int:
+    failed, records, as_json = False, [], args.json
+    for label, item in _texts(args) if deployment.takes == "text" else zip(args.items, args.items, strict=True):
         try:
             if isinstance(item, SampanError):
                 raise item
@@ -89,20 +100,29 @@ def _run_items(deployment: Deployment, arguments: list[str], as_json: bool) -> i
     return int(failed)
 
 
-def _texts(arguments: list[str]) -> Iterator[tuple[str, str | bytes | SampanError]]:
-    """An argument is a text, unless it names a file: then each line of that is one."""
-    from ..deploy.items import open_text
-
-    for argument in arguments:
+def _texts(args: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    """Items with their labels. An argument is a text, unless it names a file of texts."""
+    for argument in args.items:
         if not os.path.exists(argument) or os.path.isdir(argument):
             yield argument, argument.encode(errors="surrogateescape")  # an ASCII locale leaves UTF-8 undecoded
             continue
         try:
-            if not (lines := [line for line in open_text(Path(argument)).split("\n") if line.strip()]):
+            if not (items := _texts_in(argument, args)):
                 raise InputError(f"'{argument}' has no text.")
-            yield from zip(lines, lines, strict=True)
+            yield from items
         except InputError as error:
             yield argument, error
+
+
+def _texts_in(path: str, args: argparse.Namespace) -> list[tuple[str, Any]]:
+    """Plain lines may also come from a pipe, which a batch job's reader refuses."""
+    from ..deploy.batch.inputs import Inputs
+    from ..deploy.items import open_text
+
+    if _describes_files(args) or path.lower().endswith(_STRUCTURED_SUFFIXES):
+        entries = Inputs((path,), "text", args.encoding, args.field, ())
+        return [(origin.get("input", f"{path}:{origin['line']}"), item) for origin, item in entries]
+    return [(line, line) for line in open_text(Path(path)).split("\n") if line.strip()]
 
 
 def _described(name: str, outputs: Outputs, with_values: bool) -> dict[str, Any]:
