@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -114,6 +115,7 @@ class WeightSteps(Steps):
     """Runs each step at once, into memory that lasts as long as the values do."""
 
     SMALL_CHUNK, LARGE_CHUNK = 1 << 20, 64 << 20
+    MOST_PREFETCHED = 1 << 19
 
     def __init__(self, context: native.Context, allocate: Callable[[int], Array] | None = None) -> None:
         super().__init__()
@@ -124,8 +126,11 @@ class WeightSteps(Steps):
     def new(self, like: Value, order: Order | None = None) -> Value:
         value = super().new(like, order)
         size = like.size * like.dtype.itemsize
-        if size > len(self._free):
-            self._free, self._chunk = self._allocate(max(size, self._chunk)), self.LARGE_CHUNK
+        # A product prefetches what follows its weights. Where no page is there yet, each try walks the page tables.
+        reach = size + min(size, self.MOST_PREFETCHED)
+        if reach > len(self._free):
+            self._free, self._chunk = self._allocate(max(reach, self._chunk)), self.LARGE_CHUNK
+        self._free[size : reach : mmap.PAGESIZE] = 0
         value.buffer = Buffer(size, self._free[:size].view(like.dtype))
         self._free = self._free[size + -size % 64 :]
         return value
