@@ -1,4 +1,5 @@
-/* Maximum, sum and average over windows. `pool` takes each plane by itself; `pool3d` also spans the depth. */
+/* Maximum, sum and average over windows. `pool` takes each plane by itself; `pool3d` also spans the depth. A window
+ * with a NaN gives NaN. */
 #include "window.h"
 
 enum { MOST_VECTORS = 4, SEGMENT = 256 };
@@ -35,6 +36,7 @@ INLINE const float *tap_input(const sampan_window *window, const patch *p, int64
 INLINE void pool_vectors(const bool maximum, const int vectors, const sampan_window *window, const patch *p,
                          int64_t channel, int64_t lanes) {
     vec results[MOST_VECTORS];
+    ivec nans[MOST_VECTORS] = {{0}}; /* a true lane has the bits of a NaN */
     UNROLLED_FOR (int v = 0; v < vectors; v++) results[v] = splat(maximum ? -INFINITY : 0);
     FOR_TAPS (depth, z, p->deep) {
         FOR_TAPS (height, y, p->high) {
@@ -42,13 +44,15 @@ INLINE void pool_vectors(const bool maximum, const int vectors, const sampan_win
                 const float *in = tap_input(window, p, z, y, x) + channel;
                 UNROLLED_FOR (int v = 0; v < vectors; v++) {
                     vec value = load_some(in + v * LANES, lanes);
-                    results[v] = maximum ? choose(value > results[v], value, results[v]) : results[v] + value;
+                    results[v] = maximum ? vmax(value, results[v]) : results[v] + value;
+                    nans[v] |= value != value;
                 }
             }
         }
     }
     UNROLLED_FOR (int v = 0; v < vectors; v++)
-        store_some(window->out + p->out + channel + v * LANES, maximum ? results[v] : results[v] / p->divisor, lanes);
+        store_some(window->out + p->out + channel + v * LANES,
+                   maximum ? (vec)((ivec)results[v] | nans[v]) : results[v] / p->divisor, lanes);
 }
 
 INLINE void pool_pixel(const bool maximum, const sampan_pool_args *args, const patch *p) {
@@ -59,7 +63,7 @@ INLINE void pool_pixel(const bool maximum, const sampan_pool_args *args, const p
         pool_vectors(maximum, 1, &args->window, p, channel, args->channels - channel);
 }
 
-/* Of equal maxima the first counts. A window that holds only padding gives the index -1. */
+/* Of equal maxima the first counts, and so does the first NaN. A window that holds only padding gives the index -1. */
 static void locate_maxima(const sampan_pool_args *args, const patch *p) {
     const sampan_window *window = &args->window;
     const int64_t *steps = args->index_steps;
@@ -73,7 +77,7 @@ static void locate_maxima(const sampan_pool_args *args, const patch *p) {
             FOR_TAPS (height, y, p->high) {
                 FOR_TAPS (width, x, p->wide) {
                     const vec value = load_some(tap_input(window, p, z, y, x) + channel, lanes);
-                    const ivec better = value > best;
+                    const ivec better = ~(value <= best) & (best == best);
                     best = choose(better, value, best);
                     found = (better & (int32_t)(z * steps[2] + y * steps[3] + x * steps[4])) | (~better & found);
                 }

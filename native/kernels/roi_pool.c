@@ -64,7 +64,7 @@ static void pool_aligned(sampan_context *context, const sampan_roi_pool_args *ar
                 UNROLLED_FOR (int t = 0; t < 4; t++) {
                     const vec term =
                         load_some(images->data + taps.pixels[t] * channels + i, channels - i) * taps.weights[t];
-                    total = largest ? vmax(total, term) : total + term;
+                    total = largest ? strict_max(total, term) : total + term;
                 }
                 store_some(out + i, total, channels - i);
             }
@@ -94,7 +94,7 @@ static void pool_pixels(sampan_context *context, const sampan_roi_pool_args *arg
         for (int64_t column = x.begin; column < x.end; column++) {
             const int64_t pixel = (args->owners[region] * images->sizes[0] + row) * images->sizes[1] + column;
             const float *in = images->data + pixel * images->channels;
-            for (int64_t i = 0; i < images->channels; i++) out[i] = in[i] > out[i] ? in[i] : out[i];
+            for (int64_t i = 0; i < images->channels; i++) out[i] = in[i] > out[i] || isnan(in[i]) ? in[i] : out[i];
         }
 }
 

@@ -27,7 +27,7 @@ DEVICE Reach reach_of(const sampan_pool_args &args, const sampan_axis &axis, int
 
 template <int WIDTH, bool LOCATES> struct Pooled {
     Floats<WIDTH> values;
-    int64_t found[WIDTH]; /* of equal maxima the first counts */
+    int64_t found[WIDTH]; /* of equal maxima the first counts, and a NaN beats every number */
 
     DEVICE void add_plane(const sampan_pool_args &args, const Window &window, Pixel at, Reach high, Reach wide,
                           int64_t channel) {
@@ -38,12 +38,13 @@ template <int WIDTH, bool LOCATES> struct Pooled {
                 at.x = wide.first + x * window.width.dilation;
                 const Floats<WIDTH> in = load<WIDTH>(window.input(at) + channel);
                 UNROLLED_FOR (int i = 0; i < WIDTH; i++) {
-                    if (LOCATES && (found[i] < 0 || in.at[i] > values.at[i]))
+                    const bool better = !(in.at[i] <= values.at[i]) && values.at[i] == values.at[i];
+                    if (LOCATES && (found[i] < 0 || better))
                         found[i] = at.image * steps[0] + (channel + i) * steps[1] + at.z * steps[2] + at.y * steps[3] +
                                    at.x * steps[4];
                     if (args.pooling != SAMPAN_POOL_MAX)
                         values.at[i] += in.at[i];
-                    else if (in.at[i] > values.at[i])
+                    else if (better)
                         values.at[i] = in.at[i];
                 }
             }
