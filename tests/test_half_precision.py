@@ -43,7 +43,6 @@ def test_a_cast_rounds_every_value_as_numpy_does(isa, dtype, optimize):
         exact = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float32)
         ties = np.append(exact[:-1] / 2 + exact[1:] / 2, np.float32(65520))
         x = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
-        x = x[~((np.abs(x) < 2.0**-126) & (x != 0))]  # kernels flush what is subnormal in float32
         want = -x.astype(dtype).astype(np.float32)
     nodes = [cast("x", "h", dtype), node("Neg", "h", "n"), cast("n", "y", np.float32)]
     predictor = sampan.load(model(nodes, {"x": x}), optimize=optimize)

@@ -141,12 +141,6 @@ def test_nan_and_infinity_pass_through_as_in_onnx_runtime(isa, kind):
     assert_same(sampan.load(source).run(feeds)["y"], oracle(source)(feeds)[0])
 
 
-def test_denormals_count_as_zero_on_every_thread(isa):
-    """That is why they cost no time."""
-    predictor = sampan.load(model([node("Mul", "x x2")], {"x": noise(1), "x2": noise(1)}), threads=2)
-    assert not predictor.run({"x": np.full(1 << 18, 1e-40, np.float32), "x2": np.float32([1e30])})["y"].any()
-
-
 @pytest.mark.parametrize("ending", ["result", "bad index"])
 def test_the_callers_floating_point_mode_is_restored_and_changes_no_result(ending):
     libm, upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800 if platform.machine() == "x86_64" else 0x400000

@@ -53,6 +53,7 @@
     X(winograd) \
     X(winograd_line) \
     X(winograd_line_pack) \
-    X(winograd_pack)
+    X(winograd_pack) \
+    X(winograd_survey)
 
 #endif

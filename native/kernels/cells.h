@@ -30,7 +30,7 @@ static vec activate(const sampan_activation *activation, vec x) {
     case SAMPAN_GATE_RELU: return choose(x < alpha, splat(0), x);
     case SAMPAN_GATE_LEAKY_RELU: return choose(x < 0, x * alpha, x);
     case SAMPAN_GATE_HARD_SIGMOID: return vclamp(alpha * x + beta, 0, 1);
-    case SAMPAN_GATE_ELU: return choose(x < 0, alpha * (vexp(x) - 1), x);
+    case SAMPAN_GATE_ELU: return choose(x < 0, alpha * vexpm1(x), x);
     case SAMPAN_GATE_SOFTSIGN: return x / (1 + vabs(x));
     case SAMPAN_GATE_SOFTPLUS: return vsoftplus(x);
     default: return alpha * x + beta;

@@ -72,7 +72,7 @@ static void point_at_input(const conv_job *job, int64_t group, int64_t first_pix
     }
 }
 
-RANGE(convolve_blocks, conv_job) {
+PRODUCT_RANGE(convolve_blocks, conv_job) {
     const sampan_conv_args *args = job->args;
     const sampan_window *window = &args->window;
     const int64_t runs = job->taps * job->split.block_rows, floats = job->depth * (1 + (job->whole_rows ? runs : 0));

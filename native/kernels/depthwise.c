@@ -66,7 +66,8 @@ INLINE void convolve_vector(const int width, const int stride, const bool edge, 
         const int64_t corner = line->out_offset + r->x * step + channel;
         if (args->epilogue.residual) {
             UNROLLED_FOR (int i = 0; i < RUN; i++)
-                if (!edge || i < r->count) sums[i] += load_some(args->epilogue.residual + corner + i * step, lanes);
+                if (!edge || i < r->count)
+                    sums[i] = plus_residual(sums[i], load_some(args->epilogue.residual + corner + i * step, lanes));
         }
         finish_in_registers(&job->finish, sums, RUN);
         float *out = args->window.out + corner;
@@ -102,7 +103,7 @@ static run_function choose_run(const sampan_axis *across) {
     return run_0_0;
 }
 
-RANGE(convolve_segments, depthwise_job) {
+PRODUCT_RANGE(convolve_segments, depthwise_job) {
     const sampan_window *window = &job->args->window;
     const run_function convolve = choose_run(&window->width);
     const int64_t step = window->width.out_stride;

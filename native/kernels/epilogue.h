@@ -1,5 +1,6 @@
 /* The end of a product or convolution. Cheap activations are applied while the sums are in registers; the others
- * run over the block that was just stored, which keeps the tiles small. */
+ * run over the block that was just stored, which keeps the tiles small. They also see denormals, which the product
+ * takes as zero, so whatever has a tiny constant waits with them. */
 #ifndef SAMPAN_EPILOGUE_H
 #define SAMPAN_EPILOGUE_H
 
@@ -11,17 +12,20 @@ typedef struct {
     const sampan_epilogue *source;
 } finisher;
 
+INLINE bool is_tiny(double x) { return x != 0 && fabs(x) < 1e-30; }
+
 INLINE finisher make_finisher(const sampan_epilogue *epilogue) {
+    const bool tiny = is_tiny(epilogue->alpha) || is_tiny(epilogue->beta) || is_tiny(epilogue->shift);
     finisher finish = {
-        .clips = epilogue->function == SAMPAN_CLIP,
-        .hard_swishes = epilogue->function == SAMPAN_HARD_SWISH,
+        .clips = !tiny && epilogue->function == SAMPAN_CLIP,
+        .hard_swishes = !tiny && epilogue->function == SAMPAN_HARD_SWISH,
         .alpha = (float)epilogue->alpha,
         .beta = (float)epilogue->beta,
         .scale = (float)epilogue->scale,
         .shift = (float)epilogue->shift,
         .source = epilogue,
     };
-    finish.deferred = epilogue->function != SAMPAN_IDENTITY && !finish.clips && !finish.hard_swishes;
+    finish.deferred = tiny || (epilogue->function != SAMPAN_IDENTITY && !finish.clips && !finish.hard_swishes);
     finish.rescales = !finish.deferred && !finish.hard_swishes && (finish.scale != 1 || finish.shift != 0);
     if (finish.hard_swishes) { /* the scale goes into the gate */
         finish.alpha *= finish.scale, finish.beta *= finish.scale;
@@ -29,6 +33,9 @@ INLINE finisher make_finisher(const sampan_epilogue *epilogue) {
     }
     return finish;
 }
+
+/* Passes a tiny residual on where the product is zero, which the addition would not. */
+INLINE vec plus_residual(vec sum, vec residual) { return choose(sum == 0, residual, sum + residual); }
 
 INLINE void finish_in_registers(const finisher *finish, vec *sums, const int count) {
     if (finish->clips) {
@@ -50,10 +57,11 @@ INLINE void finish_stored(const finisher *finish, float *out, int64_t stride, in
     const sampan_epilogue *source = finish->source;
     float_rows block = {out, stride, false};
     sampan_instruction activation = {.function = source->function, .alpha = source->alpha, .beta = source->beta};
-    apply_function(&activation, &block, out, stride, rows, columns);
-    if (finish->scale == 1 && finish->shift == 0) return;
     sampan_instruction rescale = {.function = SAMPAN_AFFINE, .alpha = source->scale, .beta = source->shift};
-    apply_function(&rescale, &block, out, stride, rows, columns);
+    const uint64_t mode = swap_float_mode(KERNEL_FLOAT_MODE);
+    apply_function(&activation, &block, out, stride, rows, columns);
+    if (source->scale != 1 || source->shift != 0) apply_function(&rescale, &block, out, stride, rows, columns);
+    swap_float_mode(mode);
 }
 
 /* An optional array, `offset` elements on. */

@@ -96,7 +96,7 @@ INLINE void compute_tile(const bool paired, const int rows, const int vectors, c
     multiply_tile(paired, rows, vectors, s, row, column, prefetch, sums);
     if (s->residual) {
         FOR_TILE_AT (r, v, at, s->residual + corner, stride)
-            sums[r * vectors + v] += load_some(at + v * LANES, LANES_OF(v));
+            sums[r * vectors + v] = plus_residual(sums[r * vectors + v], load_some(at + v * LANES, LANES_OF(v)));
     }
     if (s->finish) finish_in_registers(s->finish, sums, rows * vectors);
     FOR_TILE_AT (r, v, at, s->out + corner, stride) store_some(at + v * LANES, sums[r * vectors + v], LANES_OF(v));

@@ -28,6 +28,22 @@ RANGE(measure_blocks, statistics_job) {
     }
 }
 
+typedef struct {
+    double mean, variance;
+} moments;
+
+/* For a group whose sums overflow float32, or whose squares vanish in it. */
+static moments measure_in_double(const float *in, int64_t length, int64_t channels, int64_t members) {
+    const double count = (double)(length * members);
+    double sum = 0, squares = 0;
+    for (int64_t row = 0; row < length; row++)
+        for (int64_t i = row * channels; i < row * channels + members; i++) sum += in[i];
+    const double mean = sum / count;
+    for (int64_t row = 0; row < length; row++)
+        for (int64_t i = row * channels; i < row * channels + members; i++) squares += (in[i] - mean) * (in[i] - mean);
+    return (moments){mean, squares / count};
+}
+
 RANGE(merge_groups, statistics_job) {
     const sampan_group_factors_args *args = job->args;
     const int64_t members = args->channels / args->groups;
@@ -44,10 +60,14 @@ RANGE(merge_groups, statistics_job) {
                 sum += rows * offset, squares += job->spreads[i] + rows * offset * offset;
             }
         }
-        const double offset = sum / count, variance = squares / count - offset * offset;
-        const float factor = (float)(args->scale[group] / sqrt(variance + args->epsilon));
+        const double offset = sum / count;
+        moments found = {pivot + offset, squares / count - offset * offset};
+        if (!(found.variance + args->epsilon > 1e-30 && found.variance < INFINITY))
+            found = measure_in_double(args->in + index / args->groups * args->length * args->channels + group * members,
+                                      args->length, args->channels, members);
+        const float factor = (float)(args->scale[group] / sqrt(found.variance + args->epsilon));
         for (int64_t i = index * members; i < (index + 1) * members; i++)
-            args->factors[i] = factor, args->means[i] = (float)(pivot + offset);
+            args->factors[i] = factor, args->means[i] = (float)found.mean;
     }
 }
 

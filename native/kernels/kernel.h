@@ -2,6 +2,7 @@
 #ifndef SAMPAN_KERNEL_H
 #define SAMPAN_KERNEL_H
 
+#include "cpu.h"
 #include "runtime.h"
 #include "vector_math.h"
 
@@ -24,6 +25,17 @@
     } \
     INLINE void name##_body(__attribute__((unused)) sampan_context *context, __attribute__((unused)) int thread, \
                             const job_type *job, int64_t begin, int64_t end)
+
+/* The same for the ranges of a product, in which denormals count as zero. */
+#define PRODUCT_RANGE(name, job_type) \
+    INLINE void name##_flushed(sampan_context *, int, const job_type *, int64_t, int64_t); \
+    RANGE(name, job_type) { \
+        const uint64_t mode = swap_float_mode(PRODUCT_FLOAT_MODE); \
+        name##_flushed(context, thread, job, begin, end); \
+        swap_float_mode(mode); \
+    } \
+    INLINE void name##_flushed(__attribute__((unused)) sampan_context *context, __attribute__((unused)) int thread, \
+                               const job_type *job, int64_t begin, int64_t end)
 
 enum { PANEL = SAMPAN_PANEL };
 

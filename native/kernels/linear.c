@@ -6,7 +6,7 @@ typedef struct {
     finisher finish;
 } linear_job;
 
-RANGE(multiply_blocks, linear_job) {
+PRODUCT_RANGE(multiply_blocks, linear_job) {
     const sampan_linear_args *args = job->args;
     while (begin < end) {
         gemm_part part = take_part(&job->split, &begin, end);

@@ -7,7 +7,7 @@ typedef struct {
     gemm_split split;
 } matmul_job;
 
-RANGE(multiply_blocks, matmul_job) {
+PRODUCT_RANGE(multiply_blocks, matmul_job) {
     const sampan_matmul_args *args = job->args;
     const int64_t column_bytes = max64(1, args->depth) * (int64_t)sizeof(float);
     const int64_t chunk = even_block(args->columns, context->l2_bytes / 4 / column_bytes, COLUMN_UNIT);

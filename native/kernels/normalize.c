@@ -32,6 +32,18 @@ INLINE void write_lanes(const float *in, const float *scale, const float *bias, 
     store_some(out + at, x, lanes);
 }
 
+/* For a row whose sums overflow float32, or whose squares vanish in it. */
+static void normalize_in_double(const sampan_normalize_args *args, const float *in, float *out) {
+    double mean = 0, squares = 0;
+    for (int64_t i = 0; args->centered && i < args->length; i++) mean += in[i];
+    mean /= (double)args->length;
+    for (int64_t i = 0; i < args->length; i++) squares += (in[i] - mean) * (in[i] - mean);
+    const double factor = 1 / sqrt(squares / (double)args->length + args->epsilon);
+    for (int64_t i = 0; i < args->length; i++)
+        out[i] =
+            (float)((in[i] - mean) * factor * (args->scale ? args->scale[i] : 1) + (args->bias ? args->bias[i] : 0));
+}
+
 RANGE(normalize_rows, sampan_normalize_args) {
     const int64_t length = job->length, whole = length / LANES * LANES;
     const float *scale = job->scale, *bias = job->bias;
@@ -39,7 +51,11 @@ RANGE(normalize_rows, sampan_normalize_args) {
         const float *in = job->in + row * length;
         float *out = job->out + row * length;
         const float mean = job->centered ? moment(false, in, length, 0) : 0;
-        const float factor = 1 / sqrtf(moment(true, in, length, mean) + (float)job->epsilon);
+        const float variance = moment(true, in, length, mean) + (float)job->epsilon, factor = 1 / sqrtf(variance);
+        if (!(variance > 1e-30f && variance < INFINITY)) {
+            normalize_in_double(job, in, out);
+            continue;
+        }
         for (int64_t at = 0; at < whole; at += LANES) write_lanes(in, scale, bias, out, at, LANES, mean, factor);
         if (whole < length) write_lanes(in, scale, bias, out, whole, length - whole, mean, factor);
     }

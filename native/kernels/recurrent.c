@@ -44,7 +44,7 @@ static void multiply(sampan_context *context, const group *g, int64_t column, in
                   });
 }
 
-RANGE(advance_units, group) {
+PRODUCT_RANGE(advance_units, group) {
     const sampan_recurrent_args *args = job->kind.args;
     const int64_t width = args->width, pitch = job->job->pitch, own = job->direction * width;
     const int64_t first = begin * UNIT_BLOCK, last = min64(end * UNIT_BLOCK, pitch);

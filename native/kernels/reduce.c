@@ -5,7 +5,8 @@
 enum { CHAINS = 4, BLOCK_ROWS = 256, BLOCK_ELEMENTS = 4096, STRIP = 256 };
 
 typedef struct {
-    sampan_reduce_args args;
+    sampan_reduce_args args; /* of one round */
+    const sampan_reduce_args *whole;
     int64_t block, blocks, strips;
 } reduce_job;
 
@@ -55,6 +56,18 @@ INLINE void fold_columns(const int function, const float *in, int64_t rows, int6
     for (int64_t v = 0; v < vectors; v++) store_some(out + v * LANES, results[v] / divisor, columns - v * LANES);
 }
 
+/* A sum can overflow where its mean does not. */
+static void mend_means(const sampan_reduce_args *args, int64_t outer, int64_t first, int64_t end) {
+    for (int64_t column = first; column < end; column++) {
+        float *mean = args->out + outer * args->inner + column;
+        if (isfinite(*mean)) continue;
+        double sum = 0;
+        for (int64_t row = 0; row < args->length; row++)
+            sum += args->in[(outer * args->length + row) * args->inner + column];
+        *mean = (float)(sum / (double)args->divisor);
+    }
+}
+
 INLINE void fold_items(const int function, const reduce_job *job, int64_t begin, int64_t end) {
     const sampan_reduce_args *args = &job->args;
     const float divisor = (float)args->divisor;
@@ -67,6 +80,7 @@ INLINE void fold_items(const int function, const reduce_job *job, int64_t begin,
             *out = fold_row(function, in, rows) / divisor;
         else
             fold_columns(function, in, rows, args->inner, min64(STRIP, args->inner - column), divisor, out);
+        if (args->divisor > 1) mend_means(job->whole, result, column, min64(column + STRIP, args->inner));
     }
 }
 
@@ -80,7 +94,7 @@ RANGE(fold_range, reduce_job) {
 }
 
 KERNEL(reduce) {
-    reduce_job job = {*args, args->inner == 1 ? BLOCK_ELEMENTS : BLOCK_ROWS, 0, ceil_div(args->inner, STRIP)};
+    reduce_job job = {*args, args, args->inner == 1 ? BLOCK_ELEMENTS : BLOCK_ROWS, 0, ceil_div(args->inner, STRIP)};
     float *partial = NULL;
     do {
         job.blocks = max64(1, ceil_div(job.args.length, job.block));

@@ -63,8 +63,7 @@ KERNEL(sequence_pool) {
 RANGE(softmax_sequences, sampan_sequence_softmax_args) {
     for (int64_t index = begin; index < end; index++) {
         const int64_t start = job->offsets[index], length = job->offsets[index + 1] - start;
-        const float *in = job->in + start;
-        scale_row(job->out + start, length, 1 / exponentiate(in, job->out + start, length, largest_of(in, length)));
+        softmax_row(job->in + start, job->out + start, length);
     }
 }
 

@@ -3,13 +3,13 @@
 RANGE(softmax_rows, sampan_softmax_args) {
     const int64_t length = job->length;
     for (int64_t row = begin; row < end; row++) {
-        const float *in = job->in + row * length, largest = largest_of(in, length);
+        const float *in = job->in + row * length;
         float *out = job->out + row * length;
         if (!job->logarithm) {
-            scale_row(out, length, 1 / exponentiate(in, out, length, largest));
+            softmax_row(in, out, length);
             continue;
         }
-        const float logarithm = logf(exponentiate(in, NULL, length, largest));
+        const float largest = largest_of(in, length), logarithm = logf(exponentiate(in, NULL, length, largest));
         for (int64_t i = 0; i < length; i += LANES)
             store_some(out + i, load_some(in + i, length - i) - largest - logarithm, length - i);
     }

@@ -3,7 +3,10 @@
 
 #include "kernel.h"
 
-/* Stores exp(in - largest), unless `out` is null, and returns its sum. */
+/* exp(x) * 2^24, where x is not positive. So what will be a denormal is none yet, and a masked element is just 0. */
+INLINE vec lifted_weights(vec x) { return power_of_two(vmax(splat(-104.6f), x), 1.44269504f, 24); }
+
+/* Returns the sum of exp(in - largest). Stores the lifted weights, unless `out` is null. */
 INLINE float exponentiate(const float *in, float *out, int64_t length, float largest) {
     enum { BLOCK = 256 * LANES }; /* summing by blocks keeps long rows accurate */
     vec total = splat(0);
@@ -11,18 +14,18 @@ INLINE float exponentiate(const float *in, float *out, int64_t length, float lar
     while (i + LANES <= length) {
         vec sum = splat(0);
         for (int64_t end = min64(length, i + BLOCK); i + LANES <= end; i += LANES) {
-            vec x = vexp_of_negative(load(in + i) - largest);
+            vec x = lifted_weights(load(in + i) - largest);
             if (out) store(out + i, x);
             sum += x;
         }
         total += sum;
     }
     if (i < length) {
-        vec x = vexp_of_negative(load_or(in + i, length - i, -INFINITY) - largest);
+        vec x = lifted_weights(load_or(in + i, length - i, -INFINITY) - largest);
         if (out) store_part(out + i, x, length - i);
         total += x;
     }
-    return sum_lanes(total);
+    return sum_lanes(total) * 0x1p-24f;
 }
 
 INLINE float largest_of(const float *in, int64_t length) {
@@ -34,9 +37,10 @@ INLINE float largest_of(const float *in, int64_t length) {
     return max_lanes(vmax(even, odd));
 }
 
-INLINE void scale_row(float *row, int64_t length, float factor) {
+INLINE void softmax_row(const float *in, float *out, int64_t length) {
+    const float factor = 0x1p40f / exponentiate(in, out, length, largest_of(in, length));
     for (int64_t i = 0; i < length; i += LANES)
-        store_some(row + i, load_some(row + i, length - i) * factor, length - i);
+        store_some(out + i, scale_down(load_or(out + i, length - i, 1) * factor), length - i);
 }
 
 #endif

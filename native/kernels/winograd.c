@@ -48,13 +48,25 @@ typedef struct {
     gemm_split split; /* its rows are tiles */
 } winograd_job;
 
-typedef struct {
-    int64_t image, y, x;
-} corner;
+INLINE tile_outputs find_tile(const winograd_job *job, int64_t tile) {
+    const sampan_window *window = &job->args->window;
+    const int64_t row = tile / job->tiles_across, m = job->args->tile;
+    const int64_t y = row % job->tiles_down * m, x = tile % job->tiles_across * m;
+    return (tile_outputs){
+        {row / job->tiles_down, 0, y}, x, 1, min64(m, window->height.out - y), min64(m, window->width.out - x)};
+}
 
-INLINE corner find_tile(const winograd_job *job, int64_t tile) {
-    int64_t row = tile / job->tiles_across, m = job->args->tile;
-    return (corner){row / job->tiles_down, row % job->tiles_down * m, tile % job->tiles_across * m};
+/* A tile of 2 x 2 never mixes an input into an output whose window lacks it, so it only has to stay finite. */
+INLINE bool may_transform(const int m, const sampan_winograd_args *args, const tile_outputs *tile,
+                          const float *const *pixels) {
+    const int side = m + 2;
+    const vec energy = energy_of(args, pixels, side * side, 1);
+    if (m == 2) return sum_lanes(energy) < INFINITY;
+    /* Each window holds one of the four pixels in the middle. */
+    bool vouched = true;
+    for (int row = 2; row < 4; row++)
+        for (int column = 2; column < 4; column++) vouched &= vouches(args, pixels[row * side + column], energy);
+    return vouched || !is_doubtful(args, tile, side, side, energy);
 }
 
 INLINE void gather_vector(const int m, const bool paired, const float *const *pixels, int64_t channel, int64_t lanes,
@@ -76,22 +88,25 @@ INLINE void gather_vector(const int m, const bool paired, const float *const *pi
     }
 }
 
-INLINE void gather_tile(const int m, const bool paired, const winograd_job *job, corner at, const float *zeros,
-                        float *out, int64_t point_stride) {
+/* False, with nothing written, if the tile is doubtful. */
+INLINE bool gather_tile(const int m, const bool paired, const winograd_job *job, const tile_outputs *tile,
+                        const float *zeros, float *out, int64_t point_stride) {
     const sampan_window *window = &job->args->window;
     const int side = m + 2;
-    const float *pixels[MOST_SIDE * MOST_SIDE], *image = window->in + at.image * window->in_batch_stride;
+    const float *pixels[MOST_SIDE * MOST_SIDE], *image = window->in + tile->at.image * window->in_batch_stride;
     for (int row = 0; row < side; row++) {
         for (int column = 0; column < side; column++) {
-            int64_t y = at.y - window->height.pad + row, x = at.x - window->width.pad + column;
+            int64_t y = tile->at.y - window->height.pad + row, x = tile->x - window->width.pad + column;
             bool inside = (uint64_t)y < (uint64_t)window->height.in && (uint64_t)x < (uint64_t)window->width.in;
             pixels[row * side + column] =
                 inside ? image + y * window->height.in_stride + x * window->width.in_stride : zeros;
         }
     }
+    if (!may_transform(m, job->args, tile, pixels)) return false;
     const int64_t channels = job->args->in_channels, whole = channels / LANES * LANES;
     for (int64_t c = 0; c < whole; c += LANES) gather_vector(m, paired, pixels, c, LANES, out, point_stride);
     if (whole < channels) gather_vector(m, paired, pixels, whole, channels % LANES, out, point_stride);
+    return true;
 }
 
 INLINE void scatter_vector(const int m, const winograd_job *job, const float *in, int64_t point_stride, int64_t channel,
@@ -116,12 +131,11 @@ INLINE void scatter_vector(const int m, const winograd_job *job, const float *in
     }
 }
 
-INLINE void scatter_tile(const int m, const winograd_job *job, corner at, const float *in, int64_t point_stride,
-                         int64_t channel, int64_t channels) {
+INLINE void scatter_tile(const int m, const winograd_job *job, const tile_outputs *tile, const float *in,
+                         int64_t point_stride, int64_t channel, int64_t channels) {
     const sampan_window *window = &job->args->window;
-    const int64_t rows = min64(m, window->height.out - at.y), columns = min64(m, window->width.out - at.x);
-    const int64_t offset =
-        line_out_offset(window, (line){at.image, 0, at.y}) + at.x * window->width.out_stride + channel;
+    const int64_t rows = tile->rows, columns = tile->columns;
+    const int64_t offset = line_out_offset(window, tile->at) + tile->x * window->width.out_stride + channel;
     const int64_t whole = channels / LANES * LANES;
     for (int64_t c = 0; c < whole; c += LANES)
         scatter_vector(m, job, in + c, point_stride, channel + c, LANES, offset + c, rows, columns);
@@ -141,22 +155,27 @@ INLINE void convolve_tiles(const int m, const bool paired, sampan_context *conte
     const int64_t depth = ceil_div(channels, 1 + paired), in_stride = round_up(channels, LANES) / (1 + paired);
     const int64_t in_points = spread(job->split.block_rows * in_stride),
                   most_out = spread(job->split.block_rows * all_columns);
-    float *inputs =
-        thread_scratch(context, thread, (points * (in_points + most_out) + channels) * (int64_t)sizeof(float));
-    if (!inputs) return;
-    float *products = inputs + points * in_points;
-    const float *zeros = memset(products + points * most_out, 0, (size_t)channels * sizeof(float));
     while (begin < end) {
+        float *inputs =
+            thread_scratch(context, thread, (points * (in_points + most_out) + channels) * (int64_t)sizeof(float));
+        if (!inputs) return;
+        float *products = inputs + points * in_points;
+        const float *zeros = memset(products + points * most_out, 0, (size_t)channels * sizeof(float));
         const gemm_part part = take_part(&job->split, &begin, end);
         const int64_t columns = round_up(part.columns, LANES), out_points = spread(part.rows * columns);
-        for (int64_t i = 0; i < part.rows; i++)
-            gather_tile(m, paired, job, find_tile(job, part.row + i), zeros, inputs + i * in_stride, in_points);
-        for (int point = 0; point < points; point++) {
+        tile_outputs tiles[MOST_BLOCK_TILES]; /* the doubtful ones fill it from the back */
+        int64_t trusted = 0;
+        for (int64_t i = 0, doubtful = part.rows; i < part.rows; i++) {
+            const tile_outputs tile = find_tile(job, part.row + i);
+            const bool gathered = gather_tile(m, paired, job, &tile, zeros, inputs + trusted * in_stride, in_points);
+            tiles[gathered ? trusted++ : --doubtful] = tile;
+        }
+        for (int point = 0; trusted && point < points; point++) {
             const float *panels = args->panels + (point * all_columns + part.column) * depth;
             gemm(context, &(gemm_block){
                               .in = inputs + point * in_points,
                               .in_stride = in_stride,
-                              .rows = part.rows,
+                              .rows = trusted,
                               .taps = 1,
                               .depth = depth,
                               .columns = columns,
@@ -167,15 +186,17 @@ INLINE void convolve_tiles(const int m, const bool paired, sampan_context *conte
                               .out_stride = columns,
                           });
         }
-        for (int64_t i = 0; i < part.rows; i++)
-            scatter_tile(m, job, find_tile(job, part.row + i), products + i * columns, out_points, part.column,
-                         part.columns);
+        for (int64_t i = 0; i < trusted; i++)
+            scatter_tile(m, job, tiles + i, products + i * columns, out_points, part.column, part.columns);
+        if (trusted < part.rows)
+            convolve_directly(context, thread, args, &job->finish, tiles + trusted, part.rows - trusted, part.column,
+                              part.columns);
     }
 }
 
-RANGE(convolve_2x2, winograd_job) { convolve_tiles(2, false, context, thread, job, begin, end); }
-RANGE(convolve_pairs, winograd_job) { convolve_tiles(2, true, context, thread, job, begin, end); }
-RANGE(convolve_4x4, winograd_job) { convolve_tiles(4, false, context, thread, job, begin, end); }
+PRODUCT_RANGE(convolve_2x2, winograd_job) { convolve_tiles(2, false, context, thread, job, begin, end); }
+PRODUCT_RANGE(convolve_pairs, winograd_job) { convolve_tiles(2, true, context, thread, job, begin, end); }
+PRODUCT_RANGE(convolve_4x4, winograd_job) { convolve_tiles(4, false, context, thread, job, begin, end); }
 
 KERNEL(winograd) {
     const sampan_window *window = &args->window;

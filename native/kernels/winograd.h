@@ -6,8 +6,9 @@
 #ifndef SAMPAN_WINOGRAD_H
 #define SAMPAN_WINOGRAD_H
 
-#include "gemm.h"
-#include "window.h"
+#include "winograd_guard.h"
+
+enum { MOST_BLOCK_TILES = 11 * TILE_ROWS };
 
 #define A 0.70710678118654752f
 #define B 1.41421356237309505f
@@ -61,7 +62,7 @@ INLINE void add_bias_and_residual(const sampan_epilogue *epilogue, vec *sums, co
     }
     if (epilogue->residual) {
         UNROLLED_FOR (int i = 0; i < width; i++)
-            if (i < count) sums[i] += load_some(epilogue->residual + offset + i * step, lanes);
+            if (i < count) sums[i] = plus_residual(sums[i], load_some(epilogue->residual + offset + i * step, lanes));
     }
 }
 
@@ -74,8 +75,8 @@ INLINE gemm_split split_tiles(const sampan_context *context, const sampan_winogr
     const int64_t threads = ceil_div(context->threads, copies);
     const int64_t tile_bytes = points * (args->in_channels + args->out_channels) * (int64_t)sizeof(float);
     const int64_t weight_bytes = points * args->in_channels * args->out_channels * (int64_t)sizeof(float);
-    const int64_t least = weight_bytes > 4 * context->l2_bytes ? 11 * TILE_ROWS : 4 * TILE_ROWS;
-    const int64_t most = clamp64(context->l2_bytes / 2 / tile_bytes, least, 11 * TILE_ROWS);
+    const int64_t least = weight_bytes > 4 * context->l2_bytes ? MOST_BLOCK_TILES : 4 * TILE_ROWS;
+    const int64_t most = clamp64(context->l2_bytes / 2 / tile_bytes, least, MOST_BLOCK_TILES);
     int64_t row_blocks = ceil_div(tiles, most);
     if (row_blocks > 1) row_blocks = round_up(row_blocks, threads);
 

@@ -74,8 +74,13 @@ INLINE int64_t tile_start(const sampan_axis *width, int64_t tile) {
     return tile + tile / width->dilation * (OUTPUTS - 1) * width->dilation;
 }
 
-INLINE void gather_tile(const int points, const sampan_winograd_args *args, const float *row, int64_t tile,
-                        const float *zeros, float *out, int64_t point_stride) {
+typedef struct {
+    vec energy;
+    const float *middle[2]; /* each window of the tile holds one of these pixels, and from four taps on the second */
+} gathered_tile;
+
+INLINE gathered_tile gather_tile(const int points, const sampan_winograd_args *args, const float *row, int64_t tile,
+                                 const float *zeros, float *out, int64_t point_stride) {
     const sampan_axis *width = &args->window.width;
     const int64_t start = tile_start(width, tile) - width->pad, channels = args->in_channels;
     const float *pixels[MOST_POINTS];
@@ -89,16 +94,24 @@ INLINE void gather_tile(const int points, const sampan_winograd_args *args, cons
         points == 6 ? transform_input(OUTPUTS, x, 1) : transform_eight_inputs(x);
         UNROLLED_FOR (int i = 0; i < points; i++) store(out + i * point_stride + c, x[i]);
     }
+    return (gathered_tile){energy_of(args, pixels, points, 1), {pixels[2], pixels[3]}};
 }
 
-INLINE void scatter_tile(const int points, const line_job *job, int64_t line_offset, int64_t tile, const float *in,
+INLINE bool may_transform(const int points, const sampan_winograd_args *args, const tile_outputs *tile,
+                          const gathered_tile *own) {
+    const int64_t chunks = chunks_of(args->window.width.kernel);
+    vec energy = own->energy;
+    for (int64_t chunk = 1; chunk < chunks; chunk++) energy += own[chunk * tile->step].energy;
+    if (vouches(args, own->middle[1], energy) && (points == 8 || vouches(args, own->middle[0], energy))) return true;
+    return !is_doubtful(args, tile, 1, (chunks - 1) * OUTPUTS + points, energy);
+}
+
+INLINE void scatter_tile(const int points, const line_job *job, const tile_outputs *tile, const float *in,
                          int64_t point_stride, int64_t channel, int64_t channels) {
     const sampan_axis *width = &job->args->window.width;
     const sampan_epilogue *epilogue = &job->args->epilogue;
-    const int64_t start = tile_start(width, tile), step = width->dilation * width->out_stride;
-    const int64_t count = steps_inside(start, width->dilation, OUTPUTS, width->out).end;
-    const int64_t corner = line_offset + start * width->out_stride + channel;
-    if (count == 0) return;
+    const int64_t count = tile->columns, step = width->dilation * width->out_stride;
+    const int64_t corner = line_out_offset(&job->args->window, tile->at) + tile->x * width->out_stride + channel;
     float *out = job->args->window.out + corner;
     for (int64_t c = 0; c < channels; c += LANES) {
         const int64_t lanes = channels - c;
@@ -121,27 +134,40 @@ INLINE void convolve_tiles(const int points, sampan_context *context, int thread
     const int64_t depth = args->in_channels, in_stride = round_up(depth, LANES), most_rows = job->split.block_rows;
     const int64_t all_columns = round_up(args->out_channels, PANEL), overlap = (chunks - 1) * dilation;
     const int64_t in_points = spread((most_rows + overlap) * in_stride), most_out = spread(most_rows * all_columns);
-    const int64_t floats = points * (in_points + most_out) + in_stride + 2 * chunks * most_rows;
-    float *inputs = thread_scratch(context, thread, floats * (int64_t)sizeof(float));
-    if (!inputs) return;
-    float *products = inputs + points * in_points;
-    float *zeros = memset(products + points * most_out, 0, (size_t)in_stride * sizeof(float));
-    const float **pointers = (void *)(zeros + in_stride);
+    const int64_t floats = points * (in_points + most_out) + in_stride;
+    const int64_t bytes = floats * (int64_t)sizeof(float) + (most_rows + overlap) * (int64_t)sizeof(gathered_tile) +
+                          chunks * most_rows * (int64_t)sizeof(float *);
     while (begin < end) {
+        float *inputs = thread_scratch(context, thread, bytes);
+        if (!inputs) return;
+        float *products = inputs + points * in_points;
+        float *zeros = memset(products + points * most_out, 0, (size_t)in_stride * sizeof(float));
+        gathered_tile *gathered = (void *)(zeros + in_stride);
+        const float **pointers = (void *)(gathered + most_rows + overlap);
         const gemm_part part = take_part(&job->split, &begin, end);
         const line at = find_line(window, part.copy);
         const int64_t columns = round_up(part.columns, LANES), out_points = spread(part.rows * columns);
         for (int64_t i = 0; i < part.rows + overlap; i++)
-            gather_tile(points, args, line_input(window, at, 0, 0), part.row + i, zeros, inputs + i * in_stride,
-                        in_points);
-        for (int point = 0; point < points; point++) {
+            gathered[i] = gather_tile(points, args, line_input(window, at, 0, 0), part.row + i, zeros,
+                                      inputs + i * in_stride, in_points);
+        tile_outputs tiles[MOST_BLOCK_TILES]; /* the doubtful ones fill it from the back */
+        int64_t sources[MOST_BLOCK_TILES], trusted = 0, doubtful = part.rows;
+        for (int64_t i = 0; i < part.rows; i++) {
+            const int64_t x = tile_start(&window->width, part.row + i);
+            const tile_outputs tile = {at, x, dilation, 1, steps_inside(x, dilation, OUTPUTS, window->width.out).end};
+            if (tile.columns == 0) continue;
+            sources[trusted] = i;
+            tiles[may_transform(points, args, &tile, gathered + i) ? trusted++ : --doubtful] = tile;
+        }
+        for (int point = 0; trusted && point < points; point++) {
             const float *panels = args->panels + (point * all_columns + part.column) * chunks * depth;
             for (int64_t chunk = 0; chunk < chunks; chunk++)
-                for (int64_t i = 0; i < part.rows; i++)
-                    pointers[chunk * part.rows + i] = inputs + point * in_points + (chunk * dilation + i) * in_stride;
+                for (int64_t i = 0; i < trusted; i++)
+                    pointers[chunk * trusted + i] =
+                        inputs + point * in_points + (chunk * dilation + sources[i]) * in_stride;
             gemm(context, &(gemm_block){
                               .pointers = pointers,
-                              .rows = part.rows,
+                              .rows = trusted,
                               .taps = chunks,
                               .depth = depth,
                               .columns = columns,
@@ -151,14 +177,16 @@ INLINE void convolve_tiles(const int points, sampan_context *context, int thread
                               .out_stride = columns,
                           });
         }
-        for (int64_t i = 0; i < part.rows; i++)
-            scatter_tile(points, job, line_out_offset(window, at), part.row + i, products + i * columns, out_points,
-                         part.column, part.columns);
+        for (int64_t i = 0; i < trusted; i++)
+            scatter_tile(points, job, tiles + i, products + i * columns, out_points, part.column, part.columns);
+        if (doubtful < part.rows)
+            convolve_directly(context, thread, args, &job->finish, tiles + doubtful, part.rows - doubtful, part.column,
+                              part.columns);
     }
 }
 
-RANGE(convolve_three_taps, line_job) { convolve_tiles(6, context, thread, job, begin, end); }
-RANGE(convolve_chunks, line_job) { convolve_tiles(8, context, thread, job, begin, end); }
+PRODUCT_RANGE(convolve_three_taps, line_job) { convolve_tiles(6, context, thread, job, begin, end); }
+PRODUCT_RANGE(convolve_chunks, line_job) { convolve_tiles(8, context, thread, job, begin, end); }
 
 KERNEL(winograd_line) {
     const sampan_axis *width = &args->window.width;

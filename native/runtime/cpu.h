@@ -4,15 +4,16 @@
 
 #include <stdint.h>
 
-/* The kernels' floating-point mode: round to nearest, no traps, and denormals as zero, since they are slow. */
+/* The kernels' floating-point mode is round to nearest, with no traps. Products also take denormals as zero: on many
+ * processors each costs a hundred cycles, and a product uses each number many times. */
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-enum { KERNEL_FLOAT_MODE = 0x9fc0 };
+enum { KERNEL_FLOAT_MODE = 0x1f80, PRODUCT_FLOAT_MODE = 0x9fc0 };
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void cpu_relax(void) { _mm_pause(); }
 #elif defined(__aarch64__)
-enum { KERNEL_FLOAT_MODE = 1 << 24 };
+enum { KERNEL_FLOAT_MODE = 0, PRODUCT_FLOAT_MODE = 1 << 24 };
 static inline uint64_t get_float_mode(void) {
     uint64_t mode;
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
@@ -23,5 +24,14 @@ static inline void cpu_relax(void) { __asm__ volatile("yield"); }
 #else
 #error "sampan runs on x86-64 and aarch64"
 #endif
+
+/* Returns the mode before. The barriers keep loads and stores, and so the arithmetic between them, on their side. */
+static inline uint64_t swap_float_mode(uint64_t mode) {
+    const uint64_t before = get_float_mode();
+    __asm__ volatile("" ::: "memory");
+    set_float_mode(mode);
+    __asm__ volatile("" ::: "memory");
+    return before;
+}
 
 #endif

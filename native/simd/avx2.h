@@ -4,6 +4,7 @@ INLINE vec fmadd(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec vmin(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vsqrt(vec x) { return _mm256_sqrt_ps(x); }
+INLINE bool any_lane(ivec mask) { return _mm256_movemask_ps((__m256)mask) != 0; }
 
 INLINE vec load_part(const float *from, int64_t count) {
     show_masked_access(from, count);

@@ -4,6 +4,7 @@ INLINE vec fmadd(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec vmin(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec vmax(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec vsqrt(vec x) { return _mm512_sqrt_ps(x); }
+INLINE bool any_lane(ivec mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
 
 #define HAS_LOOKUP
 /* The lanes of `table` that the low four bits of each index name. */

@@ -1,4 +1,4 @@
-/* float16 as stored bits. No step makes a denormal float, so flushing them changes nothing. */
+/* float16 as stored bits. */
 #ifndef SAMPAN_HALF_H
 #define SAMPAN_HALF_H
 

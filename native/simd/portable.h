@@ -9,3 +9,9 @@ INLINE vec vsqrt(vec x) {
     for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_sqrtf(x[lane]);
     return x;
 }
+
+INLINE bool any_lane(ivec mask) {
+    int32_t any = 0;
+    for (int lane = 0; lane < LANES; lane++) any |= mask[lane];
+    return any != 0;
+}

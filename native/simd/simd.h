@@ -3,6 +3,7 @@
 #ifndef SAMPAN_SIMD_H
 #define SAMPAN_SIMD_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -63,6 +64,7 @@ INLINE void show_masked_access(const float *at, int64_t count) {
  *   fmadd(a, b, c)            a * b + c
  *   vmin(a, b), vmax(a, b)    NaN if b is NaN
  *   vsqrt(x)
+ *   any_lane(mask)            whether a comparison holds in some lane
  *   load_part, store_part     the first `count` lanes, from 1 to LANES; no other memory is touched */
 #if defined(PORTABLE_LANES)
 #include "portable.h"

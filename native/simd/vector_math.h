@@ -3,7 +3,6 @@
 #define SAMPAN_VECTOR_MATH_H
 
 #include <math.h>
-#include <stdbool.h>
 
 #include "simd.h"
 
@@ -36,10 +35,21 @@ INLINE vec vfloor(vec x) {
     return nearest - truth(nearest > x);
 }
 
-/* Relative error under 2e-7. Results under 2e-38 become 0. */
-INLINE vec vexp(vec x) {
-    const float rounder = 0x1.8p23f + 126; /* adding it leaves n + 126 in the low bits */
-    x = vclamp(x, -87.3f, 89.0f);
+/* 0 for a finite number, and else NaN. */
+INLINE vec nan_unless_finite(vec x) { return x * 0; }
+
+/* x * 2^-64, where x is not negative. Arithmetic that gives a denormal takes many processors a hundred cycles, so
+ * such a result is built from its bits. */
+INLINE vec scale_down(vec x) {
+    const ivec tiny = x < 0x1p-62f;
+    if (!any_lane(tiny)) return x * 0x1p-64f;
+    const uvec steps = (uvec)fmadd(x, splat(0x1p85f), splat(0x1p23f)) - (uvec)splat(0x1p23f);
+    return choose(tiny, (vec)steps, choose(tiny, splat(0), x) * 0x1p-64f);
+}
+
+/* exp(x) * 2^lift, where that lies between 2^-126 and 2^129. Relative error under 2e-7. */
+INLINE vec lifted_exp(vec x, const int lift) {
+    const float rounder = 0x1.8p23f + 126 + (float)lift; /* adding it leaves n + 126 + lift in the low bits */
     vec rounded = fmadd(x, splat(1.44269504f), splat(rounder)), n = rounded - rounder;
     vec r = fmadd(n, splat(2.12194440e-4f), fmadd(n, splat(-0.693359375f), x));
     /* 2 exp(r) times 2^(n - 1), since 2^128 is no float. */
@@ -48,15 +58,23 @@ INLINE vec vexp(vec x) {
     return twice * (vec)((uvec)rounded << 23);
 }
 
-/* 2^(x * factor), from -127 up to 0, in three quarters of vexp's steps. The error is under 3e-7 of 2^0. */
-INLINE vec power_of_two(vec x, float factor) {
-    const float rounder = 0x1.8p23f + 127;
+/* For a sum with 1: results under 2e-38 become 0. */
+INLINE vec flushed_exp(vec x) { return lifted_exp(vclamp(x, -87.3f, 89), 0); }
+
+INLINE vec vexp(vec x) {
+    const ivec small = x < -86;
+    if (!any_lane(small)) return lifted_exp(vmin(splat(89), x), 0);
+    return choose(small, scale_down(lifted_exp(vclamp(x, -105, -86), 64)), flushed_exp(x));
+}
+
+/* 2^(x * factor + lift), in three quarters of vexp's steps. The power goes up to `lift`, and down to -127, which
+ * gives 0. Relative error under 3e-7. */
+INLINE vec power_of_two(vec x, float factor, const int lift) {
+    const float rounder = 0x1.8p23f + 127 + (float)lift;
     vec rounded = fmadd(x, splat(factor), splat(rounder)), r = fmadd(x, splat(factor), rounder - rounded);
     return POLYNOMIAL(r, 1.33335385e-03f, 9.66624542e-03f, 5.55050021e-02f, 2.40223513e-01f, 6.93147144e-01f, 1) *
            (vec)((uvec)rounded << 23);
 }
-
-INLINE vec vexp_of_negative(vec x) { return power_of_two(vmax(splat(-88), x), 1.44269504f); }
 
 /* The normal distribution's tail beyond `size`, which is not negative. It is 0 from about 6 on. */
 #ifdef HAS_LOOKUP /* a polynomial for each of 16 pieces takes half the time */
@@ -92,7 +110,7 @@ INLINE vec normal_tail(vec size) {
 INLINE vec normal_tail(vec size) {
     const vec logarithm = POLYNOMIAL(size, 6.11713274e-06f, -3.24598063e-05f, -4.94772088e-04f, 7.50838161e-03f,
                                      -5.27847680e-02f, -4.59120267e-01f, -1.15111497e+00f, -9.99999822e-01f);
-    return choose(size < 6, power_of_two(logarithm, 1), splat(0));
+    return choose(size < 6, power_of_two(logarithm, 1, 0), splat(0));
 }
 #endif
 
@@ -104,10 +122,12 @@ INLINE vec vgelu(vec x) {
 
 /* Relative error under 3e-7. */
 INLINE vec vlog(vec x) {
-    ivec exponent = (ivec)((uvec)x - (uvec)splat(0.70710678f)) >> 23;
-    vec mantissa = (vec)((uvec)x - ((uvec)exponent << 23)), s = (mantissa - 1) / (mantissa + 1);
+    const ivec tiny = x < 0x1p-126f; /* the bits of a denormal count steps of 2^-149 */
+    const uvec bits = (uvec)choose(tiny, __builtin_convertvector((ivec)x, vec), x);
+    ivec exponent = (ivec)(bits - (uvec)splat(0.70710678f)) >> 23;
+    vec mantissa = (vec)(bits - ((uvec)exponent << 23)), s = (mantissa - 1) / (mantissa + 1);
     vec rest = s * POLYNOMIAL(s * s, 2.99256141e-01f, 3.99747968e-01f, 6.66668159e-01f, 2);
-    vec result = fmadd(__builtin_convertvector(exponent, vec), splat(0.69314718f), rest);
+    vec result = fmadd(__builtin_convertvector(exponent - (tiny & 149), vec), splat(0.69314718f), rest);
     result = choose(x < INFINITY, result, x);
     return choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), result));
 }
@@ -145,7 +165,19 @@ INLINE vec vsine(vec x, const bool cosine) {
     return r;
 }
 
-INLINE vec vsigmoid(vec x) { return 1 / (1 + vexp(-x)); }
+/* x * sigmoid(gate). Far below 0 the sigmoid is exp(gate), whose reciprocal overflows. */
+INLINE vec gated(vec x, vec gate) {
+    const ivec far = gate < -86;
+    if (!any_lane(far)) return x / (1 + lifted_exp(vmax(splat(-87.3f), -gate), 0));
+    return choose(far, x * vexp(gate), x / (1 + flushed_exp(choose(far, splat(0), -gate))));
+}
+
+INLINE vec vsigmoid(vec x) { return gated(splat(1), x); }
+
+/* exp(x) - 1, by its series where the difference would cancel. */
+INLINE vec vexpm1(vec x) {
+    return choose(vabs(x) < 0x1p-4f, x * POLYNOMIAL(x, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1), flushed_exp(x) - 1);
+}
 
 INLINE vec vsoftplus(vec x) {
     /* log(1 + t), corrected for the rounding of 1 + t. */

@@ -76,12 +76,14 @@ def test_depthwise_and_small_winograd_layers_stay_in_float32(has_bf16):
 def test_large_winograd_layers_round_their_transforms(has_bf16, channels, filters):
     nodes = [node("Conv", "x w", "c", pads=[1] * 4), node("Add", "c b")]
     constants, shape = {"w": noise(filters, channels, 3, 3), "b": noise(filters, 1, 1)}, (1, channels, 11, 12)
-    # Small integers survive both the transforms and the rounding, so any slip shows.
-    whole = {name: np.round(2 * array) for name, array in constants.items()}
+    # Small multiples of a power of two survive both the transforms and the rounding, so any slip shows.
+    whole = {name: np.round(8 * array) / 4096 for name, array in constants.items()}
     feeds = {"x": np.round(8 * noise(*shape))}
     source = model(nodes, feeds, whole)
     predictor = load(source, has_bf16)
     assert set(kernels(predictor, feeds)) == {"copy", "winograd"}
+    np.testing.assert_array_equal(predictor.run(feeds)["y"], oracle(source)(feeds)[0])
+    feeds["x"][0, -1, 4, 5], feeds["x"][0, 0, 10, 0] = np.inf, -np.inf  # their tiles take the direct sum
     np.testing.assert_array_equal(predictor.run(feeds)["y"], oracle(source)(feeds)[0])
 
     feeds = {"x": noise(*shape)}

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT32
 from ..graph.shapes import Order, Shape, ceil_div, channels_last, show
 from ..graph.tracing import Traced
 from ..graph.value import Value
 from .epilogue import Product, split_axis
 from .steps import Steps
 from .window import Axis, Window, window_arguments
+from .winograd import line_panels, survey_weights, tile_panels, weights_suit_winograd
 
 CACHED_WEIGHT_BYTES = 1 << 20
 
@@ -63,11 +63,12 @@ class Conv(Convolution):
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
         axes = self.window.axes(data.shape, weights.shape[2:])
         tile = self._winograd_tile(weights, out, axes)
+        tile = tile if tile and self._weights_suit(steps, weights) else 0
         data = steps.with_unit_stride(data, 1) if tile else self.left_side(steps, data)
         window, channels = window_arguments(data, out, axes), self._channels(weights)
         pointwise = all(axis[1:] == (1, 1, 1, 0, 0) for axis in axes)
-        form = tile or ("line" if self._suits_line(weights, window) else "direct")
-        panels = steps.weight_form(weights, form, partial(self._build_form, weights, form))
+        along_line = self._suits_line(weights, window) and self._weights_suit(steps, weights)
+        panels = self._form(steps, weights, tile or ("line" if along_line else "direct"))
         if self.is_depthwise(weights):
             steps.call("depthwise", window=window, panels=panels, channels=self.groups, epilogue=epilogue)
         elif pointwise and self.groups == 1 and data.is_dense(channels_last(data.rank)):
@@ -75,13 +76,19 @@ class Conv(Convolution):
             sizes = {"rows": out.size // columns, "depth": depth, "columns": columns}
             strides = {"in_stride": depth, "out_stride": columns, "paired": self.bf16}
             steps.call("linear", **{"in": data}, panels=panels, out=out, epilogue=epilogue, **sizes, **strides)
-        elif tile:
-            channels["in_channels"] = weights.shape[1]  # it rounds the input itself, after the transform
+        elif tile or along_line:
             steps.call(
-                "winograd", window=window, panels=panels, tile=tile, paired=self.bf16, epilogue=epilogue, **channels
+                "winograd" if tile else "winograd_line",
+                window=window,
+                panels=panels,
+                direct=self._form(steps, weights, "direct"),
+                gains=self._form(steps, weights, "survey"),
+                tile=tile,
+                in_channels=weights.shape[1],  # it rounds the input to pairs itself, after the transform
+                out_channels=weights.shape[0],
+                paired=self.bf16,
+                epilogue=epilogue,
             )
-        elif form == "line":
-            steps.call("winograd_line", window=window, panels=panels, epilogue=epilogue, **channels)
         else:
             options = {"groups": self.groups, "paired": self.bf16}
             steps.call("conv", window=window, panels=panels, epilogue=epilogue, **options, **channels)
@@ -97,20 +104,32 @@ class Conv(Convolution):
         if not self._may_transform(weights) or not set(self.window.strides) <= {1}:
             return {}
         if kernel == (3, 3) and set(self.window.dilations) <= {1}:
-            forms = ("direct", 2) if self.bf16 else ("direct", 2, 4)
+            forms = ("direct", "survey", 2) if self.bf16 else ("direct", "survey", 2, 4)
             return {form: partial(self._build_form, weights, form) for form in forms}
         if not self.bf16 and math.prod(kernel) == max(kernel, default=0) >= 3:
-            return {form: partial(self._build_form, weights, form) for form in ("direct", "line")}
+            return {form: partial(self._build_form, weights, form) for form in ("direct", "survey", "line")}
         return {}
 
+    def _form(self, steps: Steps, weights: Value, form: int | str) -> Value:
+        if form != "direct":
+            self._form(steps, weights, "direct")  # which the others are built from
+        return steps.weight_form(weights, form, partial(self._build_form, weights, form))
+
     def _build_form(self, weights: Value, form: int | str, steps: Steps) -> Value:
-        """The direct panels, Winograd's for tiles of 2 or 4, or those along a line."""
+        """The direct panels, their survey, Winograd's panels for tiles of 2 or 4, or those along a line."""
         if form == "direct":
             return self.weight_forms(steps, weights)["direct"]
-        direct, channels = self.weight_forms(steps.temporary(), weights)["direct"], self._channels(weights)
+        assert weights.packed
+        direct = weights.packed.forms.get("direct") or self.weight_forms(steps.temporary(), weights)["direct"]
+        channels = self._channels(weights)
+        if form == "survey":
+            return survey_weights(steps, direct, weights.shape, self.bf16)
         if isinstance(form, int):
-            return _winograd_panels(steps, direct, form, channels | {"paired": self.bf16})
-        return _line_panels(steps, direct, math.prod(weights.shape[2:]), channels)
+            return tile_panels(steps, direct, form, channels | {"paired": self.bf16})
+        return line_panels(steps, direct, math.prod(weights.shape[2:]), channels)
+
+    def _weights_suit(self, steps: Steps, weights: Value) -> bool:
+        return weights_suit_winograd(self._form(steps, weights, "survey"), weights.shape)
 
     def _may_transform(self, weights: Value) -> bool:
         """Winograd's transforms cost more than they save on few channels, or on weights that change."""
@@ -143,16 +162,3 @@ class Conv(Convolution):
 def _stays_cached(weights: Value, growth: int) -> bool:
     """Such weights cost little even on tiny inputs, so one form, and one trace, can serve every size."""
     return weights.size * weights.dtype.itemsize * growth <= CACHED_WEIGHT_BYTES
-
-
-def _line_panels(steps: Steps, direct: Value, taps: int, channels: dict[str, int]) -> Value:
-    points = 6 if taps == 3 else 8 * ceil_div(taps - 1, 4)
-    panels = steps.new(Value((direct.size // taps * points,), FLOAT32))
-    steps.call("winograd_line_pack", **{"in": direct}, out=panels, taps=taps, **channels)
-    return panels
-
-
-def _winograd_panels(steps: Steps, direct: Value, tile: int, channels: dict[str, int]) -> Value:
-    panels = steps.new(Value((direct.size // 9 * (tile + 2) ** 2,), FLOAT32))
-    steps.call("winograd_pack", **{"in": direct}, out=panels, tile=tile, **channels)
-    return panels

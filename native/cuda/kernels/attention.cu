@@ -43,6 +43,34 @@ DEVICE float *head_of(const sampan_matrices &matrices, int64_t outer, int64_t in
     return matrices.data + (outer * matrices.strides[0] + inner * matrices.strides[1]);
 }
 
+DEVICE bool is_hidden(const sampan_attention_args &args, float mask) {
+    return args.zero_hidden_rows && mask == -INFINITY;
+}
+
+/* One element of the result, in double precision: for where the products overflowed, or met a hidden NaN. */
+DEVICE float attend_in_double(const sampan_attention_args &args, int64_t outer, int64_t inner, int64_t row,
+                              int64_t column) {
+    const int64_t *k = args.key.strides, *v = args.value.strides;
+    const float *query = head_of(args.query, outer, inner) + row * args.query.strides[2];
+    const float *keys = head_of(args.key, outer, inner), *values = head_of(args.value, outer, inner) + column * v[3];
+    const float *mask = args.mask.data ? head_of(args.mask, outer, inner) + row * args.mask.strides[2] : nullptr;
+    float largest = -INFINITY;
+    double total = 0, sum = 0;
+    ROLLED_FOR (int64_t key = 0; key < args.keys; key++) {
+        const float added = mask ? mask[key] : 0, before = largest;
+        if (is_hidden(args, added)) continue;
+        double product = 0;
+        ROLLED_FOR (int64_t i = 0; i < args.depth; i++) product += (double)query[i] * keys[i * k[2] + key * k[3]];
+        const float scaled = (float)(product * args.scale), cap = (float)args.cap;
+        const float score = (cap > 0 ? cap * tanhf(scaled / cap) : scaled) + added;
+        largest = strict_max(largest, score);
+        const float base = largest == -INFINITY ? 0 : largest;
+        const double factor = expf(before - base), weight = expf(score - base);
+        total = total * factor + weight, sum = sum * factor + weight * values[key * v[2]];
+    }
+    return total > 0 || !args.zero_masked_rows ? (float)(sum / total) : 0;
+}
+
 /* The running softmax of one query. `total` and `visible` cover this thread's keys alone. */
 struct Softmax {
     float largest = -INFINITY, total = 0;
@@ -55,7 +83,8 @@ struct Softmax {
             const bool exists = first_key + j < args.keys;
             const float added = exists && mask ? mask[first_key + j] : 0;
             const float scaled = cap > 0 ? cap * tanhf(scores[j] * scale / cap) : scores[j] * scale;
-            scores[j] = exists ? scaled + added : -INFINITY;
+            /* A product that is not finite makes the row NaN, so that it is computed again. */
+            scores[j] = exists && !is_hidden(args, added) ? scaled + added + scores[j] * 0 : -INFINITY;
             visible |= exists && added != -INFINITY;
             largest = strict_max(largest, scores[j]);
         }
@@ -111,16 +140,24 @@ __global__ void __launch_bounds__(THREADS, 3) attend(SHARED_ARGUMENT sampan_atte
                 accumulate(weights, values, sums);
                 __syncthreads();
             }
+            bool doubtful = false;
             UNROLLED_FOR (int i = 0; i < WIDE; i++) {
                 const float total = fold_lanes<ACROSS>(rows[i].total, Sum());
                 const bool hidden = fold_lanes<ACROSS>(rows[i].visible, Sum()) == 0;
-                const bool zeros = !(total > 0) && (args.zero_masked_rows || (args.zero_hidden_rows && hidden));
+                const bool zeros = hidden && (args.zero_masked_rows || args.zero_hidden_rows);
                 UNROLLED_FOR (int j = 0; j < COLUMNS; j++) {
                     const int64_t column = left + threadIdx.x * COLUMNS + j;
                     if (first_query + i < args.queries && column < args.value_depth)
                         head_of(args.out, outer, inner)[(first_query + i) * args.out.strides[2] + column] =
                             zeros ? 0 : sums[i][j] / total;
+                    doubtful |= !zeros && !(fabsf(sums[i][j] / total) < INFINITY);
                 }
+            }
+            ROLLED_FOR (int at = 0; doubtful && at < WIDE * COLUMNS; at++) {
+                const int64_t row = first_query + at / COLUMNS, column = left + threadIdx.x * COLUMNS + at % COLUMNS;
+                if (row >= args.queries || column >= args.value_depth) continue;
+                float &result = head_of(args.out, outer, inner)[row * args.out.strides[2] + column];
+                if (!(fabsf(result) < INFINITY)) result = attend_in_double(args, outer, inner, row, column);
             }
         }
     }

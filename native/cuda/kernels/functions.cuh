@@ -10,7 +10,7 @@ template <class T> DEVICE T strict_min(T a, T b) { return a < b || a != a ? a : 
 template <class T> DEVICE T strict_max(T a, T b) { return a > b || a != a ? a : b; }
 
 DEVICE float clamped(float x, float low, float high) { return strict_min(strict_max(x, low), high); }
-DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+DEVICE float sigmoid(float x) { return x < -86 ? expf(x) : 1 / (1 + expf(-x)); }
 DEVICE float softplus(float x) { return strict_max(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
 DEVICE double floored_mod(double x, double y) {

@@ -19,8 +19,18 @@ struct Fold {
     }
 };
 
+/* Ends a round. A sum can overflow where its mean does not, and is then taken again from the `whole` input. */
+DEVICE float divided(float result, int64_t divisor, const sampan_reduce_args &whole, int64_t outer, int64_t column) {
+    if (divisor == 1 || fabsf(result) < INFINITY) return result / (float)divisor;
+    double sum = 0;
+    ROLLED_FOR (int64_t row = 0; row < whole.length; row++)
+        sum += whole.in[(outer * whole.length + row) * whole.inner + column];
+    return (float)(sum / (double)divisor);
+}
+
 /* These give [outer, parts, inner]. */
-static __global__ void __launch_bounds__(LARGE_TEAM) fold_rows(SHARED_ARGUMENT sampan_reduce_args args, Divisor parts) {
+static __global__ void __launch_bounds__(LARGE_TEAM)
+    fold_rows(SHARED_ARGUMENT sampan_reduce_args args, SHARED_ARGUMENT sampan_reduce_args whole, Divisor parts) {
     const Fold fold = {args.function};
     for (int64_t index : threads_along_y(args.outer * parts.value)) {
         int64_t row = index;
@@ -29,11 +39,12 @@ static __global__ void __launch_bounds__(LARGE_TEAM) fold_rows(SHARED_ARGUMENT s
         for (int64_t i : across_team(min64(ROW_PART, args.length - first)))
             result = fold(result, args.in[row * args.length + first + i]);
         result = fold_team(result, fold);
-        if (threadIdx.x == 0) args.out[index] = result / (float)args.divisor;
+        if (threadIdx.x == 0) args.out[index] = divided(result, args.divisor, whole, row, 0);
     }
 }
 
-static __global__ void fold_columns(SHARED_ARGUMENT sampan_reduce_args args, Divisor parts) {
+static __global__ void fold_columns(SHARED_ARGUMENT sampan_reduce_args args, SHARED_ARGUMENT sampan_reduce_args whole,
+                                    Divisor parts) {
     __shared__ float of_lines[LINES][WARP];
     const Fold fold = {args.function};
     for (int64_t index : blocks_along_y(args.outer * parts.value)) {
@@ -48,7 +59,7 @@ static __global__ void fold_columns(SHARED_ARGUMENT sampan_reduce_args args, Div
             __syncthreads();
             if (threadIdx.y == 0 && column < args.inner) {
                 UNROLLED_FOR (int line = 1; line < LINES; line++) result = fold(result, of_lines[line][threadIdx.x]);
-                args.out[index * args.inner + column] = result / (float)args.divisor;
+                args.out[index * args.inner + column] = divided(result, args.divisor, whole, matrix, column);
             }
             __syncthreads();
         }
@@ -62,9 +73,9 @@ KERNEL(reduce) {
         round.out = parts > 1 ? context.scratch(slot, args.outer * parts * args.inner) : args.out;
         round.divisor = parts > 1 ? 1 : args.divisor;
         if (args.inner == 1)
-            launch_teams(context, fold_rows, args.outer * parts, round.length, round, Divisor(parts));
+            launch_teams(context, fold_rows, args.outer * parts, round.length, round, args, Divisor(parts));
         else
-            launch(context, fold_columns, {args.inner, args.outer * parts * LINES}, dim3(WARP, LINES), round,
+            launch(context, fold_columns, {args.inner, args.outer * parts * LINES}, dim3(WARP, LINES), round, args,
                    Divisor(parts));
         if (parts == 1) return;
         round.in = round.out, round.length = parts;

@@ -18,6 +18,17 @@ static __global__ void __launch_bounds__(LARGE_TEAM) softmax_rows(SHARED_ARGUMEN
 
 KERNEL(softmax) { launch_teams(context, softmax_rows, args.rows, args.length, args); }
 
+/* For a row whose sums overflow float32, or whose squares vanish in it. */
+DEVICE void normalize_in_double(const sampan_normalize_args &args, const float *in, float *out) {
+    double mean = 0, squares = 0;
+    for (int64_t i : across_team(args.centered ? args.length : 0)) mean += in[i];
+    mean = fold_team(mean, Sum()) / (double)args.length;
+    for (int64_t i : across_team(args.length)) squares += (in[i] - mean) * (in[i] - mean);
+    const double factor = 1 / sqrt(fold_team(squares, Sum()) / (double)args.length + args.epsilon);
+    for (int64_t i : across_team(args.length))
+        out[i] = (float)((in[i] - mean) * factor * (args.scale ? args.scale[i] : 1) + (args.bias ? args.bias[i] : 0));
+}
+
 /* The variance is taken around the mean, in a second pass, so that it cannot cancel. */
 template <int WIDTH>
 __global__ void __launch_bounds__(LARGE_TEAM) normalize_rows(SHARED_ARGUMENT sampan_normalize_args args) {
@@ -32,7 +43,12 @@ __global__ void __launch_bounds__(LARGE_TEAM) normalize_rows(SHARED_ARGUMENT sam
         }
         for (int64_t run : across_team(runs))
             for (float x : load<WIDTH>(in + run * WIDTH).at) squares = fmaf(x - mean, x - mean, squares);
-        const float factor = 1 / sqrtf(fold_team(squares, Sum()) / (float)args.length + (float)args.epsilon);
+        const float variance = fold_team(squares, Sum()) / (float)args.length + (float)args.epsilon;
+        if (!(variance > 1e-30f && variance < INFINITY)) {
+            normalize_in_double(args, in, args.out + row * args.length);
+            continue;
+        }
+        const float factor = 1 / sqrtf(variance);
         for (int64_t run : across_team(runs)) {
             Floats<WIDTH> x = load<WIDTH>(in + run * WIDTH);
             UNROLLED_FOR (int i = 0; i < WIDTH; i++) x.at[i] = (x.at[i] - mean) * factor;

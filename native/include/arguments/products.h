@@ -45,7 +45,7 @@ typedef struct {
     int64_t queries, keys, depth, value_depth;
     double scale, cap;        /* a cap above 0 squeezes the scaled scores to cap * tanh(score / cap) */
     int64_t zero_masked_rows; /* a row whose softmax is NaN gives zeros */
-    int64_t zero_hidden_rows; /* so does one whose mask is all -infinity */
+    int64_t zero_hidden_rows; /* a key whose mask is -infinity does not count, and a row without keys gives zeros */
     int64_t paired;           /* both products round their operands to bfloat16 */
 } sampan_attention_args;
 

@@ -32,6 +32,8 @@ typedef struct {
 typedef struct {
     sampan_window window;
     const float *panels; /* from winograd_pack */
+    const float *direct; /* those of the direct sum, for the tiles that the transforms would spoil */
+    const float *gains;  /* from winograd_survey */
     int64_t tile, in_channels, out_channels;
     int64_t paired; /* only with tiles of 2: the panels are pairs, and the transformed input is rounded to match */
     sampan_epilogue epilogue;
@@ -44,7 +46,24 @@ typedef struct {
     int64_t paired; /* only with tiles of 2: both sides are pairs, which `in_channels` then counts */
 } sampan_winograd_pack_args;
 
-/* The same along the width alone, for any kernel from 3 taps up and any dilation, in tiles of 4. */
+/* What is measured of each filter, which is all the weights of one output channel. */
+enum sampan_survey {
+    SAMPAN_SURVEY_ENERGY,     /* the sum of squares */
+    SAMPAN_SURVEY_RARER_SIGN, /* how many weights have the less common sign */
+    SAMPAN_SURVEY_FRACTIONS,  /* how many are no multiple of 1 / 256 */
+    SAMPAN_SURVEY_LEAST_TAP,  /* the fewest weights other than zero that one tap has */
+    SAMPAN_SURVEY_MEASURES
+};
+
+typedef struct {
+    const float *in; /* the panels of a convolution */
+    float *filters;  /* [measures, out_channels] */
+    float *gains;    /* for each input channel: its shares of the filters' energies, summed */
+    int64_t taps, in_channels, out_channels, paired;
+} sampan_winograd_survey_args;
+
+/* The same as sampan_winograd_args along the width alone, for any kernel from 3 taps up and any dilation, in tiles
+ * of 4. */
 typedef sampan_winograd_args sampan_winograd_line_args;
 
 typedef struct {

@@ -1,0 +1,46 @@
+/* Measures a convolution's weights, once. That tells whether they suit Winograd, and how much each input counts. */
+#include "kernel.h"
+#include "pairs.h"
+
+INLINE vec weights_at(const sampan_winograd_survey_args *args, int64_t filter, int64_t tap, int64_t channel) {
+    const int64_t depth = ceil_div(args->in_channels, 1 + args->paired), word = channel >> args->paired;
+    const vec weights = load(args->in + ((filter / PANEL * args->taps + tap) * depth + word) * PANEL + filter % PANEL);
+    return !args->paired ? weights : channel % 2 ? odd_of(weights) : even_of(weights);
+}
+
+static void survey_filters(sampan_context *context, const sampan_winograd_survey_args *args) {
+    vec *energies = thread_scratch(context, 0, args->in_channels * (int64_t)sizeof(vec));
+    if (!energies) return;
+    memset(args->gains, 0, (size_t)args->in_channels * sizeof(float));
+    for (int64_t filter = 0; filter < args->out_channels; filter += LANES) {
+        vec found[SAMPAN_SURVEY_MEASURES] = {[SAMPAN_SURVEY_LEAST_TAP] = splat(INFINITY)};
+        vec positives = splat(0), negatives = splat(0);
+        memset(energies, 0, (size_t)args->in_channels * sizeof(vec));
+        for (int64_t tap = 0; tap < args->taps; tap++) {
+            vec above = splat(0), below = splat(0);
+            for (int64_t channel = 0; channel < args->in_channels; channel++) {
+                const vec w = weights_at(args, filter, tap, channel);
+                energies[channel] = fmadd(w, w, energies[channel]);
+                above += truth(w > 0), below += truth(w < 0);
+                found[SAMPAN_SURVEY_FRACTIONS] += truth(vround(w * 256) != w * 256);
+            }
+            positives += above, negatives += below;
+            found[SAMPAN_SURVEY_LEAST_TAP] = vmin(found[SAMPAN_SURVEY_LEAST_TAP], above + below);
+        }
+        found[SAMPAN_SURVEY_RARER_SIGN] = vmin(positives, negatives);
+        for (int64_t channel = 0; channel < args->in_channels; channel++)
+            found[SAMPAN_SURVEY_ENERGY] += energies[channel];
+        const vec share = choose(found[SAMPAN_SURVEY_ENERGY] > 0, 1 / found[SAMPAN_SURVEY_ENERGY], splat(0));
+        for (int64_t channel = 0; channel < args->in_channels; channel++)
+            args->gains[channel] += sum_lanes(energies[channel] * share);
+        for (int measure = 0; measure < SAMPAN_SURVEY_MEASURES; measure++)
+            store_some(args->filters + measure * args->out_channels + filter, found[measure],
+                       args->out_channels - filter);
+    }
+}
+
+KERNEL(winograd_survey) {
+    const uint64_t mode = swap_float_mode(PRODUCT_FLOAT_MODE); /* to see the weights as the products do */
+    survey_filters(context, args);
+    swap_float_mode(mode);
+}
