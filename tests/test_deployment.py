@@ -76,6 +76,7 @@ def test_every_option_is_a_key_and_keywords_win(deploy):
         (TEXT.replace("digits.txt", "gone.txt"), "d.yaml:5: labels: cannot read .*gone.txt"),
         (TEXT.replace("[8, 8]", "[8, 8"), "d.yaml:3: this is not valid YAML"),
         (TEXT.replace("model: ", "model:\xa0"), "d.yaml:2: .*Line 1 has a no-break space"),
+        (TEXT.replace("  - top_k", "\t- top_k"), "d.yaml:5: .*Indent with spaces"),
         ("threads: 2", "the key 'model' is missing"),
         ("- a list", "must be a mapping"),
         ("# nothing", "is empty"),

@@ -1,5 +1,6 @@
 """Texts that need several runs, texts that are cut, and entities of whole words."""
 
+import re
 import tracemalloc
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 import sampan
+from sampan.cli import main
 from sampan.deploy.steps.tokens import PIECE, stretches, tokenize
 from support.deployments import STATES, WORDS, one_hot, together, tokens_model
 from support.models import model, node, noise
@@ -226,6 +228,12 @@ def test_max_length_cuts_as_the_tokenizer_would(deploy, tmp_path, direction, str
     kept = NUMBERS[-8:] if direction == "left" else NUMBERS[:8]
     np.testing.assert_array_equal(results["y"][0], STATES[[2, 9, 10, *kept, 3]])
     assert results["truncated"] == 195
+
+
+def test_the_command_shows_a_cut(deploy, tmp_path, capsys):
+    deploy(text_file("max_length: 3", "tags"))
+    assert main(["run", str(tmp_path / "d.yaml"), "a", "a light boat"]) == 0
+    assert re.findall(r"\(.*cut\)", capsys.readouterr().out) == ["(2 tokens were cut)"]
 
 
 def test_an_output_named_truncated_is_kept(deploy):

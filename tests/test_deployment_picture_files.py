@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import struct
 import weakref
@@ -95,6 +96,20 @@ def test_a_bad_page_fails_its_file_alone(reader):
     assert isinstance(bad, sampan.InputError) and str(bad).startswith("Page 2: ") and len(fine["pages"]) == 2
     with pytest.raises(sampan.InputError, match="cut off or damaged at page 2"):
         reader().run(tiff(good, good)[: len(tiff(good))])
+
+
+def test_a_pipe_holds_one_page(reader):
+    def piped(*pages):
+        reading, writing = os.pipe()
+        with open(reading, "rb"):
+            with open(writing, "wb") as pipe:
+                pipe.write(tiff(*pages))
+            return reader().run(f"/dev/fd/{reading}")
+
+    page = np.uint8([[1, 2]])
+    assert levels(piped(page)).tolist() == [1, 2]
+    with pytest.raises(sampan.InputError, match="Save it as a file"):
+        piped(page, page)
 
 
 def test_the_command_shows_each_page(tmp_path, capsys):
@@ -220,3 +235,14 @@ def test_exif_data_that_is_no_use(reader):
     for tag in [(274, "s", 0, "6"), (274, "B", 1, 6)]:
         for dtype in ("u1", "u2"):
             assert levels(reader().run(tiff((np.zeros((4, 8), dtype), {"extratags": [tag]})))).shape == (8, 4)
+
+
+@pytest.mark.filterwarnings("ignore:::PIL")
+@pytest.mark.parametrize("tag", [34665, 34853, 40965, 700, 282, 254, 296])
+@pytest.mark.parametrize("value", [(2, 3, b"no"), (4, 1, b"\xff\xff"), (3, 2, b"\0")])
+@pytest.mark.parametrize(("dtype", "compression"), [("u1", None), ("u1", "lzw"), ("u2", None)])
+def test_mistyped_tags_of_a_tiff(reader, dtype, compression, tag, value):
+    extra = [(274, "H", 1, 6), (65000, "I", 1, 7)]
+    file = tiff((np.full((4, 8), 9, dtype), {"extratags": extra, "compression": compression}))
+    file = file.replace(entry(65000, 4, 1, b"\7"), entry(tag, *value))
+    np.testing.assert_allclose(levels(reader().run(file)), np.full((8, 4), 9), 1e-6)

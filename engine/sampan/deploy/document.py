@@ -46,6 +46,7 @@ class Document:
             line, text = (mark.line + 1, mark.buffer or "") if (mark := error.problem_mark) else (1, "")
             before, no_break, _ = text.partition("\xa0")
             hint = f" Line {before.count(chr(10)) + 1} has a no-break space: type a plain one." if no_break else ""
+            hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else hint
             raise ConfigError(printable(f"{path}:{line}: this is not valid YAML: {error.problem}.{hint}")) from None
         except yaml.YAMLError as error:
             reason = str(error).splitlines()[0]

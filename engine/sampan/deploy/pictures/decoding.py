@@ -64,6 +64,8 @@ def from_pillow(image: Image) -> Picture:
     tags, stretch = getattr(image, "tag_v2", {}), _stretch_of(image)
     if tags.get(ORIENTATION) in (5, 6, 7, 8):  # Pillow turns a TIFF itself, as it loads it
         stretch = 1 / stretch
+    if not isinstance(image.info.get("xmp", b""), bytes):  # mistyped; Pillow would search it for an orientation
+        del image.info["xmp"]
     image.load()
     if image.mode[0] in "IF":
         pixels = DeepPixels(np.atleast_3d(image), inverted=tags.get(PHOTOMETRIC) == WHITE_IS_ZERO)

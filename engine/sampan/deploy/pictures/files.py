@@ -43,7 +43,11 @@ def open_picture(source: Any) -> Picture | Pages:
     if not isinstance(source, pillow().Image | bytes | str | os.PathLike):
         raise InputError(f"A picture is a path, a file's bytes or a Pillow image, not {type(source).__name__}.")
     with _decoders(source) as decoders:
-        return decoders[0]() if len(decoders) == 1 else Pages(source)
+        if len(decoders) == 1:
+            return decoders[0]()
+        if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
+            raise ValueError("it has several pages, which cannot be read from a pipe. Save it as a file")
+        return Pages(source)
 
 
 @contextmanager

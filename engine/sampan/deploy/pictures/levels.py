@@ -28,12 +28,17 @@ class DeepPixels(NamedTuple):
         if np.isnan(low):
             raise InputError("The picture's levels have no range, since some are NaN. Give those pixels a level.")
         black, white = given or self._usual_range(low, high)
-        shares = np.asarray((self.colors.astype(np.float32) - black) / (white - black))
+        with np.errstate(over="ignore"):  # what overflows lies outside the range, and is clipped
+            shares = np.subtract(self.colors, black, dtype=np.float32, order="C")
+            shares /= white - black
         if self.alpha is not None and self.premultiplied:
             np.divide(shares, self.alpha, out=shares, where=self.alpha > 0)
-        shares = shares.clip(0, 1, out=shares)
-        shares = 1 - shares if self.inverted else shares
-        return np.asarray((shares if self.alpha is None else np.dstack([shares, self.alpha])) * 255, np.float32)
+        shares.clip(0, 1, out=shares)
+        if self.inverted:
+            np.subtract(1, shares, out=shares)
+        levels: Array = shares if self.alpha is None else np.dstack([shares, self.alpha])
+        levels *= 255
+        return levels
 
     def _usual_range(self, low: float, high: float) -> Range:
         if self.white:

@@ -1,6 +1,7 @@
 """The step that turns a picture into a tensor."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
@@ -58,14 +59,14 @@ class ImageStep(PixelStep):
     def flattened(self, image: Image) -> Image:
         return laid_on(image, paper_for_picture(image))
 
-    def _planes(self, picture: Picture) -> list[Image]:
+    def _planes(self, picture: Picture) -> Iterator[Image]:
         """A deep picture's channels as floats, which keep the levels that bytes would merge."""
         levels = picture.pixels.levels(self.range)
         if (alpha := picture.pixels.alpha) is not None:
             levels = levels[..., :-1] * alpha + paper_for_picture(picture.image(self.range)) * (1 - alpha)
         if levels.shape[2] > self.channels:
             levels = levels @ LUMA
-        return [pillow().fromarray(levels[..., channel % levels.shape[2]]) for channel in range(self.channels)]
+        return (pillow().fromarray(levels[..., channel % levels.shape[2]]) for channel in range(self.channels))
 
     def _fitted(self, image: Image, picture: Picture) -> Image:
         if not self.size:
