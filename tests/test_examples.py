@@ -114,7 +114,8 @@ def test_ocr_turns_pages_by_their_exif_data_and_reads_palettes(readers, tmp_path
     assert [(line["text"], line["turned"]) for line in lines] == [("first line", False), ("second line", False)]
 
 
-CELLS = {(30 + 330 * (cell % 2), 40 + 70 * (cell // 2)): f"Invoice {2031 + cell}" for cell in range(4)}
+# No letter has a dot, which at the resolution of a fax runs into its stem.
+CELLS = {(30 + 330 * (cell % 2), 40 + 70 * (cell // 2)): f"Number {2031 + cell}" for cell in range(4)}
 SCANS = {
     "upside down": lambda page: page.rotate(180),
     "on its side": lambda page: page.rotate(90),

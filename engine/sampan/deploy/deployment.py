@@ -118,7 +118,7 @@ class Deployment:
         """One page is in memory at a time. If one fails, so does the item."""
         done: list[dict[str, Any]] = []
         try:
-            for page in self._stages[self._last[0]].in_time(pages):
+            for page in self._stages[self._last[0]].parts.in_time(pages):
                 [results] = self._run_together([self._start(page)])
                 if isinstance(results, SampanError):
                     raise results

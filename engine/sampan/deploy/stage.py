@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ..errors import InputError, SampanError, timeout_error
-from ..feeds import FeedChecker
+from ..errors import InputError, SampanError
 from ..predictor import Outputs, load
 from .batching import Batcher
 from .document import Document
 from .items import Kind, with_lods
 from .joining import Joiner
+from .parts import PartRunner
 from .schema import Entry
 from .sources import unpacked
 from .steps.arrays import ArraysStep
 from .steps.base import Binding, Feeder, Pooled, Reader, Sample, one_by_one
 from .warmup import warm_up
-
-T = TypeVar("T")
 
 
 class Stage:
@@ -31,8 +28,8 @@ class Stage:
         self.predictor = load(source, **entry.options | dict(options))
         self.batcher = Batcher(self.predictor, entry.keys.run_alone)
         self.takes: Kind = next((step.takes for step in entry.preprocess.values()), "arrays")
-        self.binding: Binding = Binding(self.predictor, earlier.binding if earlier else None, self._run_parts)
-        self._checker = FeedChecker(self.predictor.inputs, self.predictor._model.unused_inputs)
+        self.parts = PartRunner(self.predictor, self.batcher)
+        self.binding: Binding = Binding(self.predictor, earlier.binding if earlier else None, self.parts.run)
         if earlier:
             self._follow(earlier)
         self.binding.offers.add(self.takes)
@@ -100,16 +97,12 @@ class Stage:
     def _ready(self, samples: list[Sample]) -> list[Sample]:
         self.feed(samples)
         for sample in samples:
-            self._check(sample)
+            self.parts.check(sample)
             if self._followed:
                 sample.offers[self.takes] = sample.item
             elif self.takes == "picture":
                 sample.item = None  # it may be far larger than its tensor, and many items wait in a queue
         return samples
-
-    def _check(self, sample: Sample) -> None:
-        sample.feeds = self._checker.arrays(sample.feeds)
-        sample.lods = self._checker.lods(sample.lods, sample.feeds)
 
     def run(self, samples: list[Sample]) -> list[Outputs | SampanError | None]:
         """Each sample's outputs. A text in windows gets None, since `read` runs those one by one."""
@@ -159,9 +152,7 @@ class Stage:
         joiner = Joiner(info for info in outputs if given_as_they_are or info.name in self.binding.needed_whole)
         pooled = {key: reader for key, reader in self._readers.items() if isinstance(reader, Pooled)}
         parts: dict[str, list[Any]] = {key: [] for key in pooled}
-        for window in self.in_time(text.windows(text)):
-            self._check(window)
-            [result] = self.batcher.run([window])
+        for window, result in self.parts.outcomes(text.windows(text)):
             if isinstance(result, SampanError):
                 return self._run_windows(text) if self._was_too_long(window, result) else (result, {})
             window.outputs = result
@@ -169,23 +160,6 @@ class Stage:
             for key, reader in pooled.items():
                 parts[key].append(reader.of_window(window))
         return joiner.joined(), self._readers | {key: reader.given(parts[key]) for key, reader in pooled.items()}
-
-    def _run_parts(self, parts: Iterable[Sample]) -> Iterator[Sample]:
-        for part in self.in_time(parts):
-            self._check(part)
-            [outputs] = self.batcher.run([part])
-            if isinstance(outputs, SampanError):
-                raise outputs
-            part.outputs = outputs
-            yield part
-
-    def in_time(self, parts: Iterable[T]) -> Iterator[T]:
-        """The timeout of one run also holds for all windows, tiles or pages of an item together."""
-        start = time.monotonic()
-        for part in parts:
-            if self.batcher.timeout is not None and time.monotonic() - start > self.batcher.timeout:
-                raise timeout_error()
-            yield part
 
     def results(self, samples: list[Sample]) -> Any:
         """What this model gives for one item."""

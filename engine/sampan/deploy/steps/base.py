@@ -80,7 +80,7 @@ class Sample:
 
 Feeder: TypeAlias = Callable[[list[Sample]], None]
 Reader: TypeAlias = Callable[[Sample], Any]
-PartRunner: TypeAlias = Callable[[Iterable[Sample]], Iterator[Sample]]  # gives each part of an item its outputs
+RunParts: TypeAlias = Callable[[Iterable[Sample]], Iterator[Sample]]  # gives each part of an item its outputs
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def blame(key: str) -> Iterator[None]:
 class Binding:
     """One model, as its steps see it while they are set up."""
 
-    def __init__(self, predictor: Predictor, earlier: Binding | None, run_parts: PartRunner) -> None:
+    def __init__(self, predictor: Predictor, earlier: Binding | None, run_parts: RunParts) -> None:
         self.predictor, self.earlier, self.run_parts = predictor, earlier, run_parts
         self.free = {info.name: info for info in predictor.inputs}
         self.offers: set[Kind] = {"arrays", *(earlier.offers if earlier else ())}
