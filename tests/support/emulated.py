@@ -61,6 +61,9 @@ class Emulator:
         reply = np.frombuffer(self._receive(32), np.int64).tolist()
         status, plan.state.step, plan.state.bad_index, plan.state.bad_limit = reply
         for memory, before in returned:
-            if (after := self._receive(len(memory))) != before:
-                memory[:] = after
+            # Operands that share memory were sent as copies, so only what changed in each may come back.
+            now, before, after = (
+                np.frombuffer(data, np.uint8) for data in (memory, before, self._receive(len(memory)))
+            )
+            np.copyto(now, after, where=after != before)
         return status
