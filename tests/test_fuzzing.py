@@ -124,8 +124,8 @@ def test_a_message_does_not_list_a_whole_tensor():
 
 
 def test_more_axes_than_numpy_iterates_over():
-    with pytest.raises(sampan.InputError, match="32 dimensions"):
-        run([node("Cast", "x", to=8)], {"x": noise(*[1] * 33)})
+    texts = run([node("Cast", "x", to=8)], {"x": np.full([1] * 33, 2.5, np.float32)})["y"]
+    assert (texts.ndim, texts.item()) == (33, "2.5")
 
 
 def test_a_slice_whose_step_is_no_integer():

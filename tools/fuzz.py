@@ -1,4 +1,4 @@
-"""Feeds the engine changed files and inputs. The only outcomes allowed are a result and a SampanError.
+"""Feeds the engine changed files and inputs. The only outcomes allowed are a result and a refusal on purpose.
 
     tools/sanitized address python tools/fuzz.py --count 200000
 

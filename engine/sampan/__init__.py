@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .config import Config
-from .errors import ConfigError, InputError, ModelError, SampanError
+from .errors import ConfigError, InputError, InternalError, ModelError, SampanError
 from .graph.graph import TensorInfo
 from .graph.lod import pack_sequences, unpack_sequences
 from .predictor import Outputs, Predictor, create_predictor, load
@@ -19,6 +19,7 @@ __all__ = [
     "ConfigError",
     "Deployment",
     "InputError",
+    "InternalError",
     "ModelError",
     "Outputs",
     "Place",

@@ -22,12 +22,21 @@ class ConfigError(SampanError):
     """An option or a deployment file is wrong."""
 
 
+class InternalError(SampanError):
+    """A fault in sampan itself."""
+
+
 class OperandError(Exception):
     """An operator cannot take these operands. Whoever applied it adds the node's name and picks the kind."""
 
 
-# What NumPy and plain arithmetic raise on operands or attributes that make no sense, or are left out.
-OPERAND_FAULTS = (OperandError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError)
+# What a mistake in our own code raises. Bad operands get an OperandError, on purpose.
+BUGS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError, AssertionError, NameError)
+
+
+def internal_error(place: str, cause: Exception) -> InternalError:
+    what = f"{type(cause).__name__}: {cause}"
+    return InternalError(f"This is a fault in sampan, so please report it. It failed {place}, with {what}")
 
 
 def timeout_error() -> SampanError:

@@ -14,7 +14,7 @@ import numpy as np
 
 from .compiler import CompiledModel, compile_model
 from .config import Config
-from .errors import ConfigError, InputError, ModelError, SampanError, suggestion
+from .errors import BUGS, ConfigError, InputError, ModelError, SampanError, internal_error, suggestion
 from .feeds import FeedChecker
 from .graph.dtypes import Array
 from .graph.graph import TensorInfo
@@ -171,6 +171,8 @@ def _loading() -> Iterator[None]:
             yield
     except MemoryError as error:
         raise ModelError(f"The system refused the memory to load the model. {error}") from None
+    except BUGS as cause:
+        raise internal_error("to load the model", cause) from cause
 
 
 def create_predictor(config: Config) -> Predictor:

@@ -70,6 +70,8 @@ def _run(predictor: sampan.Predictor, feeds: dict[str, Any], lods: dict[str, Any
 def refusal_allowed() -> Iterator[None]:
     try:
         yield
+    except sampan.InternalError as error:
+        raise error.__cause__ from None  # its traceback shows the place
     except sampan.SampanError as error:
         assert str(error).replace("\n", " ").isprintable(), "the message can steer a terminal"
 
@@ -85,7 +87,7 @@ def random_options(rng: random.Random) -> dict[str, Any]:
 
 
 def outcome(case: Any, guarded: bool = False) -> str:
-    """The last stage that a case gets to. Anything but a SampanError is a fault, and is raised."""
+    """The last stage that a case gets to. Anything but a refusal on purpose is a fault, and is raised."""
     stage = "refused"
     with warnings.catch_warnings(), guards.guarded_tensors(guarded), refusal_allowed():
         warnings.filterwarnings("error", module="sampan")

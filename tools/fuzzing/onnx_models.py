@@ -203,6 +203,8 @@ class _Mutant:
                 )
                 feeds[name] = array
             else:
+                if array.dtype == object:  # a feed may hold lone surrogates, which a file cannot
+                    array = np.vectorize(lambda text: str(text).encode(errors="replace"), [object])(array)
                 graph.initializer.append(numpy_helper.from_array(array, name))
         beside = self._change_storage() if damage and graph.initializer and rng.random() < 0.06 else {}
         content = self.proto.SerializeToString()

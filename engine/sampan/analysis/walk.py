@@ -110,4 +110,6 @@ def _known_and_equal(whole: Value, alone: Value) -> bool:
         return False
     if not whole.has_traced_elements and not alone.has_traced_elements:
         return bool(np.array_equal(whole.elements, alone.elements))
-    return all(pin(lift(operator.eq, a, b)) for a, b in zip(whole.elements.flat, alone.elements.flat, strict=True))
+    return all(
+        pin(lift(operator.eq, a, b)) for a, b in zip(whole.elements.ravel(), alone.elements.ravel(), strict=True)
+    )

@@ -33,6 +33,7 @@ def check_shape(shape: Shape, guarded: bool = False) -> None:
 
 
 def check_sparse(shape: Sequence[int], dtype: DType) -> None:
+    check_shape(tuple(shape))
     if math.prod(shape) * dtype.itemsize > MOST_SPARSE_BYTES:
         raise OperandError(f"a sparse table of {show(shape)} is past the limit of {MOST_SPARSE_BYTES:,} bytes")
 

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from ..errors import OPERAND_FAULTS
+from ..errors import BUGS, OperandError
 
 T = TypeVar("T")
 _UNGUARDED = object()
@@ -75,7 +75,7 @@ class Trace:
                 values[slot] = result = function(*operands(values))
                 if required is not _UNGUARDED and result != required:
                     return None
-        except OPERAND_FAULTS:
+        except (OperandError, *BUGS):
             return None  # tracing again raises it with the operator's name
         return values
 

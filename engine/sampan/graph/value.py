@@ -73,7 +73,7 @@ class Value:
     @staticmethod
     def of_elements(elements: Array, dtype: DType) -> Value:
         """A known value from an array whose elements may be traced."""
-        if elements.dtype != object or dtype == STRING or not any(isinstance(e, Traced) for e in elements.flat):
+        if elements.dtype != object or dtype == STRING or not any(isinstance(e, Traced) for e in elements.ravel()):
             return Value.of(plain_array(elements, dtype))
         value = Value.dense(elements.shape, dtype)
         value.known = elements
@@ -125,7 +125,7 @@ class Value:
         """The known elements as an operand for `lift`."""
         if not self.has_traced_elements:
             return self.elements
-        return lift(_assemble, self.elements.shape, self.dtype, *self.elements.flat)
+        return lift(_assemble, self.elements.shape, self.dtype, *self.elements.ravel())
 
     def with_lod(self, lod: Lod) -> Value:
         if not lod and not self.lod:

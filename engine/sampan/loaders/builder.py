@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError, OperandError, printable
-from ..graph.dtypes import INT64, DType, dtype_name, is_container, widened
+from ..graph.dtypes import INT64, Array, DType, dtype_name, is_container, widened
 from ..graph.graph import Graph, TensorInfo
+from ..graph.shapes import show
 from ..ops.base import Operator, OpGraph
 from ..ops.containers import Forward
 from ..ops.conversion import conversion
 from ..ops.elementwise import Elementwise
 from ..ops.views import Identity
+from .saved.schema import check_operand_count
 
 
 class Unsupported(Exception):
@@ -31,6 +33,15 @@ class UnsupportedOperators(ModelError):
         return UnsupportedOperators, (self.label, self.counts)
 
 
+def array_of(value: Any, dtype: DType | None, shape: Sequence[int] | None = None) -> Array:
+    """From what a file holds, so that NumPy's refusal is the file's fault."""
+    try:
+        return np.array(value, dtype) if shape is None else np.array(value, dtype).reshape(shape)
+    except (ValueError, TypeError, OverflowError):
+        wanted = f"{'a tensor' if dtype is None else dtype_name(dtype)}{'' if shape is None else ' ' + show(shape)}"
+        raise OperandError(f"{value!r:.60} does not fit {wanted}") from None
+
+
 class GraphBuilder:
     """A subgraph's builder shares `dtypes` with its parent's, so that names are unique across all of them."""
 
@@ -39,10 +50,16 @@ class GraphBuilder:
         self.node_name = ""  # of the file's node that is being lowered
 
     def dtype(self, name: str) -> DType:
+        if not name:
+            raise OperandError("an input that it needs is left out")
         return self.graph.dtypes[name]
 
-    def constant(self, value: Any, dtype: DType = INT64) -> str:
-        return self.graph.add_constant(self.node_name + ".constant", np.array(value, dtype))
+    def constant(self, value: Any, dtype: DType = INT64, shape: Sequence[int] | None = None) -> str:
+        return self.graph.add_constant(self.node_name + ".constant", array_of(value, dtype, shape))
+
+    def all_bits(self, like: str) -> str:
+        """The number of its type in which every bit is set."""
+        return self.constant(np.array(-1).astype(self.dtype(like)), self.dtype(like))
 
     def known(self, name: str) -> Any:
         """A constant's array, or None."""
@@ -58,9 +75,8 @@ class GraphBuilder:
             given.pop()
         op.name, op.inputs, op.outputs = self.node_name, tuple(given), ("",) * count
         dtypes = [self.dtype(name) if name else None for name in given]
-        for dtype in () if op.takes_containers else dtypes:
-            if dtype is not None and dtype.names:
-                raise OperandError(f"it takes tensors, not a {dtype_name(dtype)}")
+        check_operand_count(op, dtypes)
+        op.check_kinds(dtypes)
         results = op.output_dtypes(*dtypes)
         if any(dtype is None for dtype in results):
             raise OperandError("an input that it needs is left out")
@@ -79,7 +95,7 @@ class GraphBuilder:
 
     def apply(self, function: str, *operands: str | float, alpha: float = 0.0, beta: float = 0.0) -> str:
         """An elementwise function. A number becomes a constant of the type of the last tensor among the operands."""
-        dtype = self.dtype([operand for operand in operands if isinstance(operand, str)][-1])
+        dtype = self.dtype(next((operand for operand in reversed(operands) if isinstance(operand, str)), ""))
         names = [operand if isinstance(operand, str) else self._number(operand, dtype) for operand in operands]
         op = Elementwise(function=function, alpha=alpha, beta=beta) if alpha or beta else Elementwise(function=function)
         return self.add(op, *names)

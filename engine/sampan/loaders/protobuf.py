@@ -96,7 +96,13 @@ class Message:
     def reals(self, number: int, dtype: str = "<f4") -> Array:
         """Packed or not."""
         chunks = self.chunks(number)
+        if sum(map(len, chunks)) % np.dtype(dtype).itemsize:
+            raise WireError("a list of floats is cut short")
         return np.frombuffer(chunks[0] if len(chunks) == 1 else b"".join(chunks), dtype)
+
+    def real(self, number: int, dtype: str = "<f4") -> float:
+        values = self.reals(number, dtype)
+        return float(values[-1]) if values.size else 0.0
 
     def texts(self, number: int) -> list[str]:
         try:

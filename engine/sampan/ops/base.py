@@ -7,7 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from ..graph.dtypes import MOVABLE, Array, DType
+from ..errors import OperandError
+from ..graph.dtypes import MOVABLE, Array, DType, dtype_name, kind_of
 from ..graph.graph import Graph, Node
 from ..graph.limits import check_shape, check_shape_operand
 from ..graph.lod import Lod
@@ -72,6 +73,7 @@ class Operator(Node):
     data_dependent: ClassVar[bool] = False  # the shapes are known only once `compute` has run
     deterministic: ClassVar[bool] = True
     takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
+    arithmetic: ClassVar[bool] = False  # it takes real numbers only
     widens: ClassVar[bool] = True  # it may be given float32 for float16 and bfloat16
     optional_outputs: ClassVar[bool] = False  # it saves work if its last outputs are dropped
     enlarges: ClassVar[bool] = False  # a few numbers can make its result as large as they like
@@ -158,6 +160,13 @@ class Operator(Node):
 
     # The rules
 
+    def check_kinds(self, dtypes: Sequence[DType | None]) -> None:
+        for dtype in [dtype for dtype in dtypes if dtype is not None]:
+            if dtype.names and not self.takes_containers:
+                raise OperandError(f"it takes tensors, not a {dtype_name(dtype)}")
+            if self.arithmetic and kind_of(dtype) not in "biuf":
+                raise OperandError(f"it takes real numbers, not {dtype_name(dtype)}")
+
     def output_dtypes(self, *dtypes: Any, **_: Any) -> list[DType]:
         """Also the place to refuse dtypes, which are all known at load."""
         return [dtypes[0]] * max(1, len(self.outputs))
@@ -241,7 +250,7 @@ class Operator(Node):
         folded = [np.empty(out.shape, object) for out in outs]
         for output, elements in enumerate(folded):
             for index in range(elements.size):
-                elements.flat[index] = lift(_element, results, output, index)
+                elements.reshape(-1)[index] = lift(_element, results, output, index)
         return folded
 
     def _moves_all(self, operands: list[int]) -> bool:
@@ -251,6 +260,12 @@ class Operator(Node):
         with np.errstate(all="ignore"):
             results = zip(outs, self.compute(*arrays), strict=False)
             return [np.asarray(result, out.dtype).ravel().tolist() for out, result in results]
+
+
+def only_element(operand: Array | None, role: str) -> Any:
+    if not isinstance(operand, np.ndarray) or operand.size != 1:
+        raise OperandError(f"{role} must be a single number")
+    return operand.item()
 
 
 def all_operators(graph: OpGraph) -> Iterator[tuple[Operator, OpGraph]]:

@@ -33,7 +33,7 @@ class Lookup(Operator):
     values: Array
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
-        if dtype != self.keys.dtype or len(self.values) != len(self.keys) + 1:
+        if dtype != self.keys.dtype or self.keys.ndim != 1 or self.values.shape != (self.keys.size + 1,):
             raise OperandError(f"it needs keys of type {dtype_name(dtype)}, and a value for each")
         return [self.values.dtype]
 
@@ -45,6 +45,7 @@ class Lookup(Operator):
 class ZipMap(ContainerOperator):
     """Turns each row of scores into a dict by label."""
 
+    arithmetic = True
     labels: tuple[int | str, ...]
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
@@ -57,6 +58,8 @@ class ZipMap(ContainerOperator):
 
 
 class Probit(Operator):
+    arithmetic = True
+
     def compute(self, data: Array) -> list[Array]:
         from statistics import NormalDist
 
@@ -69,6 +72,7 @@ class Probit(Operator):
 class Forest(Operator):
     """Decision trees. A child or a root is a node's number, or the complement of a leaf's."""
 
+    arithmetic = True
     roots: Array
     features: Array
     modes: Array  # positions in COMPARISONS, or MEMBER
@@ -80,8 +84,15 @@ class Forest(Operator):
     aggregate: str = "sum"  # or mean, min, max
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
-        count = len(self.features)
-        if any(len(array) != count for array in (self.modes, self.splits, self.children, self.missing_is_true)):
+        count, lists = self.features.size, (self.features, self.modes, self.splits, self.missing_is_true)
+        numbering = all(array.dtype.kind in "iu" for array in (self.roots, self.features, self.modes, self.children))
+        if not numbering or self.votes.dtype.kind != "f" or self.splits.dtype.kind != "f":
+            raise OperandError("the trees need whole numbers for their nodes, and floats for splits and votes")
+        if (
+            {array.shape for array in lists} != {(count,)}
+            or self.children.shape != (count, 2)
+            or (self.roots.ndim, self.votes.ndim) != (1, 2)
+        ):
             raise OperandError("the lists that describe the nodes differ in length")
         if any(((links >= count) | (~links >= len(self.votes))).any() for links in (self.roots, self.children)):
             raise OperandError("a tree refers to a node that does not exist")
@@ -91,7 +102,7 @@ class Forest(Operator):
 
     def output_shapes(self, data: Value) -> list[Shape]:
         if data.rank != 2 or not 0 <= self.features.min(initial=0) <= self.features.max(initial=0) < data.shape[1]:
-            raise OperandError(f"the trees read {self.features.max(initial=0) + 1} features from each row")
+            raise OperandError(f"the trees read {int(self.features.max(initial=0)) + 1} features from each row")
         return [(data.shape[0], self.votes.shape[1])]
 
     def compute(self, data: Array) -> list[Array]:

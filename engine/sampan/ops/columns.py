@@ -38,6 +38,7 @@ def _taps(axes: Sequence[Axis], windows: Shape, image: Shape) -> Iterator[tuple[
 class Col2Im(Operator):
     """Adds blocks of [batch, channels * block size, blocks] into images. Then come the image's and a block's sizes."""
 
+    arithmetic = True
     shape_inputs = (1, 2)
     window: Window = Window()
 
@@ -72,6 +73,7 @@ class Col2Im(Operator):
 class PlainConvolution(Operator):
     """What `like` computes, in float64."""
 
+    arithmetic = True
     like: Conv | ConvTranspose
 
     @property
@@ -105,6 +107,7 @@ class PlainConvolution(Operator):
 class DepthwiseConv1d(Operator):
     """Each channel with its own filter of [channels, 1, taps], unpadded. The input may be one short of a window."""
 
+    arithmetic = True
     dilation: int = 1
 
     def output_shapes(self, data: Value, weights: Value) -> list[Shape]:

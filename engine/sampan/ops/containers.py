@@ -7,8 +7,8 @@ import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import BOOL, INT64, Array, DType, container_of, content_of, dtype_name, is_container
-from ..graph.shapes import normalize_axis, show
-from .base import Operator
+from ..graph.shapes import normalize_axis, replace, show
+from .base import Operator, only_element
 
 Tensors: TypeAlias = list[Array]
 
@@ -74,8 +74,8 @@ class SequenceLength(ContainerOperator):
 
 
 def _position(given: Array | None, tensors: Sequence[Array], last: int) -> int:
-    position = last if given is None else int(given.item())
-    if not -len(tensors) <= position <= last:
+    position = last if given is None else only_element(given, "the position")
+    if not isinstance(position, int) or not -len(tensors) <= position <= last:
         raise OperandError(f"position {position} is out of range for a sequence of {len(tensors)}")
     return position + len(tensors) if position < 0 else position
 
@@ -124,10 +124,14 @@ class SplitToSequence(ContainerOperator):
     keep_dims: bool = True
 
     def output_dtypes(self, data: DType, sizes: DType | None = None) -> list[DType]:
+        if data.names or (sizes is not None and sizes.kind not in "iu"):
+            raise OperandError("it takes a tensor, and whole numbers as sizes")
         return [container_of("sequence", data)]
 
     def compute(self, data: Array, given: Array | None = None) -> list[Any]:
         axis = normalize_axis(self.axis, data.ndim)
+        if given is not None and given.ndim > 1:
+            raise OperandError(f"the sizes must be a number or a vector, not {show(given.shape)}")
         length, sizes = data.shape[axis], 1 if given is None else given.tolist()
         if isinstance(sizes, int):
             if sizes < 1:
@@ -149,4 +153,11 @@ class ConcatFromSequence(ContainerOperator):
         return [element_of(sequence)]
 
     def compute(self, tensors: Tensors) -> list[Array]:
+        if not tensors:
+            raise OperandError("the sequence is empty")
+        axis = normalize_axis(self.axis, tensors[0].ndim + self.stacks)
+        if len({(part.ndim, *(part.shape if self.stacks else replace(part.shape, axis))) for part in tensors}) > 1:
+            raise OperandError(
+                f"tensors of {', '.join(dict.fromkeys(show(part.shape) for part in tensors[:8]))} do not fit"
+            )
         return [np.stack(tensors, self.axis) if self.stacks else np.concatenate(tensors, self.axis)]

@@ -9,7 +9,8 @@ import numpy as np
 from ..errors import OperandError
 from ..graph.dtypes import BOOL, INT64, Array, DType, container_of, dtype_name, is_container, plain_array
 from ..graph.graph import TensorInfo
-from .base import Host, Operator, OpGraph
+from ..graph.shapes import normalize_axis
+from .base import Host, Operator, OpGraph, only_element
 from .containers import element_of, present
 
 
@@ -33,6 +34,8 @@ class If(Operator):
         return self.replaced(branches=tuple(graphs))
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        if dtypes[0].names:
+            raise OperandError(f"the condition must be a tensor, not {dtype_name(dtypes[0])}")
         then, otherwise = ([output.dtype for output in branch.outputs] for branch in self.branches)
         if list(map(present, then)) != list(map(present, otherwise)):
             raise OperandError("the branches must give the same number and types of outputs")
@@ -88,9 +91,9 @@ class _Stacks:
     def stacked(self, position: int, axis: int = 0, backwards: bool = False) -> Array:
         items, info = self._items[position], self._declared[position]
         if items:
-            return np.stack(items[::-1] if backwards else items, axis)
+            return np.stack(items[::-1] if backwards else items, normalize_axis(axis, items[0].ndim + 1))
         shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
-        return np.moveaxis(np.empty((0, *shape), info.dtype), 0, axis if shape else 0)
+        return np.moveaxis(np.empty((0, *shape), info.dtype), 0, normalize_axis(axis, len(shape) + 1) if shape else 0)
 
 
 class Loop(Repeat):
@@ -104,6 +107,10 @@ class Loop(Repeat):
     carried: int
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        if any(dtype is None for dtype in dtypes[2:]):
+            raise OperandError("a value that it carries is left out")
+        if not self.body.outputs:
+            raise OperandError("the body must give a condition")
         condition, *results = self.body.outputs
         for dtype, wanted in zip((condition.dtype, *dtypes), (BOOL, INT64, BOOL), strict=False):
             if dtype is not None and dtype != wanted:
@@ -116,10 +123,13 @@ class Loop(Repeat):
         going = np.array(True) if condition is None else condition
         declared = self.body.outputs[1 + self.carried :]
         stacks = _Stacks(host, declared)
-        for number in itertools.count() if limit is None else range(limit.item()):
-            if not _truth(going.flat):
+        # Some exporters declare these two as vectors of one element, and the body then counts on that.
+        counter_shape, condition_shape = ((1,) if info.shape else () for info in self.body.inputs[:2])
+        for number in itertools.count() if limit is None else range(only_element(limit, "the limit")):
+            if not _truth(going.ravel()):
                 break
-            verdict, *results = host.run_graph(self.body, [np.array(number, INT64), going, *values, *captured])
+            counter = np.full(counter_shape, number, INT64)
+            verdict, *results = host.run_graph(self.body, [counter, going.reshape(condition_shape), *values, *captured])
             going, values = verdict, results[: self.carried]
             stacks.add(results[self.carried :])
         return [*values, *map(stacks.stacked, range(len(declared)))]
@@ -138,7 +148,7 @@ class Scan(Repeat):
     def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
         values, captured = arrays[: self.carried], arrays[self.carried + len(self.input_axes) :]
         scanned = [
-            np.moveaxis(array, axis, 0)[:: -1 if backwards else 1]
+            np.moveaxis(array, normalize_axis(axis, array.ndim), 0)[:: -1 if backwards else 1]
             for array, (axis, backwards) in zip(arrays[self.carried :], self.input_axes, strict=False)
         ]
         if len(lengths := set(map(len, scanned))) != 1:

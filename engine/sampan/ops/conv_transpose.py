@@ -33,6 +33,8 @@ class ConvTranspose(Convolution):
         declared, axes = self.window.declared_axes(weights.shape[2:]), []
         if data.rank != weights.rank:
             raise OperandError(f"weights of {show(weights.shape)} do not suit an input of {show(data.shape)}")
+        if 0 < len(self.output_padding) < len(declared) or 0 < len(self.output_sizes) < len(declared):
+            raise OperandError(f"the output's padding and sizes must cover {len(declared)} axes")
         for i, (axis, size) in enumerate(zip(declared, data.shape[2:], strict=True)):
             full = (size - 1) * axis.stride + axis.span + (self.output_padding[i] if self.output_padding else 0)
             if self.output_sizes or self.window.same:

@@ -36,7 +36,7 @@ class Convert(Operator):
             return [data]
         numbers = _parsed(data, self.to) if data.dtype == STRING else in_numpy_type(data)
         if self.to == STRING:
-            return [np.array(list(map(_written, numbers.flat)), STRING).reshape(data.shape)]
+            return [np.array(list(map(_written, numbers.ravel())), STRING).reshape(data.shape)]
         if numbers.dtype.kind == "c" and self.to.kind not in "cb":
             numbers = numbers.real  # as NumPy does, but it would warn
         if self.to.name == "float8_e8m0fnu":

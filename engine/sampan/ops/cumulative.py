@@ -16,6 +16,7 @@ from .steps import Steps, dtype_code
 class Cumulate(Operator):
     """Along the axis in the second operand. An `exclusive` total leaves out its own position."""
 
+    arithmetic = True
     shape_inputs = (1,)
     product: bool = False
     exclusive: bool = False

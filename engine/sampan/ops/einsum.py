@@ -30,6 +30,7 @@ class _Factor(NamedTuple):
 
 
 class Einsum(Operator):
+    arithmetic = True
     equation: str
 
     def _terms(self) -> tuple[list[str], str]:

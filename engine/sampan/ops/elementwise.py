@@ -9,13 +9,13 @@ import numpy as np
 
 from .. import native
 from ..errors import OperandError
-from ..graph.dtypes import BOOL, COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
+from ..graph.dtypes import BOOL, COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, dtype_name
 from ..graph.shapes import Shape, broadcast, with_rank
 from ..graph.tracing import fits_bits, maximum, minimum, peek
 from ..graph.value import Value
 from .base import Operator
 from .flow import Flow, along, broadcasting
-from .functions import FUNCTIONS, arity
+from .functions import FUNCTIONS, arity, takes
 from .steps import Steps, dtype_code, kernel_nests, prevailing_order
 
 
@@ -103,6 +103,8 @@ class Elementwise(Operator):
         return self.function
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        if self.function not in FUNCTIONS:
+            raise OperandError(f"there is no function {self.function!r:.60}")
         if len(dtypes) != arity(self.function) or any(dtype is None for dtype in dtypes):
             raise OperandError(f"it takes {arity(self.function)} operands")
         if self.function == "Where" and dtypes[0] != BOOL:
@@ -112,6 +114,9 @@ class Elementwise(Operator):
             raise OperandError(f"the operands must have one type, not {' and '.join(map(str, operands))}")
         if FUNCTIONS[self.function].integers_only and operands[0].kind not in "iub":
             raise OperandError(f"the operands must be integers, not {operands[0]}")
+        for dtype in dtypes[self.function == "Where" :]:
+            if not takes(self.function, dtype):
+                raise OperandError(f"it is not defined for {dtype_name(dtype)}")
         return [BOOL if FUNCTIONS[self.function].gives_bool else operands[0]]
 
     def output_shapes(self, *inputs: Value) -> list[Shape]:
@@ -184,6 +189,8 @@ class Cast(Operator):
 
 class ChannelAffine(Operator):
     """Scales and shifts each channel: batch normalisation at inference."""
+
+    arithmetic = True
 
     def output_shapes(self, data: Value, scale: Value, shift: Value) -> list[Shape]:
         channels = data.shape[1] if data.rank > 1 else 1

@@ -53,6 +53,7 @@ class DFT(Operator):
     A `one_sided` spectrum leaves out the half that mirrors the other one for a real signal.
     """
 
+    arithmetic = True
     shape_inputs = (1, 2)
     tabulates = True
     inverse: bool = False

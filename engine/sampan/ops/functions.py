@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..graph.dtypes import FLOAT16, Array, narrow_type
+from ..graph.dtypes import BOOL, FLOAT16, Array, DType, kind_of, narrow_type
 
 
 class Function(NamedTuple):
@@ -128,6 +128,12 @@ TWO_OPERANDS = frozenset(
     """Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal FMod Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or
     Pow PRelu ShiftLeft ShiftRight Sub Xor""".split()
 )
+
+
+def takes(function: str, dtype: DType) -> bool:
+    if dtype == BOOL:
+        return FUNCTIONS[function].wide and function not in ("Neg", "Sign", "Sub")
+    return kind_of(dtype) in "iuf" or function in ("Equal", "Where")
 
 
 def arity(function: str) -> int:

@@ -14,10 +14,17 @@ from .elementwise import Elementwise, Instruction, emit_map
 from .epilogue import split_axis
 from .flow import BATCH, Flow, broadcasting, from_end
 from .patterns import positions
+from .selection import only_integer
 from .steps import Steps, scalar
 
 _SWAP = 0, 2, 1, 3  # heads and tokens
 _IN_HEADS, _MERGED = ("batch", None, "token"), ("batch", "token")
+
+
+def _check_heads(*values: Value) -> None:
+    for value in values:
+        if value.rank != 4:
+            raise OperandError(f"{show(value.shape)} is not [batch, heads, tokens, depth]")
 
 
 class SplitHeads(Operator):
@@ -32,7 +39,8 @@ class SplitHeads(Operator):
     def output_shapes(self, data: Value, depth: Value | None = None) -> list[Shape]:
         if data.rank == 4:
             return [data.shape]
-        count = self.count or (data.shape[-1] // depth.ints[0] if depth else 0)
+        size = only_integer(depth, "a head's depth") if depth and not self.count else 0
+        count = self.count or (data.shape[-1] // size if data.rank and size > 0 else 0)
         if data.rank != 3 or count < 1 or data.shape[2] % count != 0:
             raise OperandError(f"{show(data.shape)} cannot be cut into {count} heads")
         return [(data.shape[0], count, data.shape[1], data.shape[2] // count)]
@@ -52,6 +60,7 @@ class MergeHeads(Operator):
     """Undoes SplitHeads. The second operand is the shape that the heads were cut from."""
 
     def output_shapes(self, data: Value, original: Value) -> list[Shape]:
+        _check_heads(data)
         batch, heads, tokens, depth = data.shape
         return [data.shape if original.size == 4 else (batch, tokens, heads * depth)]
 
@@ -178,8 +187,9 @@ class GroupedAttention(Operator):
         return all(dtype == FLOAT32 for dtype in dtypes)
 
     def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
+        _check_heads(query, key, value)
         batch, heads, queries, depth = query.shape
-        suited = key.shape == (batch, *value.shape[1:-1], depth) and value.shape[0] == batch and key.rank == 4
+        suited = key.shape == (batch, *value.shape[1:-1], depth) and value.shape[0] == batch
         if not suited or key.shape[1] == 0 or heads % key.shape[1] != 0:
             raise OperandError("the queries, keys and values do not suit each other")
         scores = batch, heads, queries, key.shape[2]

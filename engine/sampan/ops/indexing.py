@@ -175,6 +175,10 @@ class _Scatter(Indexing):
             raise OperandError(f"the updates must have the shape {show(wanted)}")
         return [data.shape]
 
+    @property
+    def arithmetic(self) -> bool:  # type: ignore[override]
+        return self.reduction != "none"
+
     def has_kernel(self, data: DType, *others: DType) -> bool:
         if self.reduction == "none":
             return super().has_kernel(data, *others)

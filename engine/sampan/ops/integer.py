@@ -121,6 +121,8 @@ def _is_central(zero: Value) -> bool:
 
 
 def _as_matrices(weights: Value) -> Value:
+    if weights.rank == 0:
+        raise OperandError("the weights must not be a scalar")
     return weights.view((*weights.shape, 1), (*weights.strides, 1)) if weights.rank == 1 else weights
 
 

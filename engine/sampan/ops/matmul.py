@@ -63,6 +63,8 @@ class Linear(Product):
 class MatMul(Operator):
     """The product as NumPy defines it, with broadcast batches and vectors."""
 
+    arithmetic = True
+
     def output_dtypes(self, a: DType, b: DType) -> list[DType]:
         if a != b:
             raise OperandError(f"the operands must have one type, not {a} and {b}")

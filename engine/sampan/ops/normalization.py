@@ -31,6 +31,7 @@ def _lies_channels_last(data: Value) -> bool:
 class Softmax(Operator):
     """Along one axis, or over it and all later ones if it `flattens`."""
 
+    arithmetic = True
     axis: int = -1
     flattens: bool = False
     logarithm: bool = False
@@ -69,6 +70,7 @@ class Normalize(Operator):
     The scale and the bias are optional and broadcast. If not `centered`, the mean counts as 0.
     """
 
+    arithmetic = True
     axes: tuple[int, ...] | None = None
     first_axis: int = -1
     epsilon: float = 1e-5

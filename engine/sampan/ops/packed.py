@@ -102,6 +102,8 @@ class DequantizePacked(Operator):
     shape: Shape
 
     def output_dtypes(self, data: DType) -> list[DType]:
+        if self.format not in FORMATS:
+            raise OperandError(f"there is no format {self.format!r:.60}")
         if data != UINT8:
             raise OperandError(f"the blocks must be uint8, not {data}")
         return [FLOAT32]

@@ -7,6 +7,7 @@ from ..graph.dtypes import INT64, Array, DType
 from ..graph.shapes import Shape, ceil_div, normalize_axis, replace
 from ..graph.value import Value
 from .base import Operator
+from .selection import only_integer
 
 UINT8 = np.dtype(np.uint8)
 
@@ -69,7 +70,7 @@ class Unpack(Packing):
         return [UINT8]
 
     def output_shapes(self, words: Value, given: Value) -> list[Shape]:
-        axis, [count] = normalize_axis(self.axis, words.rank), given.ints
+        axis, count = normalize_axis(self.axis, words.rank), only_integer(given, "the count")
         if words.shape[axis] != self.words_for(count, words.dtype):
             raise OperandError(f"{count} codes take {self.words_for(count, words.dtype)} words")
         return [replace(words.shape, axis, count)]

@@ -26,6 +26,7 @@ class Pool(Operator):
     `average_whole` also by those that `ceil_mode` lets hang over the padding's end.
     """
 
+    arithmetic = True
     optional_outputs = True
     kernel: tuple[int, ...]
     window: Window = Window()
@@ -127,6 +128,7 @@ def _keeps_planes_apart(depth: dict[str, int]) -> bool:
 class MaxUnpool(Operator):
     """Puts each value at its index in a tensor of zeros. The optional third operand is the shape, or its last sizes."""
 
+    arithmetic = True
     shape_inputs = (2,)
     kernel: tuple[int, ...]
     strides: tuple[int, ...] = ()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, Array, DType
+from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, Array, DType, dtype_name, kind_of
 from ..graph.shapes import Shape, ceil_div, normalize_axis, replace, show, with_rank
 from ..graph.tracing import minimum
 from ..graph.value import Value
@@ -34,6 +34,7 @@ class Scaled(Operator):
     There is one scale for the tensor, one for each position along `axis`, or one for each block along that axis.
     """
 
+    arithmetic = True
     to: DType
     axis: int = 1
     block_size: int = 0
@@ -80,6 +81,8 @@ class Quantize(Scaled):
     saturate: bool = True
 
     def output_dtypes(self, data: DType, scale: DType, zero: DType | None = None) -> list[DType]:
+        if kind_of(self.to) not in "iuf" or kind_of(self.precision) != "f":
+            raise OperandError(f"it cannot quantise to {dtype_name(self.to)} in {dtype_name(self.precision)}")
         if zero is not None and zero != self.to:
             raise OperandError(f"the zero point must be {self.to}, not {zero}")
         return [self.to]

@@ -6,11 +6,14 @@ from ..errors import OperandError
 from ..graph.dtypes import FLOAT64, INT64, Array, DType
 from ..graph.shapes import Shape, normalize_axis, show
 from ..graph.value import Value
-from .base import Operator
+from .base import Operator, only_element
 from .conversion import in_numpy_type
+from .selection import only_integer
 
 
 class Det(Operator):
+    arithmetic = True
+
     def output_shapes(self, data: Value) -> list[Shape]:
         if data.rank < 2 or data.shape[-1] != data.shape[-2]:
             raise OperandError(f"it needs square matrices, not {show(data.shape)}")
@@ -42,6 +45,7 @@ class Eye(Operator):
 class Hardmax(Operator):
     """1 at the first maximum along an axis, or over it and all later ones if it `flattens`; else 0."""
 
+    arithmetic = True
     axis: int = -1
     flattens: bool = False
 
@@ -61,8 +65,8 @@ class ReverseSequence(Operator):
     time_first: bool = True
 
     def output_shapes(self, data: Value, lengths: Value) -> list[Shape]:
-        if data.rank < 2 or lengths.shape != (data.shape[self.time_first],):
-            raise OperandError("it needs one length for each sequence")
+        if data.rank < 2 or lengths.shape != (data.shape[self.time_first],) or lengths.dtype.kind != "i":
+            raise OperandError("it needs one integer length for each sequence")
         return [data.shape]
 
     def compute(self, data: Array, lengths: Array) -> list[Array]:
@@ -96,6 +100,7 @@ class Unique(Operator):
 class MelWeightMatrix(Operator):
     """Triangular filters over a one-sided spectrum, whose corners are evenly spaced in mels and lie on its bins."""
 
+    arithmetic = True
     shape_inputs = (0, 1)
     dtype: DType
 
@@ -103,10 +108,10 @@ class MelWeightMatrix(Operator):
         return [self.dtype]
 
     def output_shapes(self, bands: Value, length: Value, *_: Value) -> list[Shape]:
-        return [(length.ints[0] // 2 + 1, bands.ints[0])]
+        return [(only_integer(length, "the length") // 2 + 1, only_integer(bands, "the number of bands"))]
 
     def compute(self, *operands: Array) -> list[Array]:
-        bands, length, rate, lowest, highest = (operand.item() for operand in operands)
+        bands, length, rate, lowest, highest = (only_element(operand, "each input") for operand in operands)
         if rate <= 0 or not 0 <= lowest <= highest <= rate / 2:
             raise OperandError("the edges must lie between 0 and half of the sample rate")
         mels = np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), bands + 2, endpoint=False)
@@ -120,6 +125,8 @@ class MelWeightMatrix(Operator):
 
 class ChannelMoments(Operator):
     """The mean and the variance of each channel of a [batch, channels, ...] tensor."""
+
+    arithmetic = True
 
     def output_shapes(self, data: Value) -> list[Shape]:
         return [data.shape[1:2] or (1,)] * 2

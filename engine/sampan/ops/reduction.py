@@ -25,6 +25,7 @@ _INTEGERS = {dtype for dtype in COMPUTABLE if dtype.kind in "iub"}
 class Reduce(Operator):
     """Folds the axes in the second operand. Without any, those from `first_axis` on, or none if that is None."""
 
+    arithmetic = True
     shape_inputs = (1,)
     function: str  # Sum, Mean, Prod, Min or Max
     keep_dims: bool = True
@@ -109,6 +110,7 @@ def _limits(dtype: DType) -> tuple[Any, Any]:
 class ArgExtreme(Operator):
     """The position of the first, or the `last`, extreme along an axis."""
 
+    arithmetic = True
     axis: int = 0
     keep_dims: bool = True
     smallest: bool = False

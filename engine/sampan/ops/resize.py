@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from ..graph.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType, dtype_name, kind_of
 from ..graph.shapes import Shape, normalize_axes, show
 from ..graph.tracing import lift
 from ..graph.value import Value
@@ -52,8 +52,8 @@ class Resize(Operator):
             raise OperandError(f"resizing {show(data.shape)} needs {len(axes)} scales or sizes")
         before = [data.shape[axis] for axis in axes]
         if given is scales:
-            if not all(scale > 0 for scale in given.numbers):
-                raise OperandError(f"scales must be positive, not {show(given.numbers)}")
+            if not all(0 < scale < math.inf for scale in given.numbers):
+                raise OperandError(f"scales must be positive and finite, not {show(given.numbers)}")
             pairs = zip(before, given.numbers, strict=True)
             targets = [Target(_scaled(size, scale, given.dtype), scale) for size, scale in pairs]
             if self.sampling.is_paddles and [target.out for target in targets] == before:
@@ -65,6 +65,8 @@ class Resize(Operator):
             scale = min(ratios) if self.aspect == "not_larger" else max(ratios)
             targets = [Target(math.floor(scale * int(size) + Fraction(1, 2)), scale) for size in before]
         if self.crops and region and region.size:
+            if region.size != 2 * len(axes):
+                raise OperandError(f"its region must have {2 * len(axes)} numbers, not {region.size}")
             crops = zip(region.numbers[: len(axes)], region.numbers[len(axes) :], strict=True)
             targets = [target._replace(crop=crop) for target, crop in zip(targets, crops, strict=True)]
         return {
@@ -72,6 +74,13 @@ class Resize(Operator):
             for axis, size, target in zip(axes, before, targets, strict=True)
             if target.scale not in (None, 1) or target.crop != (0, 1) or target.out != size
         }
+
+    def output_dtypes(self, data: DType, *others: DType | None) -> list[DType]:
+        picks = self.sampling.mode == "nearest" and not self.crops
+        for dtype in (*others, None if picks else data):
+            if dtype is not None and kind_of(dtype) not in "biuf":
+                raise OperandError(f"it takes real numbers, not {dtype_name(dtype)}")
+        return [data]
 
     def output_shapes(self, data: Value, *operands: Value | None) -> list[Shape]:
         targets = self.targets(data, *operands)

@@ -63,7 +63,7 @@ def source_positions(how: Sampling, size: int, out: int, scale: float | Fraction
     if coordinates == "asymmetric":
         return x * before / after
     if coordinates in ("ratio", "corner_ratio"):  # asymmetric and align_corners, but rounded as a product
-        return x * (float(1 / scale) if coordinates == "ratio" else (size - 1) / max(out - 1, 1))
+        return x * (float(1 / (scale or 1)) if coordinates == "ratio" else (size - 1) / max(out - 1, 1))
     if coordinates == "tf_half_pixel_for_nn":
         return (x + 0.5) * before / after
     if coordinates == "align_corners":

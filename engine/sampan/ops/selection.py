@@ -22,6 +22,7 @@ def only_integer(operand: Value, name: str) -> int:
 class TopK(Operator):
     """The best values along an axis and their positions, best first. NaN is the largest; the earlier wins a tie."""
 
+    arithmetic = True
     shape_inputs = (1,)
     axis: int = -1
     smallest: bool = False

@@ -128,6 +128,12 @@ class ImageToSequence(Operator):
         return lift(self._count_windows, sizes.as_array(), *self.grid(data))
 
     def _count_windows(self, sizes: Array, *grid: int) -> Array:
+        if (
+            not np.isfinite(sizes).all()
+            or min(self.shrink, default=0) < 1
+            or (len(self.shrink), len(self.padding)) != (2, 2)
+        ):
+            raise OperandError("an image's size is NaN or infinite, or an axis lacks its padding or its factor")
         given = [list(map(int, size)) for size in sizes.tolist()]
         shrunk = np.array([[ceil_div(n, by) for n, by in zip(size, self.shrink, strict=True)] for size in given])
         counts: Array = (shrunk + self.padding - self.kernel) // self.strides + 1

@@ -217,7 +217,7 @@ class CtcTrim(Operator):
     """
 
     def output_shapes(self, tokens: Value, kept: Value) -> list[Shape]:
-        if tokens.size != tokens.shape[0] or not lift(_fits, required_lod(kept)[-1], required_lod(tokens)[-1]):
+        if not lift(_fits, required_lod(kept)[-1], required_lod(tokens)[-1]) or tokens.size != tokens.shape[0]:
             raise OperandError("each sequence must have one token a row, and at least as many as are kept")
         return [(maximum(kept.shape[0], 1), 1)]
 

@@ -59,6 +59,7 @@ class Size(SizeQuery):
 class Range(Operator):
     """start, start + delta, ... up to but without limit."""
 
+    arithmetic = True
     shape_inputs = (0, 1, 2)
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
@@ -93,4 +94,7 @@ class Range(Operator):
 
 
 def _float_count(start: Array, limit: Array, step: Any) -> int:
-    return max(0, math.ceil((float(limit.item()) - float(start.item())) / float(step)))
+    count = (float(limit.item()) - float(start.item())) / float(step)
+    if not math.isfinite(count):
+        raise OperandError("a range's start, limit and step must be finite")
+    return max(0, math.ceil(count))

@@ -52,7 +52,7 @@ class StringSplit(StringOperator):
         return [STRING, INT64]
 
     def compute(self, data: Array) -> list[Array]:
-        rows = [self._split(text) for text in data.flat]
+        rows = [self._split(text) for text in data.ravel()]
         width = max(map(len, rows), default=0)
         padded = np.array([row + [""] * (width - len(row)) for row in rows], STRING)
         return [padded.reshape(*data.shape, width), np.array(list(map(len, rows)), INT64).reshape(data.shape)]
@@ -78,7 +78,7 @@ class StringNormalizer(StringOperator):
             raise OperandError(f"it takes one row of strings, not {show(data.shape)}")
         key = str if self.case_sensitive else str.lower
         dropped = set(map(key, self.stop_words))
-        kept = [getattr(text, self.case)() if self.case else text for text in data.flat if key(text) not in dropped]
+        kept = [getattr(text, self.case)() if self.case else text for text in data.ravel() if key(text) not in dropped]
         return [np.array(kept or [""], STRING).reshape(*data.shape[:-1], -1)]
 
 

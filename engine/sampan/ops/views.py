@@ -162,6 +162,8 @@ class Slice(Operator):
         """Each sliced axis with its start, count and step."""
         chosen = normalize_axes(axes.ints if axes else range(starts.size), data.rank)
         strides = list(map(int, steps.ints)) if steps else [1] * len(chosen)
+        if not len(chosen) == starts.size == ends.size == len(strides):
+            raise OperandError("the starts, ends, axes and steps must be equally many")
         ranges = []
         for axis, start, end, step in zip(chosen, starts.ints, ends.ints, strides, strict=True):
             if step == 0:

@@ -27,6 +27,8 @@ MOST_SAMPLES = 1 << 12  # along one axis of a region's bin; far above any real m
 
 
 class ImageSampler(Operator):
+    arithmetic = True
+
     def has_kernel(self, *dtypes: DType | None) -> bool:
         return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)
 
@@ -107,6 +109,7 @@ class GridSample(ImageSampler):
 class AffineGrid(Operator):
     """The grid that affine maps make of the pixels of images whose shape is the second operand."""
 
+    arithmetic = True
     shape_inputs = (1,)
     tabulates = True
     align_corners: bool = False

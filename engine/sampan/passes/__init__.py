@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..errors import OPERAND_FAULTS, ModelError
+from ..errors import ModelError, OperandError
 from ..graph.value import Packed
 from ..ops.base import OpGraph
 from ..ops.steps import WeightSteps
@@ -60,7 +60,7 @@ def optimize(graph: OpGraph) -> None:
         before = list(graph.nodes), len(graph.constants)
         try:
             rewrite(graph)
-        except OPERAND_FAULTS as cause:  # rewrites see constants that no shape rule has checked yet
+        except OperandError as cause:  # rewrites see constants that no shape rule has checked yet
             raise ModelError(f"The model is not valid, as {rewrite.__name__} has found: {cause}.") from cause
         if (graph.nodes, len(graph.constants)) != before:
             prune(graph)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from ..errors import OPERAND_FAULTS
+from ..errors import OperandError
 from ..graph.dtypes import STRING, Array
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
@@ -51,5 +51,5 @@ def _folded(op: Operator, graph: OpGraph) -> dict[str, Array] | None:
         with np.errstate(all="ignore"):
             results = zip(op.outputs, outs, op.fold(outs, *inputs), strict=False)
             return {name: np.asarray(result, out.dtype) for name, out, result in results if name}
-    except OPERAND_FAULTS:
+    except OperandError:
         return None  # it is reported if a run ever reaches it, which in a branch may be never

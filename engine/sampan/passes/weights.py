@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from .. import native
-from ..errors import OPERAND_FAULTS, ModelError, printable
+from ..errors import ModelError, OperandError, printable
 from ..graph.dtypes import FLOAT32, Array
 from ..graph.mapping import evict, evict_file, mapping_of
 from ..graph.value import Packed, Value
@@ -62,7 +62,7 @@ def _packed(op: Operator, source: Array, steps: WeightSteps, map_weights: bool) 
             packed.source = source
         else:
             packed.forms = op.pack(steps, Value.of(source)) or {}
-    except OPERAND_FAULTS as cause:
+    except OperandError as cause:
         raise ModelError(printable(f"node '{op.name}' ({op.type}): {cause}.")) from cause
     evict(source)
     return packed

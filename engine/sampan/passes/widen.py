@@ -6,7 +6,7 @@ A tensor's own name always stands for its declared type, and its float32 twin ge
 
 import numpy as np
 
-from ..errors import OPERAND_FAULTS
+from ..errors import OperandError
 from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, DType, is_half, widened
 from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
@@ -70,7 +70,7 @@ class _Widener:
         dtypes = self.graph.dtypes
         try:
             results = op.output_dtypes(*[widened(dtypes[name]) if name else None for name in op.inputs])
-        except OPERAND_FAULTS:
+        except OperandError:
             return False
         changed = {
             name: dtype for name, dtype in zip(op.outputs, results, strict=False) if name and dtype != dtypes[name]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import OPERAND_FAULTS, OperandError
+from ..errors import BUGS, OperandError
 from ..graph.dtypes import Array, DType, plain_array
 from ..graph.lod import Lod
 from ..graph.value import Value
@@ -40,7 +40,7 @@ class HostRunner:
                     raise OperandError(f"it gave the shape {list(outputs[name].shape)}, not {list(out.shape)}")
                 if out.lod:
                     lods[name] = out.lod
-        except OPERAND_FAULTS as cause:
+        except (OperandError, *BUGS) as cause:
             raise operand_error(op, inputs, cause) from cause
         tensors.update(outputs)
         if op.data_dependent and op.shape_cache:

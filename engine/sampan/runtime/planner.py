@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import OPERAND_FAULTS, InputError, printable
+from ..errors import BUGS, InputError, OperandError, SampanError, internal_error, printable
 from ..graph.limits import check_shape_operand
 from ..graph.shapes import show
 from ..graph.value import Value
@@ -25,9 +25,9 @@ class Application(NamedTuple):
     flops: int
 
 
-def operand_error(op: Operator, inputs: Sequence[Value | None], cause: Exception | str) -> InputError:
-    if isinstance(cause, AttributeError) and "" in op.inputs:
-        cause = "an input that it needs is left out"
+def operand_error(op: Operator, inputs: Sequence[Value | None], cause: Exception | str) -> SampanError:
+    if not isinstance(cause, OperandError | str):
+        return internal_error(f"at node '{op.name}' ({op.type})", cause)
     given = [f"'{name}' {show(v.shape)}" for name, v in zip(op.inputs, inputs, strict=False) if v]
     operands = f" Its inputs are {', '.join(given)}." if given else ""
     return InputError(printable(f"node '{op.name}' ({op.type}): {cause}.{operands}"))
@@ -46,7 +46,7 @@ class Planner:
             first_step = len(self.steps.steps)
             try:
                 outputs, flops = (self._inline(op, inputs), 0) if isinstance(op, If) else self._apply(op, inputs)
-            except OPERAND_FAULTS as cause:
+            except (OperandError, *BUGS) as cause:
                 raise operand_error(op, inputs, cause) from cause
             self.values.update(zip(op.outputs, outputs, strict=False))
             own_steps = range(0) if isinstance(op, If) else range(first_step, len(self.steps.steps))

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from .. import native
-from ..errors import SampanError
+from ..errors import BUGS, SampanError, internal_error
 from ..graph.dtypes import Array
 from ..graph.lod import Lod
 from ..graph.tracing import replayed
@@ -81,7 +81,11 @@ class SegmentRunner:
             self._plans.move_to_end(tuple(key))
         else:
             self.plan_misses += 1
-            plan = self._plans[tuple(key)] = self._make_plan(arrays, [lods.get(name, ()) for name in self.stage.inputs])
+            try:
+                plan = self._make_plan(arrays, [lods.get(name, ()) for name in self.stage.inputs])
+            except BUGS as cause:
+                raise internal_error("to plan the run", cause) from cause
+            self._plans[tuple(key)] = plan
             self._forget_old_plans(plan)
         if traces == self.traces:
             count = len(plan.variant.applications)

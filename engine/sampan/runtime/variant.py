@@ -101,9 +101,11 @@ class Variant:
         self._leaf(array.ndim)
         self._leaf(len(lod))
         deciding = name in self.stage.deciding
+        # What a body declares is not enforced.
+        labels = declared if declared and len(declared) == array.ndim else [None] * array.ndim
         shape = tuple(
             self._leaf(size, size > 1 and type(label) is not int and not deciding, label)
-            for size, label in zip(array.shape, declared or [None] * array.ndim, strict=True)
+            for size, label in zip(array.shape, labels, strict=True)
         )
         value = Value.dense(shape, array.dtype)
         value.lod = tuple(self._leaf(level, True, "LoD") for level in lod)

@@ -121,7 +121,9 @@ def _attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
     mask, scores = total_mask(g, _masks(g, node, query, key)), []
     if any(node.outputs[3:]) or g.dtype(query) == FLOAT64 or _wants_float64(node):
         result, stages = _in_steps(g, node, query, key, value, mask)
-        scores = [dict(enumerate(stages))[node.get("qk_matmul_output_mode", 0)]]
+        if not 0 <= (mode := node.get("qk_matmul_output_mode", 0)) < len(stages):
+            raise OperandError(f"there is no qk_matmul_output_mode {mode}")
+        scores = [stages[mode]]
     else:
         op = GroupedAttention(
             scale=node.get("scale", 0.0) if "scale" in node.attributes else None, cap=node.get("softcap", 0.0)
@@ -136,7 +138,7 @@ def rows_at(g: GraphBuilder, places: str, *tables: str) -> list[str]:
 
 @lowers("RotaryEmbedding")
 def _rotary_embedding(g: GraphBuilder, node: OnnxNode) -> str:
-    x, cosines, sines = node.inputs[:3]
+    x, cosines, sines = node.first(3)
     angles = rows_at(g, node.inputs[3], cosines, sines) if node.input(3) else [cosines, sines]
     op = Rotate(width=node.get("rotary_embedding_dim", 0), interleaved=node.flag("interleaved"))
     return merged(g, g.add(op, g.add(SplitHeads(count=node.get("num_heads", 0)), x), *angles), x)
@@ -144,7 +146,7 @@ def _rotary_embedding(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("TensorScatter")
 def _tensor_scatter(g: GraphBuilder, node: OnnxNode) -> str:
-    (cache, update), axis = node.inputs[:2], node.get("axis", -2)
+    (cache, update), axis = node.first(2), node.get("axis", -2)
     places = counted_from(g, g.cast(node.input(2) or g.constant(0), INT64), size_of(g, update, axis))
     if node.choice("mode", "linear", "circular") == "circular":
         room = size_of(g, cache, axis)

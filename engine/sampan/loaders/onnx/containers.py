@@ -4,6 +4,7 @@ from ...graph.dtypes import container_of
 from ...ops import containers
 from ...ops.containers import ConcatFromSequence, Forward, SequenceConstruct, SplitToSequence, present
 from ..builder import GraphBuilder
+from ..protobuf import Message
 from .data import element_type, read_type
 from .node import OnnxNode, lowers
 
@@ -15,13 +16,13 @@ def _plain(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Optional")
 def _optional(g: GraphBuilder, node: OnnxNode) -> str:
-    content = g.dtype(node.input(0)) if node.input(0) else read_type(node.required("type"))
+    content = g.dtype(node.input(0)) if node.input(0) else read_type(node.required("type", Message))
     return g.add(Forward(dtype=container_of("optional", content)), *node.inputs)
 
 
 @lowers("OptionalGetElement")
 def _optional_element(g: GraphBuilder, node: OnnxNode) -> str:
-    [value] = node.inputs
+    [value] = node.exactly(1)
     content = present(g.dtype(value))
     return value if content == g.dtype(value) else g.add(Forward(dtype=content), value)
 
@@ -39,4 +40,4 @@ def _split(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("ConcatFromSequence")
 def _concat(g: GraphBuilder, node: OnnxNode) -> str:
-    return g.add(ConcatFromSequence(axis=node.required("axis"), stacks=node.flag("new_axis")), *node.inputs)
+    return g.add(ConcatFromSequence(axis=node.required("axis", int), stacks=node.flag("new_axis")), *node.inputs)

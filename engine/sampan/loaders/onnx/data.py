@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import ModelError, OperandError, printable
 from ...graph.dtypes import STRING, Array, DType, bit_width, container_of, narrow_type
 from ...graph.limits import MOST_NESTING, check_sparse
+from ...graph.shapes import show
 from ..builder import Unsupported
 from ..protobuf import Message
 
@@ -97,6 +98,12 @@ def _external_bytes(tensor: Message, size: int, beside: Opener) -> memoryview:
 def read_sparse_tensor(sparse: Message, beside: Opener) -> Array:
     values, indices = (read_tensor(sparse.message(field), beside) for field in (1, 2))
     check_sparse(shape := sparse.integers(3), values.dtype)
+    limits = (math.prod(shape),) if indices.ndim == 1 else shape
+    fits = (
+        values.ndim == 1 and indices.shape in (values.shape, (*values.shape, len(shape))) and indices.dtype.kind == "i"
+    )
+    if not fits or not shape or ((indices < 0) | (indices >= limits)).any():
+        raise OperandError(f"its indices do not suit its values and the shape {show(shape)}")
     dense = np.full(shape, "", STRING) if values.dtype == STRING else np.zeros(shape, values.dtype)
     if indices.ndim == 1:
         dense.reshape(-1)[indices] = values
@@ -127,7 +134,7 @@ def read_type(kind: Message, depth: int = 0) -> DType:
 
 # By AttributeProto's type number: the field that holds the value, and how to read it.
 _ATTRIBUTES: dict[int, tuple[int, Callable[[Message, Opener], Any]]] = {
-    1: (2, lambda a, _: float(a.reals(2)[-1]) if 2 in a else 0.0),
+    1: (2, lambda a, _: a.real(2)),
     2: (3, lambda a, _: a.integer(3)),
     3: (4, lambda a, _: a.text(4)),
     4: (5, lambda a, beside: read_tensor(a.message(5), beside)),

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from ...errors import OPERAND_FAULTS, ModelError, OperandError, printable
+from ...errors import BUGS, ModelError, OperandError, internal_error, printable
 from ...graph.dtypes import Array, DType
 from ...graph.graph import TensorInfo
 from ...graph.limits import MOST_NESTING, MOST_NODES
@@ -122,7 +122,7 @@ class GraphReader:
                 self._define_constant(name, read(tensor, self.model.beside))
             except Unsupported as reason:
                 self._lose(f"a constant {reason}", [name])
-            except OPERAND_FAULTS as cause:
+            except OperandError as cause:
                 raise ModelError(printable(f"The tensor '{name}' is damaged: {cause}.")) from cause
 
     def _read_input(self, message: Message, dtype: DType | None) -> None:
@@ -232,6 +232,8 @@ class GraphReader:
             legacy = not LEGACY_ATTRIBUTES.isdisjoint(attributes) or attributes.get("is_test") == 0
             if not domain and opset < OLDEST_OPSET and legacy:
                 raise Unsupported(f"in its form of opset {opset} (convert the model to opset {OLDEST_OPSET} or later)")
+            if not any(outputs):
+                raise OperandError("it has no output")
             if title == "Constant":
                 self._define_constant(outputs[0], constant_of(attributes))
                 return
@@ -239,15 +241,18 @@ class GraphReader:
             results = self._lower(
                 message, domain, OnnxNode(kind, opset, inputs, outputs, attributes, self._read_subgraph)
             )
+            if any(outputs[len(results) :]):
+                raise OperandError(f"it has {len(results)} outputs, not {len(outputs)}")
             builder.name_results(((results[i], self._define(out)) for i, out in enumerate(outputs) if out), first_new)
         except Unsupported as reason:
             self._lose(f"{title} {reason}".strip(), outputs)
         except _Lost:
             self._lose(None, outputs)
-        except (*OPERAND_FAULTS, MemoryError) as cause:
-            detail = "an input or output is missing" if isinstance(cause, IndexError | KeyError) else cause
-            detail = "its sizes are too large" if isinstance(cause, MemoryError) else detail
+        except (OperandError, MemoryError) as cause:
+            detail = "its sizes are too large" if isinstance(cause, MemoryError) else cause
             raise ModelError(printable(f"node '{name}' ({title}) is not valid: {detail}.")) from cause
+        except BUGS as cause:
+            raise internal_error(f"to read node '{name}' ({title})", cause) from cause
 
     def _in_running_order(self, nodes: list[Message]) -> Iterator[Message]:
         """The file's order, except that a node waits for its inputs: not every tool sorts them."""

@@ -26,7 +26,7 @@ def _gather_nd(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("Scatter", "ScatterElements", "ScatterND")
 def _scatter(g: GraphBuilder, node: OnnxNode) -> str:
     reduction = node.choice("reduction", "none", "add", "mul", "min", "max", "mean")
-    data, indices, updates = node.inputs
+    data, indices, updates = node.exactly(3)
     if node.type == "ScatterND":
         return g.add(ScatterND(reduction=reduction), data, indices, updates)
     return g.add(ScatterElements(axis=node.get("axis", 0), reduction=reduction), data, indices, updates)
@@ -34,7 +34,7 @@ def _scatter(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("TopK")
 def _top_k(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    count = g.constant(node.required("k")) if node.opset < 10 else node.inputs[1]
+    count = g.constant(node.required("k", int)) if node.opset < 10 else node.inputs[1]
     op = TopK(axis=node.get("axis", -1), smallest=not node.flag("largest", True))
     return g.add_many(op, [node.inputs[0], count], 2)
 
@@ -47,12 +47,12 @@ def _cumulate(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("NonZero")
 def _nonzero(g: GraphBuilder, node: OnnxNode) -> str:
-    return nonzero(g, *node.inputs)
+    return nonzero(g, *node.exactly(1))
 
 
 @lowers("Compress")
 def _compress(g: GraphBuilder, node: OnnxNode) -> str:
-    data, condition = node.inputs
+    data, condition = node.exactly(2)
     if "axis" not in node.attributes:
         data = g.add(Reshape(), data, g.constant([-1]))
     return g.add(Gather(axis=node.get("axis", 0)), data, g.add(Squeeze(), nonzero(g, condition), g.constant([0])))
@@ -66,7 +66,7 @@ def _non_max_suppression(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("OneHot")
 def _one_hot(g: GraphBuilder, node: OnnxNode) -> str:
-    indices, depth, values = node.inputs
+    indices, depth, values = node.exactly(3)
     op = OneHot(axis=node.get("axis", -1), wraps=node.opset >= 11)
     return g.add(op, g.cast(indices, INT64), g.cast(depth, INT64), values)
 

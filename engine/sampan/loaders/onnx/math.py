@@ -3,10 +3,10 @@
 import math
 from functools import partial, reduce
 
-import numpy as np
-
+from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, FLOAT64, kind_of, widened
 from ...ops.axes import SwapLastAxes
+from ...ops.base import only_element
 from ...ops.elementwise import relu
 from ...ops.matmul import MatMul
 from ...ops.reduction import ArgExtreme, Reduce
@@ -29,13 +29,13 @@ def _aligned(g: GraphBuilder, node: OnnxNode) -> list[str]:
     """Before opset 7, a second operand may line up with a given axis of the first, and a slope does with channels."""
     if node.opset >= 7 or not (node.type == "PRelu" or (node.flag("broadcast") and "axis" in node.attributes)):
         return node.inputs
-    first, second = node.inputs
+    first, second = node.exactly(2)
     return [first, g.add(AlignAxes(axis=node.get("axis", 1)), second, first)]
 
 
 @lowers("Relu")
 def _relu(g: GraphBuilder, node: OnnxNode) -> str:
-    [x] = node.inputs
+    [x] = node.exactly(1)
     return g.add(relu(), x) if kind_of(g.dtype(x)) == "f" else g.apply("Max", x, 0)
 
 
@@ -57,6 +57,8 @@ def _hard_swish(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("Elu", "Celu")
 def _elu(g: GraphBuilder, node: OnnxNode) -> str:
     alpha = node.get("alpha", 1.0)
+    if node.type == "Celu" and alpha == 0:
+        raise OperandError("alpha must not be 0")
     return g.apply("Elu", *node.inputs, alpha=alpha, beta=1.0 if node.type == "Elu" else 1 / alpha)
 
 
@@ -73,13 +75,13 @@ def _gelu(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Softsign")
 def _softsign(g: GraphBuilder, node: OnnxNode) -> str:
-    [x] = node.inputs
+    [x] = node.exactly(1)
     return g.apply("Div", x, g.apply("Add", g.apply("Abs", x), 1))
 
 
 @lowers("ThresholdedRelu")
 def _thresholded_relu(g: GraphBuilder, node: OnnxNode) -> str:
-    [x] = node.inputs
+    [x] = node.exactly(1)
     return g.apply("Where", g.apply("Greater", x, node.get("alpha", 1.0)), x, 0)
 
 
@@ -90,19 +92,19 @@ def _mod(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("BitShift")
 def _bit_shift(g: GraphBuilder, node: OnnxNode) -> str:
-    node.required("direction")
+    node.required("direction", str)
     return g.apply("Shift" + node.choice("direction", "LEFT", "RIGHT").title(), *node.inputs)
 
 
 @lowers("BitwiseNot")
 def _bitwise_not(g: GraphBuilder, node: OnnxNode) -> str:
-    [x] = node.inputs
-    return g.apply("BitwiseXor", x, g.constant(~np.zeros((), g.dtype(x)), g.dtype(x)))
+    [x] = node.exactly(1)
+    return g.apply("BitwiseXor", x, g.all_bits(x))
 
 
 @lowers("IsInf")
 def _is_inf(g: GraphBuilder, node: OnnxNode) -> str:
-    [x] = node.inputs
+    [x] = node.exactly(1)
     x = g.cast(x, FLOAT32) if g.dtype(x).itemsize == 1 else x
     positive, negative = node.flag("detect_positive", True), node.flag("detect_negative", True)
     if positive == negative:
@@ -112,6 +114,7 @@ def _is_inf(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Pow")
 def _power(g: GraphBuilder, node: OnnxNode) -> str:
+    node.exactly(2)
     base, exponent = _aligned(g, node)
     return g.apply("Pow", base, g.cast(exponent, FLOAT32) if widened(g.dtype(base)) == FLOAT32 else exponent)
 
@@ -122,8 +125,13 @@ def _clip(g: GraphBuilder, node: OnnxNode) -> str:
     if node.opset < 11:
         return g.apply("Clip", x, alpha=node.get("min", -math.inf), beta=node.get("max", math.inf))
     if widened(g.dtype(x)) == FLOAT32 and all(g.known(bound) is not None for bound in bounds.values() if bound):
-        low = g.known(bounds["Max"]).item() if bounds["Max"] else -math.inf
-        return g.apply("Clip", x, alpha=low, beta=g.known(bounds["Min"]).item() if bounds["Min"] else math.inf)
+        low = only_element(g.known(bounds["Max"]), "the minimum") if bounds["Max"] else -math.inf
+        return g.apply(
+            "Clip",
+            x,
+            alpha=low,
+            beta=only_element(g.known(bounds["Min"]), "the maximum") if bounds["Min"] else math.inf,
+        )
     for function, bound in bounds.items():
         x = g.apply(function, x, bound) if bound else x
     return x
@@ -131,7 +139,9 @@ def _clip(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Sum", "Mean", "Min", "Max")
 def _variadic(g: GraphBuilder, node: OnnxNode) -> str:
-    result = reduce(partial(g.apply, node.type if node.type in ("Min", "Max") else "Add"), node.inputs)
+    result = reduce(
+        partial(g.apply, node.type if node.type in ("Min", "Max") else "Add"), node.first(len(node.inputs) or 1)
+    )
     return g.apply("Div", result, len(node.inputs)) if node.type == "Mean" else result
 
 
@@ -199,7 +209,7 @@ def _gemm(g: GraphBuilder, node: OnnxNode) -> str:
     def scaled(x: str, factor: float) -> str:
         return x if factor == 1 else g.apply("Mul", x, factor)
 
-    a, b = node.inputs[:2]
+    a, b = node.first(2)
     if node.flag("transA"):
         a = g.add(Transpose(permutation=(1, 0)) if node.opset < 29 else SwapLastAxes(), a)
     if node.flag("transB"):

@@ -80,7 +80,7 @@ def _skip_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 @contributed("EmbedLayerNormalization")
 def _embed_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    ids, segments, words, places, kinds, scale, shift = node.inputs[:7]
+    ids, segments, words, places, kinds, scale, shift = map(node.input, range(7))
     order = node.input(8) or counted_from(g, g.constant(0), size_of(g, ids, 1))
     total = g.apply("Add", *rows_at(g, ids, words), *rows_at(g, order, places))
     total = g.apply("Add", total, *rows_at(g, segments, kinds)) if segments else total
@@ -95,7 +95,7 @@ def _embed_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
 @contributed("FusedMatMul", "TransposeMatMul")
 def _fused_matmul(g: GraphBuilder, node: OnnxNode) -> str:
     operands = []
-    for name, side in zip(node.inputs, "AB", strict=True):
+    for name, side in zip(node.exactly(2), "AB", strict=True):
         op = MatrixAxes(rows_first=node.flag("transBatch" + side), transposed=node.flag("trans" + side))
         operands.append(g.add(op, name) if op.rows_first or op.transposed else name)
     product, factor = g.add(MatMul(), *operands), node.get("alpha", 1.0)
@@ -150,7 +150,7 @@ def _attend(g: GraphBuilder, node: OnnxNode, heads: list[str], pasts: list[str],
 @contributed("Attention")
 def _attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
     _refuse(node, 6, "do_rotary", "past_present_share_buffer")
-    packed, past = _plus(g, g.add(MatMul(), *node.inputs[:2]), node.input(2)), node.input(4)
+    packed, past = _plus(g, g.add(MatMul(), *node.first(2)), node.input(2)), node.input(4)
     parts = g.add_many(Split(axis=-1), [packed, node.operand(g, len(node.inputs), "qkv_hidden_sizes")], 3)
     heads = [g.add(SplitHeads(count=node.get("num_heads", 0)), part) for part in parts]
     pasts = [past and g.add(Gather(), past, g.constant(index)) for index in (0, 1)]
@@ -180,7 +180,7 @@ def _rotary_embedding(g: GraphBuilder, node: OnnxNode) -> str:
     _refuse(node, 4, "is_packed_batching")
     if node.get("scale", 1.0) != 1:
         raise Unsupported("with a scale")
-    x, given, cosines, sines = node.inputs
+    x, given, cosines, sines = node.exactly(4)
     depth = g.apply("Mul", size_of(g, cosines, 1), 2)
     heads = g.add(SplitHeads(count=node.get("num_heads", 0)), x, depth)
     places = g.add(TokenPlaces(), g.cast(given, INT64), size_of(g, heads, TOKENS))
@@ -191,7 +191,7 @@ def _rotary_embedding(g: GraphBuilder, node: OnnxNode) -> str:
 def _grouped_heads(g: GraphBuilder, node: OnnxNode) -> list[str]:
     counts = [node.get("num_heads", 0), *[node.get("kv_num_heads", 0)] * 2]
     if node.input(1):
-        return [g.add(SplitHeads(count=count), part) for count, part in zip(counts, node.inputs, strict=False)]
+        return [g.add(SplitHeads(count=count), part) for count, part in zip(counts, node.first(3), strict=True)]
     return g.add_many(Split(axis=HEADS), [g.add(SplitHeads(count=sum(counts)), node.inputs[0]), g.constant(counts)], 3)
 
 

@@ -1,5 +1,6 @@
 """Lowerings of layers: convolution, pooling, normalisation and resizing."""
 
+from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, FLOAT64
 from ...ops.columns import PlainConvolution
 from ...ops.conv import Conv
@@ -31,7 +32,7 @@ def window_of(node: OnnxNode) -> Window:
 
 
 def _convolve(g: GraphBuilder, node: OnnxNode, op: Conv | ConvTranspose) -> str:
-    x, weights = node.inputs[:2]
+    x, weights = node.first(2)
     return g.add(PlainConvolution(like=op) if g.dtype(x) == FLOAT64 else op, x, weights, node.input(2))
 
 
@@ -75,6 +76,8 @@ def _average_pool(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("LpPool", "GlobalLpPool")
 def _lp_pool(g: GraphBuilder, node: OnnxNode) -> str:
     x, order = node.inputs[0], node.attributes.get("p", 2)
+    if not isinstance(order, int | float) or order == 0:
+        raise OperandError("p must be a number other than 0")
     op = _window_pool(node, "sum") if node.type == "LpPool" else Reduce(function="Sum", first_axis=2)
     wide = g.cast(x, FLOAT64 if g.dtype(x) == FLOAT64 else FLOAT32)
     sums = g.add(op, g.apply("Pow", g.apply("Abs", wide), order))
@@ -103,7 +106,7 @@ def _softmax(g: GraphBuilder, node: OnnxNode) -> str:
 def _batch_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
     x, running = node.inputs[0], []
     dtype = FLOAT64 if g.dtype(x) == FLOAT64 else FLOAT32
-    gamma, beta, mean, variance = (g.cast(name, dtype) for name in node.inputs[1:])
+    gamma, beta, mean, variance = (g.cast(name, dtype) for name in node.exactly(5)[1:])
     if node.flag("training_mode"):
         moments, momentum = g.add_many(ChannelMoments(), [g.cast(x, dtype)], 2), node.get("momentum", 0.9)
         for old, new in zip((mean, variance), moments, strict=True):
@@ -132,14 +135,14 @@ def _layer_norm(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 @lowers("InstanceNormalization")
 def _instance_norm(g: GraphBuilder, node: OnnxNode) -> str:
-    x, scale, bias = node.inputs
+    x, scale, bias = node.exactly(3)
     return g.add(ChannelAffine(), g.add(Normalize(first_axis=2, epsilon=node.get("epsilon", 1e-5)), x), scale, bias)
 
 
 @lowers("GroupNormalization")
 def _group_norm(g: GraphBuilder, node: OnnxNode) -> str:
-    x, scale, bias = node.inputs
-    grouped = g.add(Reshape(), x, g.constant([0, node.required("num_groups"), -1]))
+    x, scale, bias = node.exactly(3)
+    grouped = g.add(Reshape(), x, g.constant([0, node.required("num_groups", int), -1]))
     result = g.add(Normalize(first_axis=2, epsilon=node.get("epsilon", 1e-5)), grouped)
     if node.opset < 21:  # one scale and bias for each group
         return g.add(Reshape(), g.add(ChannelAffine(), result, scale, bias), g.add(ShapeOf(), x))
@@ -150,7 +153,7 @@ def _group_norm(g: GraphBuilder, node: OnnxNode) -> str:
 def _resize(g: GraphBuilder, node: OnnxNode) -> str:
     mode = node.choice("mode", "nearest", "linear", "cubic", "bilinear").removeprefix("bi")
     if node.type == "Upsample" or node.opset < 11:
-        scales = g.constant(node.attributes["scales"], FLOAT32) if "scales" in node.attributes else node.inputs[1]
+        scales = g.constant(node.floats("scales"), FLOAT32) if "scales" in node.attributes else node.inputs[1]
         return g.add(Resize(sampling=Sampling(mode, "asymmetric", "by_scale")), node.inputs[0], "", scales)
     sampling = Sampling(
         mode,

@@ -30,7 +30,6 @@ def _real_type(scale: DType) -> DType:
 @lowers("QuantizeLinear")
 @lowers("QuantizeLinear", domain="com.microsoft")
 def _quantize(g: GraphBuilder, node: OnnxNode) -> str:
-    node.require_inputs(2)
     to = _type_attribute(node, "output_dtype", g.dtype(node.inputs[2]) if node.input(2) else UINT8)
     precision = _type_attribute(node, "precision", _real_type(g.dtype(node.inputs[1])))
     saturate = node.flag("saturate", True) or not to.name.startswith("float8")
@@ -40,14 +39,13 @@ def _quantize(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("DequantizeLinear")
 @lowers("DequantizeLinear", domain="com.microsoft")
 def _dequantize(g: GraphBuilder, node: OnnxNode) -> str:
-    node.require_inputs(2)
     to = _type_attribute(node, "output_dtype", _real_type(g.dtype(node.inputs[1])))
     return g.add(Dequantize(to=to).replaced(**_granularity(node)), *node.inputs)
 
 
 @lowers("DequantizePacked")
 def _dequantize_packed(g: GraphBuilder, node: OnnxNode) -> str:
-    node.required("format")
+    node.required("format", str)
     name = node.choice("format", *["gguf:" + name for name in FORMATS]).removeprefix("gguf:")
     real = g.add(DequantizePacked(format=name, shape=node.ints("shape")), *node.inputs)
     return g.cast(real, _type_attribute(node, "output_dtype", FLOAT32))
@@ -100,7 +98,7 @@ def _conv_integer(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("QLinearMatMul")
 def _quantized_matmul(g: GraphBuilder, node: OnnxNode) -> str:
-    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = node.inputs
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = node.exactly(8)
     if g.dtype(a) in BYTES and g.dtype(b) in BYTES:
         sums = integer_matmul(g, a, b, a_zero, b_zero)
     else:  # 8-bit floats
@@ -115,7 +113,7 @@ def _quantized_matmul(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("QLinearConv")
 def _quantized_conv(g: GraphBuilder, node: OnnxNode) -> str:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs[:8]
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.first(8)
     sums = _integer_conv(g, node, x, w, x_zero, w_zero, node.input(8))
     factor = g.add(AlignAxes(axis=1), g.apply("Mul", single(g, x_scale), w_scale), w)  # w has the output's rank
     return requantized(g, sums, factor, scale, zero)

@@ -1,18 +1,18 @@
 """Lowerings of the operators that draw random numbers."""
 
-import struct
-
-from ...graph.dtypes import BOOL, FLOAT64, DType
+from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from ...ops.random import Dropout, Multinomial, Random
 from ...ops.sizes import ShapeOf
 from ...ops.views import Expand
-from ..builder import GraphBuilder
+from ..builder import GraphBuilder, array_of
 from .data import element_type
 from .node import OnnxNode, lowers
 
 
 def _seed(node: OnnxNode) -> int | None:
-    return int.from_bytes(struct.pack("f", float(node.attributes["seed"]))) if "seed" in node.attributes else None
+    if "seed" not in node.attributes:
+        return None
+    return int.from_bytes(array_of(node.attributes["seed"], FLOAT32, ()).tobytes())
 
 
 def _dtype(g: GraphBuilder, node: OnnxNode) -> DType:
@@ -38,7 +38,7 @@ def _random(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Bernoulli")
 def _bernoulli(g: GraphBuilder, node: OnnxNode) -> str:
-    [chance] = node.inputs
+    [chance] = node.exactly(1)
     op = Random(distribution="uniform", parameters=(0.0, 1.0), dtype=FLOAT64, seed=_seed(node))
     return g.cast(g.apply("Less", g.add(op, g.add(ShapeOf(), chance)), g.cast(chance, FLOAT64)), _dtype(g, node))
 

@@ -1,6 +1,7 @@
 """Lowerings of the operators that few models hold."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 from ...errors import OperandError
@@ -26,7 +27,7 @@ def _plain(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("EyeLike")
 def _eye(g: GraphBuilder, node: OnnxNode) -> str:
-    [like] = node.inputs
+    [like] = node.exactly(1)
     dtype = element_type(node.get("dtype", 0)) if "dtype" in node.attributes else g.dtype(like)
     return g.add(Eye(dtype=dtype, offset=node.get("k", 0)), g.add(ShapeOf(), like))
 
@@ -63,7 +64,11 @@ def _reverse_sequence(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Unique")
 def _unique(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    return g.add_many(Unique(axis=node.get("axis", None), ascending=node.flag("sorted", True)), node.inputs, 4)
+    return g.add_many(
+        Unique(axis=node.get("axis", 0) if "axis" in node.attributes else None, ascending=node.flag("sorted", True)),
+        node.inputs,
+        4,
+    )
 
 
 @lowers("MelWeightMatrix")
@@ -78,7 +83,7 @@ def _col2im(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("CausalConvWithState")
 def _causal_conv(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    (x, weights), bias, past = node.inputs[:2], node.input(2), node.input(3)
+    (x, weights), bias, past = node.first(2), node.input(2), node.input(3)
     dilation, last = node.get("dilation", 1), g.constant([2])
     history = g.apply("Mul", g.apply("Sub", g.add(ShapeOf(start=2), weights), 1), dilation)
     if past:
@@ -98,7 +103,7 @@ def _packing(g: GraphBuilder, node: OnnxNode) -> str:
     if ("bits" in node.attributes) == ("radix" in node.attributes) or not 1 <= node.get("bits", 1) <= 8:
         raise OperandError("it needs either 1 to 8 bits, or a radix and a group size")
     radix, group = (
-        (node.get("radix", 0), node.required("group_size"))
+        (node.get("radix", 0), node.required("group_size", int))
         if "radix" in node.attributes
         else (1 << node.get("bits", 1), 1)
     )
@@ -118,7 +123,7 @@ def _string_normalizer(g: GraphBuilder, node: OnnxNode) -> str:
     if re.match(r"(tr|az|lt)(?![a-z])", node.get("locale", "")):  # only these have case rules of their own
         raise Unsupported(f"with locale {node.get('locale', '')!r}")
     op = StringNormalizer(
-        stop_words=node.get("stopwords", ()),
+        stop_words=node.texts("stopwords"),
         case_sensitive=node.flag("is_case_sensitive"),
         case=node.choice("case_change_action", "NONE", "LOWER", "UPPER").removeprefix("NONE").lower(),
     )
@@ -134,23 +139,23 @@ def _regex(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("TfIdfVectorizer")
 def _tf_idf(g: GraphBuilder, node: OnnxNode) -> str:
-    pool, starts = node.get("pool_strings", ()) or node.ints("pool_int64s"), node.ints("ngram_counts")
+    pool, starts = node.texts("pool_strings") or node.ints("pool_int64s"), node.ints("ngram_counts")
     grams = [
         tuple(pool[start : start + length])
-        for length, (first, end) in enumerate(zip(starts, (*starts[1:], len(pool)), strict=True), 1)
+        for length, (first, end) in enumerate(pairwise([*starts, len(pool)]), 1)
         for start in range(max(first, 0), min(end, len(pool)), length)
     ]
     mode, columns = node.choice("mode", "TF", "IDF", "TFIDF"), node.ints("ngram_indexes")
-    weights: tuple[float, ...] = (mode != "TF" and node.get("weights", ())) or (1.0,) * len(grams)
-    if not len(grams) == len(columns) == len(weights) or min(columns) < 0:
+    weights: tuple[float, ...] = (mode != "TF" and node.floats("weights")) or (1.0,) * len(grams)
+    if not len(grams) == len(columns) == len(weights) or min(columns, default=-1) < 0:
         raise OperandError("each n-gram needs an index and a weight")
-    lengths = range(node.required("min_gram_length"), node.required("max_gram_length") + 1)
+    lengths = range(node.required("min_gram_length", int), node.required("max_gram_length", int) + 1)
     counted = [number for number, gram in enumerate(grams) if len(gram) in lengths]
     op = TfIdfVectorizer(
         grams=tuple(grams[number] for number in counted),
         columns=tuple(columns[number] for number in counted),
         weights=tuple(weights[number] for number in counted),
-        most_skips=node.required("max_skip_count"),
+        most_skips=node.required("max_skip_count", int),
         width=max(columns) + 1,
         counts_once=mode == "IDF",
     )

@@ -26,10 +26,9 @@ ACTIVATIONS = {
 
 
 def _activations(node: OnnxNode) -> list[Activation]:
-    alphas, betas = iter(node.get("activation_alpha", ())), iter(node.get("activation_beta", ()))
+    alphas, betas = iter(node.floats("activation_alpha")), iter(node.floats("activation_beta"))
     activations: list[Activation] = []
-    name: str
-    for name in node.get("activations", ()):
+    for name in node.texts("activations"):
         if name.lower() not in ACTIVATIONS:
             raise Unsupported(f"with the activation {name!r}")
         (function, alpha, beta), count = ACTIVATIONS[name.lower()]
@@ -62,7 +61,7 @@ def _operator(node: OnnxNode) -> Recurrent:
 
 @lowers("LSTM", "GRU", "RNN")
 def _recurrent(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    x, weights, recurrent = node.inputs[:3]
+    x, weights, recurrent = node.first(3)
     projected = g.add(MatMul(), x, g.add(Transpose(), g.add(Flatten(axis=2), weights)))
     return recur(g, node, projected, recurrent)
 

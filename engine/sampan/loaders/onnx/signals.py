@@ -30,7 +30,7 @@ def _grid_sample(g: GraphBuilder, node: OnnxNode) -> str:
         border=borders[node.choice("padding_mode", *borders)],
         align_corners=node.flag("align_corners"),
     )
-    images, grid = node.inputs
+    images, grid = node.exactly(2)
     return g.add(op, images, grid)
 
 
@@ -41,7 +41,7 @@ def _affine_grid(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("RoiAlign")
 def _roi_align(g: GraphBuilder, node: OnnxNode) -> str:
-    images, regions, owners = node.inputs
+    images, regions, owners = node.exactly(3)
     modes = ("half_pixel", "output_half_pixel")[:: 1 if node.opset >= 16 else -1]
     op = RoiPool(
         bins=(node.get("output_height", 1), node.get("output_width", 1)),
@@ -55,7 +55,7 @@ def _roi_align(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("MaxRoiPool")
 def _max_roi_pool(g: GraphBuilder, node: OnnxNode) -> str:
-    images, regions = node.inputs
+    images, regions = node.exactly(2)
     op = RoiPool(bins=node.ints("pooled_shape"), pooling="max_of_pixels", scale=node.get("spatial_scale", 1.0))
     corners = g.add(Slice(), regions, g.constant(1), g.constant(END), g.constant(1))
     return g.add(op, images, corners, g.cast(g.add(Gather(axis=1), regions, g.constant(0)), INT64))
@@ -63,7 +63,7 @@ def _max_roi_pool(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("DeformConv")
 def _deform_conv(g: GraphBuilder, node: OnnxNode) -> str:
-    images, weights, offsets = node.inputs[:3]
+    images, weights, offsets = node.first(3)
     groups = node.get("group", 1)
     op = DeformedPatches(window=window_of(node), groups=groups, offset_groups=node.get("offset_group", 1))
     return deformable_conv(g, op, images, weights, offsets, node.input(4), node.input(3))
@@ -79,7 +79,7 @@ def _dft(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("STFT")
 def _stft(g: GraphBuilder, node: OnnxNode) -> str:
-    signal, step, window = *node.inputs[:2], node.input(2)
+    signal, step, window = *node.first(2), node.input(2)
     length = node.input(3) or (g.add(Size(), window) if window else g.add(ShapeOf(start=1, end=2), signal))
     frames = g.add(Frames(), signal, step, length)
     return g.add(DFT(one_sided=node.flag("onesided", True)), frames, g.constant(2), "", window)
@@ -87,7 +87,7 @@ def _stft(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("LRN")
 def _local_response_norm(g: GraphBuilder, node: OnnxNode) -> str:
-    [x], size, channels = node.inputs, node.get("size", 0), g.constant([1])
+    [x], size, channels = node.exactly(1), node.get("size", 0), g.constant([1])
     if not 0 < size <= WIDEST_LRN:
         raise OperandError(f"the size must be from 1 to {WIDEST_LRN}")
     squares = g.add(Pad(), g.apply("Mul", x, x), g.constant([(size - 1) // 2, size // 2]), "", channels)
@@ -99,7 +99,7 @@ def _local_response_norm(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("LpNormalization")
 def _lp_norm(g: GraphBuilder, node: OnnxNode) -> str:
-    [x], order = node.inputs, node.get("p", 2)
+    [x], order = node.exactly(1), node.get("p", 2)
     if order not in (1, 2):
         raise OperandError("p must be 1 or 2")
     axes = g.constant([node.get("axis", -1)])

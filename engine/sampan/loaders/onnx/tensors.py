@@ -11,7 +11,7 @@ from ...ops.elementwise import Cast
 from ...ops.movement import Concat, Gather, Pad, Tile
 from ...ops.sizes import Range, ShapeOf, Size
 from ...ops.views import Expand, Flatten, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
-from ..builder import GraphBuilder
+from ..builder import GraphBuilder, array_of
 from .data import element_type
 from .node import OnnxNode, lowers
 
@@ -23,7 +23,11 @@ def constant_of(attributes: dict[str, Any]) -> Array:
         raise OperandError("it must have exactly one value")
     [(name, value)] = attributes.items()
     dtypes = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
-    return np.asarray(value, dtypes.get(name.removesuffix("s")))
+    if name.removesuffix("s") in dtypes:
+        return array_of(value, dtypes[name.removesuffix("s")])
+    if not isinstance(value, np.ndarray):
+        raise OperandError(f"the attribute '{name}' must be a tensor")
+    return value
 
 
 @lowers(*_PLAIN)
@@ -34,7 +38,7 @@ def _plain(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("ConstantOfShape")
 def _constant_of_shape(g: GraphBuilder, node: OnnxNode) -> str:
     value = node.get("value", np.zeros((), FLOAT32))
-    return g.add(Expand(), g.constant(value.reshape(()), value.dtype), *node.inputs)
+    return g.add(Expand(), g.constant(value, value.dtype, ()), *node.inputs)
 
 
 @lowers("Shape")
@@ -45,7 +49,7 @@ def _shape(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Cast", "CastLike")
 def _cast(g: GraphBuilder, node: OnnxNode) -> str:
-    to = element_type(node.required("to")) if node.type == "Cast" else g.dtype(node.inputs[1])
+    to = element_type(node.required("to", int)) if node.type == "Cast" else g.dtype(node.inputs[1])
     if {to, g.dtype(node.inputs[0])} <= MOVABLE:
         return g.add(Cast(to=to), node.inputs[0])
     op = Convert(
@@ -59,12 +63,12 @@ def _cast(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("BitCast")
 def _bit_cast(g: GraphBuilder, node: OnnxNode) -> str:
-    return g.add(BitCast(to=element_type(node.required("to"))), *node.inputs)
+    return g.add(BitCast(to=element_type(node.required("to", int))), *node.inputs)
 
 
 @lowers("Identity")
 def _identity(g: GraphBuilder, node: OnnxNode) -> str:
-    return g.copy(*node.inputs)
+    return g.copy(*node.exactly(1))
 
 
 @lowers("Reshape")

@@ -32,7 +32,7 @@ def _adapted(g: GraphBuilder, node: OnnxNode, direction: str, squares: str) -> s
 
 @lowers("Adagrad", domain=DOMAIN)
 def _adagrad(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    rate, step = (g.cast(name, FLOAT64) for name in node.inputs[:2])
+    rate, step = (g.cast(name, FLOAT64) for name in node.first(2))
     rate = g.apply("Div", rate, g.apply("Add", g.apply("Mul", step, node.get("decay_factor", 0.0)), 1))
 
     def update(x: str, gradient: str, squares: str) -> list[str]:
@@ -44,7 +44,7 @@ def _adagrad(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 @lowers("Adam", domain=DOMAIN)
 def _adam(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    rate, step = (g.cast(name, FLOAT64) for name in node.inputs[:2])
+    rate, step = (g.cast(name, FLOAT64) for name in node.first(2))
     alpha, beta = node.get("alpha", 0.9), node.get("beta", 0.999)
     first, second = (g.apply("Sub", 1, g.apply("Pow", decay, step)) for decay in (alpha, beta))
     correction = g.apply("Where", g.apply("Greater", step, 0), g.apply("Div", g.apply("Sqrt", second), first), 1)
@@ -63,11 +63,13 @@ def _adam(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 @lowers("Momentum", domain=DOMAIN)
 def _momentum(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    rate, step = node.inputs[:2]
-    alpha, nesterov = node.required("alpha"), node.choice("mode", "standard", "nesterov") == "nesterov"
+    rate, step = node.first(2)
+    alpha, nesterov = node.required("alpha", float), node.choice("mode", "standard", "nesterov") == "nesterov"
 
     def update(x: str, gradient: str, velocity: str) -> list[str]:
-        push = g.apply("Where", g.apply("Greater", step, 0), g.apply("Mul", gradient, node.required("beta")), gradient)
+        push = g.apply(
+            "Where", g.apply("Greater", step, 0), g.apply("Mul", gradient, node.required("beta", float)), gradient
+        )
         velocity = g.apply("Add", g.apply("Mul", velocity, alpha), push)
         direction = g.apply("Add", gradient, g.apply("Mul", velocity, alpha)) if nesterov else velocity
         return [_descend(g, x, rate, direction), velocity]

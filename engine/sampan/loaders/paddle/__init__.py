@@ -1,6 +1,6 @@
 """The Paddle loader."""
 
-from ...errors import OPERAND_FAULTS, ModelError, printable
+from ...errors import ModelError, OperandError, printable
 from ...graph.limits import MOST_NODES
 from ...ops.base import OpGraph
 from ..files import ModelFile
@@ -34,9 +34,8 @@ def load_paddle(file: ModelFile, stem: str, parameters: object, opened: OpenedFi
     """`parameters` is a combined file, as a path or as bytes. Without it they are looked for beside the model."""
     try:
         program = (read_json_program if file.data[0] == ord("{") else read_protobuf_program)(file.data)
-    except (Damaged, WireError, *OPERAND_FAULTS) as cause:
-        detail = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
-        raise ModelError(printable(f"{file.label} is a Paddle model that is cut short or damaged: {detail}.")) from None
+    except (Damaged, WireError, OperandError) as cause:
+        raise ModelError(printable(f"{file.label} is a Paddle model that is cut short or damaged: {cause}.")) from None
     if not program.main.results:
         raise ModelError(f"{file.label} has no outputs. Export it for inference, with paddle.jit.save.")
     if "" in program.main.arguments + program.main.results + program.parameters:

@@ -51,7 +51,7 @@ def _round(g: GraphBuilder, node: PaddleNode) -> str:
     """Paddle 3 rounds ties to even, and earlier versions away from zero."""
     if node.type == "round_v1":
         return rounded_away_from_zero(g, node["X"])
-    factor = 10.0 ** node.get("decimals", 0)
+    factor = 10.0 ** min(max(node.get("decimals", 0), -300), 300)
     return scaled(g, g.apply("Round", scaled(g, node["X"], factor)), 1 / factor)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from ...errors import OPERAND_FAULTS, ModelError, printable
+from ...errors import BUGS, ModelError, OperandError, internal_error, printable
 from ...graph.dtypes import Array, DType
 from ...graph.graph import TensorInfo, UsualSize
 from ...ops.base import OpGraph
@@ -92,9 +92,10 @@ class BlockReader:
                 if isinstance(reason, Unsupported):
                     self.unsupported[f"{op.type} {reason}".strip()] += 1
                 self.tensors.update(dict.fromkeys(written, _Lost()))
-            except OPERAND_FAULTS as cause:
-                detail = "an operand or attribute is missing" if isinstance(cause, LookupError) else cause
-                raise ModelError(printable(f"node '{name}' ({op.type}) is not valid: {detail}.")) from cause
+            except OperandError as cause:
+                raise ModelError(printable(f"node '{name}' ({op.type}) is not valid: {cause}.")) from cause
+            except BUGS as cause:
+                raise internal_error(f"to read node '{name}' ({op.type})", cause) from cause
 
     def _lower(self, op: Operation, main: str) -> None:
         if op.type not in LOWERINGS:

@@ -2,6 +2,7 @@
 
 from functools import partial, reduce
 
+from ...errors import OperandError
 from ...ops.movement import Concat
 from ...ops.sizes import Range, ShapeOf
 from ...ops.views import Expand, Reshape, Slice, Transpose, Unsqueeze
@@ -35,6 +36,8 @@ def spread_like(g: GraphBuilder, x: str, other: str) -> str:
 
 
 def broadcast_all(g: GraphBuilder, tensors: list[str]) -> list[str]:
+    if not tensors:
+        raise OperandError("it has no operands")
     widest = reduce(partial(spread_like, g), tensors)
     return [spread_like(g, tensor, widest) for tensor in tensors]
 

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import OperandError
 from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from ...graph.limits import check_shape
+from ...graph.shapes import normalize_axis
 from ...ops.patterns import OneHot
 from ...ops.random import Random
 from ...ops.sizes import Range
@@ -13,6 +16,7 @@ from ...ops.views import Expand, Squeeze
 from ..builder import GraphBuilder
 from .compose import counting, reshaped, size_of, spread_like, unsqueezed, vector
 from .node import PaddleNode, lowers
+from .program import number_from
 
 MOST_FILLED = 64  # a larger tensor of one value stays a broadcast
 
@@ -27,7 +31,9 @@ def _fill_value(g: GraphBuilder, node: PaddleNode, dtype: DType) -> str:
     if tensor := node.input("ValueTensor") or node.input("value"):
         return reshaped(g, g.cast(tensor, dtype))
     text = node.get("str_value", "")  # exact where the float32 attribute is not
-    value: Any = int(text) if text.lstrip("-").isdigit() else float(text) if text else node.get("value", None) or 0
+    value: Any = number_from(text) if text else node.get("value", None) or 0
+    if not isinstance(value, int | float):
+        raise OperandError("its value must be a number")
     if dtype.kind in "iu":
         value = min(max(value, np.iinfo(dtype).min), np.iinfo(dtype).max)
     with np.errstate(over="ignore"):
@@ -40,6 +46,7 @@ def _fill(g: GraphBuilder, node: PaddleNode) -> str:
     value, shape = _fill_value(g, node, dtype), node.sizes("shape", "ShapeTensor", "ShapeTensorList")
     if g.known(value) is None or g.known(shape) is None or math.prod(g.known(shape).tolist()) > MOST_FILLED:
         return g.add(Expand(), value, shape)
+    check_shape(tuple(g.known(shape).tolist()))
     return g.constant(np.full(g.known(shape), g.known(value)), dtype)
 
 
@@ -55,7 +62,9 @@ def _fill_like(g: GraphBuilder, node: PaddleNode) -> str:
 @lowers("fill_constant_batch_size_like", "full_batch_size_like(Input)")
 def _fill_batch(g: GraphBuilder, node: PaddleNode) -> str:
     shape: list[int | str] = list(node.ints("shape"))
-    shape[node.get("output_dim_idx", 0)] = size_of(g, node["Input"], node.get("input_dim_idx", 0))
+    shape[normalize_axis(node.get("output_dim_idx", 0), len(shape))] = size_of(
+        g, node["Input"], node.get("input_dim_idx", 0)
+    )
     return g.add(Expand(), _fill_value(g, node, node.dtype("dtype", FLOAT32)), vector(g, *shape))
 
 
@@ -66,7 +75,7 @@ def _integers(g: GraphBuilder, node: PaddleNode) -> str:
 
 @lowers("assign_value()")
 def _values(g: GraphBuilder, node: PaddleNode) -> str:
-    return g.constant(np.reshape(listed_values(node), node.ints("shape")), node.dtype("dtype", FLOAT32))
+    return g.constant(listed_values(node), node.dtype("dtype", FLOAT32), node.ints("shape"))
 
 
 @lowers("range", "arange(Start End Step)")

@@ -2,15 +2,13 @@
 
 import math
 
-import numpy as np
-
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT32, INT64
 from ...ops.detection import Detect
 from ...ops.movement import Concat, Gather
 from ...ops.sequence_cuts import LodOf, LodReset
 from ...ops.sizes import ShapeOf
-from ..builder import GraphBuilder, Unsupported
+from ..builder import GraphBuilder, Unsupported, array_of
 from .compose import counting, reshaped, scaled, size_of, sliced, spread_like, transposed, unsqueezed, vector
 from .node import PaddleNode, lowers
 
@@ -38,7 +36,7 @@ def _pixel_positions(g: GraphBuilder, image: str) -> str:
 
 @lowers("yolo_box(X ImgSize) Boxes Scores")
 def _yolo_box(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
-    x, anchors, classes = node["X"], np.reshape(node.ints("anchors"), (-1, 1, 1, 2)), node.get("class_num", 1)
+    x, anchors, classes = node["X"], array_of(node.ints("anchors"), FLOAT32, (-1, 1, 1, 2)), node.get("class_num", 1)
 
     def by_anchor(channels: str, depth: int) -> str:
         split = reshaped(g, channels, 0, len(anchors), depth, g.add(ShapeOf(start=2), x))
@@ -65,6 +63,8 @@ def _yolo_box(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
 
 
 def _prior_sizes(node: PaddleNode) -> list[tuple[float, float]]:
+    if not all(size > 0 for name in ("aspect_ratios", "min_sizes", "max_sizes") for size in node.floats(name)):
+        raise OperandError("its ratios and sizes must be above 0")
     ratios = [1.0]
     for ratio in node.floats("aspect_ratios"):
         if all(abs(ratio - other) >= 1e-6 for other in ratios):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...graph.dtypes import BOOL, FLOAT16, FLOAT32
 from ...ops.axes import MergeAxes, SwapLastAxes
+from ...ops.base import only_element
 from ...ops.einsum import Einsum
 from ...ops.elementwise import relu
 from ...ops.matmul import MatMul
@@ -74,7 +75,7 @@ def _bitwise(g: GraphBuilder, node: PaddleNode) -> str:
     if g.dtype(x) == BOOL:
         return g.apply(function, x, *node.inputs("Y"))
     if function == "Not":
-        return g.apply("BitwiseXor", x, g.constant(~np.zeros((), g.dtype(x)), g.dtype(x)))
+        return g.apply("BitwiseXor", x, g.all_bits(x))
     return g.apply("Bitwise" + function, x, node["Y"])
 
 
@@ -100,7 +101,7 @@ def _number(g: GraphBuilder, node: PaddleNode, name: str, slot: str, default: fl
         return node.get(name, default)
     if g.known(tensor) is None:
         return reshaped(g, tensor)
-    value: float = g.known(tensor).item()
+    value: float = only_element(g.known(tensor), name)
     return value
 
 

@@ -63,7 +63,10 @@ class PaddleNode:
         return len(self.operation.outputs.get(slot, ()))
 
     def declared(self, slot: str) -> Variable:
-        return self.scope.variables[(self.operation.inputs.get(slot) or self.operation.outputs[slot])[0]]
+        names = self.operation.inputs.get(slot) or self.operation.outputs.get(slot)
+        if not names or names[0] not in self.scope.variables:
+            raise OperandError(f"'{slot}' is missing or not declared")
+        return self.scope.variables[names[0]]
 
     def shape(self, slot: str) -> tuple[int, ...]:
         """The declared shape of an input or output. Only the rank and the sizes of parameters are sure to hold."""
@@ -80,12 +83,14 @@ class PaddleNode:
         if any(array is None for array in arrays):
             raise Unsupported(f"with a computed {name}")
         values = tuple(value for array in arrays for value in array.ravel().tolist())
+        if not values and not isinstance(default, tuple):
+            raise OperandError(f"its {name} is empty")
         return values if isinstance(default, tuple) else values[0]
 
     def get(self, name: str, default: T) -> T:
         """An attribute of the default's type."""
         value, kind = self._attribute(name, default), type(default)
-        if kind in (int, float, bool) and isinstance(value, int | float) and (kind is float or value == int(value)):
+        if kind in (int, float, bool) and isinstance(value, int | float) and (kind is float or value % 1 == 0):
             value = kind(value)  # type: ignore[call-arg]
         if default is not None and not isinstance(value, kind):
             raise OperandError(f"the attribute '{name}' must be of type {kind.__name__}")
@@ -104,7 +109,10 @@ class PaddleNode:
 
     def floats(self, name: str) -> tuple[float, ...]:
         values = self._attribute(name, ())
-        return tuple(map(float, values if isinstance(values, tuple) else (values,)))
+        values = values if isinstance(values, tuple) else (values,)
+        if not all(isinstance(value, int | float) for value in values):
+            raise OperandError(f"the attribute '{name}' must hold numbers")
+        return tuple(map(float, values))
 
     def choice(self, name: str, *allowed: str) -> str:
         """The first of the allowed values is the default."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...errors import OperandError
 from ...graph.dtypes import DType
 from ..builder import Unsupported
 
@@ -16,6 +17,13 @@ _TYPE_NAMES = dict(enumerate("bool int16 int32 int64 float16 float32 float64".sp
 
 class Damaged(Exception):
     """The file breaks the rules of its format."""
+
+
+def number_from(text: str) -> float:
+    try:
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    except ValueError:
+        raise OperandError(f"{text!r:.60} is no number") from None
 
 
 def element_type(code: int | str) -> DType:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...graph.limits import MOST_NESTING
+from ..documents import at, typed
 from ..protobuf import Message
 from .program import Block, Damaged, Operation, Program, Variable
 
@@ -20,12 +21,12 @@ _RENAMED = {"sum": "add_n", "mean": "mean_all", "flatten": "flatten2"} | {
 
 
 def _scalar(scalar: Message) -> bool | int | float:
-    return float(scalar.reals(4, "<f8")[0]) if 4 in scalar else scalar.integer(3) if 3 in scalar else scalar.integer(2)
+    return scalar.real(4, "<f8") if 4 in scalar else scalar.integer(3) if 3 in scalar else scalar.integer(2)
 
 
 _ATTRIBUTES: dict[int, Callable[[Message], Any]] = {
     0: lambda a: a.integer(3),
-    1: lambda a: a.reals(4).item(),
+    1: lambda a: a.real(4),
     2: lambda a: a.text(5),
     3: lambda a: tuple(a.integers(6)),
     4: lambda a: tuple(a.reals(7).tolist()),
@@ -35,7 +36,7 @@ _ATTRIBUTES: dict[int, Callable[[Message], Any]] = {
     9: lambda a: a.integer(13),
     11: lambda a: tuple(a.integers(15)),
     12: lambda a: tuple(a.reals(16, "<f8").tolist()),
-    15: lambda a: a.reals(19, "<f8").item(),
+    15: lambda a: a.real(19, "<f8"),
     16: lambda a: _scalar(a.message(20)),
     17: lambda a: tuple(map(_scalar, a.messages(21))),
 }
@@ -57,12 +58,12 @@ def read_protobuf_program(data: memoryview) -> Program:
     operations = _read_block(dict(enumerate(blocks)), 0, 0).operations
 
     def by_column(kind: str) -> list[Operation]:
-        return sorted((op for op in operations if op.type == kind), key=lambda op: op.attributes["col"])
+        return sorted((op for op in operations if op.type == kind), key=lambda op: typed(at(op.attributes, "col"), int))
 
     program.main = Block(
         [op for op in operations if op.type not in ("feed", "fetch")],
-        [op.outputs["Out"][0] for op in by_column("feed")],
-        [op.inputs["X"][0] for op in by_column("fetch")],
+        [at(op.outputs, "Out", 0) for op in by_column("feed")],
+        [at(op.inputs, "X", 0) for op in by_column("fetch")],
     )
     return program
 
@@ -88,16 +89,18 @@ def _read_block(unread: dict[int, Message], index: int, depth: int) -> Block:
 
 def _structured(op: Operation) -> Operation:
     """Gives branches and loops the form that they have in Paddle 3."""
-    if op.type == "select_input" and len(op.inputs["X"]) == 2:
-        choices = [Block(results=[choice]) for choice in reversed(op.inputs["X"])]
-        return Operation("if", {"Cond": op.inputs["Mask"]}, op.outputs, blocks=choices)
+    if op.type == "select_input" and len(at(op.inputs, "X")) == 2:
+        choices = [Block(results=[choice]) for choice in reversed(at(op.inputs, "X"))]
+        return Operation("if", {"Cond": at(op.inputs, "Mask")}, op.outputs, blocks=choices)
     if op.type == "conditional_block" and op.attributes.get("is_scalar_condition"):
-        [block], written = op.blocks, op.outputs["Out"]
+        block, written = at(op.blocks, 0), at(op.outputs, "Out")
         block.results = written
-        return Operation("if", {"Cond": op.inputs["Cond"]}, {"Out": written}, blocks=[block, Block(results=written)])
+        return Operation(
+            "if", {"Cond": at(op.inputs, "Cond")}, {"Out": written}, blocks=[block, Block(results=written)]
+        )
     if op.type == "while":
-        [block], condition = op.blocks, op.inputs["Condition"]
-        carried = block.arguments = list(dict.fromkeys(op.outputs["Out"] + condition))
+        block, condition = at(op.blocks, 0), at(op.inputs, "Condition")
+        carried = block.arguments = list(dict.fromkeys(at(op.outputs, "Out") + condition))
         block.results = condition + carried
         return Operation("while", {"Condition": condition, "X": carried}, {"Out": carried}, blocks=[block])
     return op

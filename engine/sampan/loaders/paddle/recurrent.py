@@ -8,6 +8,7 @@ from ...ops.movement import Concat
 from ...ops.recurrent import IDENTITY, RELU, SIGMOID, TANH, Activation, Direction, Recurrent
 from ...ops.views import Slice, Split, Squeeze, Transpose
 from ..builder import GraphBuilder
+from ..documents import at
 from .compose import reshaped, unsqueezed
 from .node import PaddleNode, lowers
 
@@ -23,7 +24,7 @@ _MODES = {
 
 def _activation(node: PaddleNode, attribute: str, default: str) -> Activation:
     if node.type == "gru_unit":
-        return dict(enumerate(_ACTIVATIONS.values()))[node.get(attribute, list(_ACTIVATIONS).index(default))]
+        return at(list(_ACTIVATIONS.values()), node.get(attribute, list(_ACTIVATIONS).index(default)))  # type: ignore[no-any-return]
     return _ACTIVATIONS[node.choice(attribute, default, *_ACTIVATIONS) if node.get(attribute, default) else "identity"]
 
 

@@ -13,7 +13,7 @@ from ...graph.shapes import Shape
 from ...ops.base import Operator, OpGraph
 from ...ops.containers import present
 from ...ops.functions import FUNCTIONS, arity
-from .schema import OPERATORS
+from .schema import OPERATORS, check_operand_count
 
 _LETTERS = {"F": ("f",), "B": ("b", "B")}  # NumPy's characters for the types
 _ARITIES = {function.kernel: arity(name) for name, function in FUNCTIONS.items() if function.kernel}
@@ -28,9 +28,10 @@ def _require(condition: object, fault: str) -> None:
 def check_operator(kind: str, op: Operator, graph: OpGraph) -> list[DType]:
     """Returns the outputs' dtypes."""
     entry, dtypes = OPERATORS[kind], [graph.dtypes[name] if name else None for name in op.inputs]
-    _check_operands(entry.operands, dtypes)
-    if not op.takes_containers and any(dtype is not None and dtype.names for dtype in dtypes):
-        raise OperandError("it takes tensors, not containers")
+    for position, (letter, dtype) in enumerate(zip(check_operand_count(op, dtypes), dtypes, strict=False)):
+        if dtype is not None and letter not in "Tt" and dtype.char not in _LETTERS[letter.upper()]:
+            raise OperandError(f"its operand {position} cannot be {dtype_name(dtype)}")
+    op.check_kinds(dtypes)
     results = op.output_dtypes(*dtypes)
     if not 1 <= len(op.outputs) <= min(len(results), entry.outputs or len(results)):
         raise OperandError(f"it cannot have {len(op.outputs)} outputs")
@@ -43,19 +44,6 @@ def check_operator(kind: str, op: Operator, graph: OpGraph) -> list[DType]:
     return results
 
 
-def _check_operands(letters: str, dtypes: Sequence[DType | None]) -> None:
-    if letters.endswith("*"):
-        letters = letters[:-1].ljust(len(dtypes), letters[-2])
-    if len(dtypes) > len(letters):
-        raise OperandError(f"it takes at most {len(letters)} operands")
-    for position, letter in enumerate(letters):
-        dtype = dtypes[position] if position < len(dtypes) else None
-        if dtype is None and letter.isupper():
-            raise OperandError(f"its operand {position} is left out")
-        if dtype is not None and letter not in "Tt" and dtype.char not in _LETTERS[letter.upper()]:
-            raise OperandError(f"its operand {position} cannot be {dtype_name(dtype)}")
-
-
 def _constant_shape(op: Operator, position: int, graph: OpGraph) -> Shape:
     _require(op.inputs[position] in graph.constants, f"its operand {position} must be a constant")
     return graph.constants[op.inputs[position]].shape
@@ -63,8 +51,10 @@ def _constant_shape(op: Operator, position: int, graph: OpGraph) -> Shape:
 
 def _epilogue(op: Any, graph: OpGraph) -> None:
     if op.activation:
-        function = FUNCTIONS[op.activation.function]
-        _require(function.kernel and arity(op.activation.function) == 1, "its activation must take one operand")
+        function = FUNCTIONS.get(op.activation.function)
+        _require(
+            function and function.kernel and arity(op.activation.function) == 1, "its activation must take one operand"
+        )
 
 
 def _linear(op: Any, graph: OpGraph) -> None:
@@ -94,6 +84,7 @@ def _chain(op: Any, graph: OpGraph) -> None:
     _require(COMPUTABLE.issuperset(types), "a chain cannot compute with these types")
     _require(0 < len(op.program) <= native.MAP_INSTRUCTIONS, f"a chain cannot have {len(op.program)} instructions")
     for register, (kernel, operands, _, _) in enumerate(op.program, len(op.inputs)):
+        _require(kernel in _ARITIES, f"the instruction {kernel!r:.60} is missing or unknown")
         if len(operands) != _ARITIES[kernel] or max(operands) >= register:
             raise OperandError(f"the instruction '{kernel}' cannot read the registers {list(operands)}")
 
@@ -160,8 +151,14 @@ def _scan(op: Any, graph: OpGraph) -> None:
 
 
 def _sequence_map(op: Any, graph: OpGraph) -> None:
+    _require(len(op.inputs) == len(op.body.inputs), "its body declares other inputs than it is given")
     given = [(graph.dtypes[name], info.dtype) for name, info in zip(op.inputs, op.body.inputs, strict=True)]
     _check_body(op, [content_of(a) if is_container(a, "sequence") and not is_container(b) else a for a, b in given])
+
+
+def _grams(op: Any, graph: OpGraph) -> None:
+    fits = len(op.grams) == len(op.columns) == len(op.weights) and max(op.columns, default=-1) < op.width
+    _require(fits, "each n-gram needs a column and a weight")
 
 
 def _custom(op: Any, graph: OpGraph) -> None:
@@ -186,5 +183,6 @@ _CHECKS: dict[str, list[Callable[[Any, OpGraph], None]]] = {
     "Loop": [_loop],
     "Scan": [_scan],
     "SequenceMap": [_sequence_map],
+    "TfIdfVectorizer": [_grams],
     "Custom": [_custom],
 }

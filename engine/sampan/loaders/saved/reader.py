@@ -1,24 +1,24 @@
 """Builds the graph of a saved file. Its checksums prove nothing about its maker, so all of it is checked."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import OPERAND_FAULTS, ModelError, OperandError, printable
+from ...errors import ModelError, OperandError, printable
 from ...graph.dtypes import Array, DType, dtype_name
 from ...graph.graph import Graph
 from ...graph.value import Packed
 from ...ops.base import Operator, OpGraph
 from ...ops.custom import Rules, custom_operator
+from ..documents import at, parse, refusal, typed
 from ..files import ModelFile
 from . import values
 from .checks import check_operator
 from .container import Container, open_container
 from .panels import checked_forms
 from .schema import ENTRIES, OPERATORS
-from .values import integer, refusal, texts, typed
+from .values import integer, texts
 
 _PROVENANCE = dict.fromkeys(("producer_name", "domain", "description", "graph_name", "graph_description"), str)
 
@@ -37,10 +37,9 @@ def read_saved(file: ModelFile, rules: Mapping[str, Rules]) -> SavedModel:
     container = open_container(file)
     reader = _Reader(container, rules)
     try:
-        return reader.model(json.loads(container.graph))
-    except OPERAND_FAULTS as cause:
-        detail = f"{cause} is missing or unknown" if isinstance(cause, KeyError) else cause
-        raise ModelError(printable(f"{file.label} has a damaged graph{reader.place}: {detail}.")) from cause
+        return reader.model(parse(container.graph))
+    except OperandError as cause:
+        raise ModelError(printable(f"{file.label} has a damaged graph{reader.place}: {cause}.")) from cause
 
 
 class _Reader:
@@ -55,19 +54,21 @@ class _Reader:
         self._depth = 0
 
     def model(self, document: Any) -> SavedModel:
-        self._arrays = typed(document["arrays"], list)
-        graph = self._graph(document["graph"])
+        self._arrays = typed(at(document, "arrays"), list)
+        graph = self._graph(at(document, "graph"))
         self.place = ""
-        graph.metadata = {key: typed(text, str) for key, text in typed(document["metadata"], dict).items()}
+        graph.metadata = {key: typed(text, str) for key, text in typed(at(document, "metadata"), dict).items()}
         kinds = _PROVENANCE | {"version": int}
-        graph.provenance = {key: typed(value, kinds[key]) for key, value in document["provenance"].items()}
+        graph.provenance = {
+            key: typed(value, at(kinds, key)) for key, value in typed(at(document, "provenance"), dict).items()
+        }
         return SavedModel(
             self.container,
             graph,
-            typed(document["optimized"], bool),
-            self._value("fp32|bf16", document["precision"]),
-            texts(document["unused_inputs"]),
-            typed(document["choices"], list),
+            typed(at(document, "optimized"), bool),
+            self._value("fp32|bf16", at(document, "precision")),
+            texts(at(document, "unused_inputs")),
+            typed(at(document, "choices"), list),
         )
 
     def _graph(self, stored: Any) -> OpGraph:
@@ -76,15 +77,15 @@ class _Reader:
         self._depth += 1
         graph: OpGraph = Graph(dtypes=self._dtypes)
         known: set[str] = set()
-        graph.inputs = list(map(values.tensor_info, typed(stored["inputs"], list)))
+        graph.inputs = list(map(values.tensor_info, typed(at(stored, "inputs"), list)))
         for info in graph.inputs:
             self._define(info.name, info.dtype, known, not isinstance(self._constants.get(info.name), Packed))
         panels = {}
-        for name, number in typed(stored["constants"], dict).items():
-            entry = self._arrays[integer(number, "count")]
+        for name, number in typed(at(stored, "constants"), dict).items():
+            entry = typed(at(self._arrays, integer(number, "count")), dict)
             if "panels" in entry:
                 panels[name] = values.panels_of(entry, self.container.weights)
-                blank = Packed(values.shape_of(entry), values.dtype_named(entry["dtype"]), {})
+                blank = Packed(values.shape_of(entry), values.dtype_named(at(entry, "dtype")), {})
                 graph.constants[name] = self._packed.setdefault(number, blank)
             else:
                 graph.constants[name] = self._array(number)
@@ -92,9 +93,9 @@ class _Reader:
             alike = type(constant) is type(earlier) is np.ndarray and constant.shape == earlier.shape
             self._define(name, constant.dtype, known, alike)
         self._constants.update(graph.constants)
-        for node in typed(stored["nodes"], list):
+        for node in typed(at(stored, "nodes"), list):
             graph.nodes.append(self._node(node, graph, known, panels))
-        graph.outputs = list(map(values.tensor_info, typed(stored["outputs"], list)))
+        graph.outputs = list(map(values.tensor_info, typed(at(stored, "outputs"), list)))
         for info in graph.outputs:
             if info.name not in known or info.name in panels or info.dtype != self._dtypes[info.name]:
                 raise OperandError(f"the graph has no {dtype_name(info.dtype)} tensor '{info.name}' to return")
@@ -110,7 +111,7 @@ class _Reader:
         known.add(name)
 
     def _node(self, stored: Any, graph: OpGraph, known: set[str], panels: Mapping[str, list[Array]]) -> Operator:
-        kind, name = typed(stored["type"], str), typed(stored["name"], str)
+        kind, name = typed(at(stored, "type"), str), typed(at(stored, "name"), str)
         if kind not in OPERATORS:
             raise ModelError(
                 printable(f"{self.container.label} has the operator {kind!r:.60}, which this sampan does not know.")
@@ -118,7 +119,7 @@ class _Reader:
         self.place = place = f" at node '{name}' ({kind})"
         op: Operator = self._record(stored, extra_keys=3)
         self.place = place
-        op.name, op.inputs, op.outputs = name, texts(stored["inputs"]), texts(stored["outputs"])
+        op.name, op.inputs, op.outputs = name, texts(at(stored, "inputs")), texts(at(stored, "outputs"))
         for position, operand in enumerate(op.inputs):
             if (operand and operand not in known) or (operand in panels and not (position == 1 and op.packs)):
                 raise OperandError(f"it cannot read '{operand}'")
@@ -133,11 +134,11 @@ class _Reader:
         return op
 
     def _record(self, stored: Any, extra_keys: int = 0) -> Any:
-        entry = ENTRIES[stored["type"]]
-        fields = {field: self._value(kind, stored[field]) for field, kind in entry.fields.items()}
+        entry = ENTRIES[at(stored, "type")]
+        fields = {field: self._value(kind, at(stored, field)) for field, kind in entry.fields.items()}
         if len(stored) > 1 + len(fields) + extra_keys:
             raise OperandError(f"a {stored['type']} has no other fields than {', '.join(['type', *fields])}")
-        if stored["type"] != "Custom":
+        if at(stored, "type") != "Custom":
             return entry.implementation()(**fields)
         if fields["title"] not in self.rules:
             raise ModelError(
@@ -160,10 +161,12 @@ class _Reader:
         if kind[0] == "[":
             return tuple([self._value(kind[1:-1], item) for item in typed(stored, list)])
         if kind[0] == "(":
-            return tuple([self._value(*pair) for pair in zip(kind[1:-1].split(), typed(stored, list), strict=True)])
+            if len(typed(stored, list)) != len(kinds := kind[1:-1].split()):
+                raise refusal(stored, f"a list of {len(kinds)}")
+            return tuple(map(self._value, kinds, stored))
         if kind[0] == "<":
-            if typed(stored, dict)["type"] not in kind[1:-1].split("|"):
-                raise refusal(stored["type"], kind[1:-1].replace("|", " or "))
+            if at(stored, "type") not in kind[1:-1].split("|"):
+                raise refusal(at(stored, "type"), kind[1:-1].replace("|", " or "))
             return self._record(stored)
         if "|" in kind and stored not in kind.split("|"):
             raise refusal(stored, " or ".join(filter(None, kind.split("|"))))
@@ -179,7 +182,7 @@ class _Reader:
 
     def _array(self, number: Any) -> Array:
         if integer(number, "count") not in self._views:
-            self._views[number] = values.array_of(self._arrays[number], self.container.weights)
+            self._views[number] = values.array_of(at(self._arrays, number), self.container.weights)
         return self._views[number]
 
     def _attribute(self, stored: Any) -> Any:
@@ -187,4 +190,4 @@ class _Reader:
             return tuple(map(self._attribute, stored))
         if type(stored) is not dict:
             return self._value("label", stored)
-        return self._value("array", stored["array"]) if "array" in stored else values.real(stored["float"])
+        return self._value("array", at(stored, "array")) if "array" in stored else values.real(at(stored, "float"))

@@ -10,9 +10,13 @@ Operands have a letter each: T is any type, F float32 and B int8 or uint8. A sma
 repeats the last one.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
+from itertools import zip_longest
 from typing import Any, NamedTuple
+
+from ...errors import OperandError
 
 
 class Entry(NamedTuple):
@@ -89,7 +93,7 @@ OPERATORS = {
     "Reshape": _entry("views.Reshape", "TT", allow_zero="bool"),
     "Flatten": _entry("views.Flatten", "T", axis="int"),
     "Squeeze": _entry("views.Squeeze", "Tt"),
-    "Unsqueeze": _entry("views.Unsqueeze", "Tt"),
+    "Unsqueeze": _entry("views.Unsqueeze", "TT"),
     "AlignAxes": _entry("views.AlignAxes", "TT", axis="rank"),
     "Transpose": _entry("views.Transpose", "T", permutation="[int]?"),
     "Expand": _entry("views.Expand", "TT"),
@@ -264,3 +268,23 @@ OPERATORS = {
 # fmt: on
 
 ENTRIES = RECORDS | OPERATORS
+_BY_CLASS = {entry.home: entry for entry in OPERATORS.values()}
+
+
+@cache
+def _operand_letters(kind: type) -> str:
+    homes = (f"{base.__module__.rpartition('.')[2]}.{base.__name__}" for base in kind.__mro__)
+    return next(_BY_CLASS[home] for home in homes if home in _BY_CLASS).operands
+
+
+def check_operand_count(op: Any, operands: Sequence[object]) -> str:
+    """An operand that is left out is None. Returns the operands' letters."""
+    letters = _operand_letters(op.__class__)
+    if letters.endswith("*"):
+        letters = letters[:-1].ljust(len(operands), letters[-2])
+    if len(operands) > len(letters):
+        raise OperandError(f"it takes at most {len(letters)} inputs")
+    for position, (letter, operand) in enumerate(zip_longest(letters, operands)):
+        if letter.isupper() and operand is None:
+            raise OperandError(f"its operand {position} is left out")
+    return letters

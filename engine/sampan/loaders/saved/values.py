@@ -1,17 +1,17 @@
 """Reads the values of the JSON, and takes none of them on trust."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, STRING, Array, DType, container_of, narrow_type
 from ...graph.graph import TensorInfo, UsualSize
-from ...graph.shapes import Shape
+from ...graph.limits import check_shape
+from ...graph.shapes import Shape, show
+from ..documents import at, refusal, typed
 from .container import ALIGNMENT
-
-T = TypeVar("T")
 
 MOST_NESTING = 40  # of graphs and of container types
 
@@ -20,16 +20,6 @@ _DTYPES = {name: np.dtype(name) for name in _PLAIN_TYPES.split()} | {"string": S
 _NARROW_TYPES = """bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float6_e2m3fn
     float6_e3m2fn float4_e2m1fn int4 uint4 int2 uint2""".split()
 _RANGES = {"int": range(-1 << 63, 1 << 63), "count": range(1 << 63), "rank": range(-64, 65)}
-
-
-def refusal(value: Any, wanted: str) -> OperandError:
-    return OperandError(f"{value!r:.60} stands where {wanted} belongs")
-
-
-def typed(value: Any, kind: type[T]) -> T:
-    if type(value) is not kind:
-        raise refusal(value, f"a value of type {kind.__name__}")
-    return value
 
 
 def texts(values: Any) -> tuple[str, ...]:
@@ -47,7 +37,7 @@ def integer(value: Any, kind: str) -> int:
 def real(value: Any) -> float:
     if type(value) not in (float, int) and value not in ("inf", "-inf", "nan"):
         raise refusal(value, "a number")
-    return float(value)
+    return float(value if type(value) is not int else integer(value, "int"))
 
 
 def dtype_named(name: Any) -> DType:
@@ -62,27 +52,31 @@ def dtype_named(name: Any) -> DType:
 
 
 def tensor_info(stored: Any) -> TensorInfo:
-    sizes = stored["shape"]
+    sizes = at(stored, "shape")
     shape = None if sizes is None else tuple(map(_declared_size, typed(sizes, list)))
-    return TensorInfo(typed(stored["name"], str), dtype_named(stored["dtype"]), shape)
+    return TensorInfo(typed(at(stored, "name"), str), dtype_named(at(stored, "dtype")), shape)
 
 
 def _declared_size(size: Any) -> int | str | None:
     if size is None or type(size) is str:
         return size
-    return UsualSize(integer(size["usual"], "count")) if type(size) is dict else integer(size, "count")
+    return UsualSize(integer(at(size, "usual"), "count")) if type(size) is dict else integer(size, "count")
 
 
 def shape_of(stored: Any) -> Shape:
-    return tuple([integer(size, "count") for size in typed(stored["shape"], list)])
+    shape = tuple([integer(size, "count") for size in typed(at(stored, "shape"), list)])
+    check_shape(shape)
+    return shape
 
 
 def array_of(stored: Any, weights: Array, dtype: DType | None = None) -> Array:
     """A view of the weights, or an array of strings."""
-    shape, dtype = shape_of(stored), dtype_named(stored["dtype"]) if dtype is None else dtype
+    shape, dtype = shape_of(stored), dtype_named(at(stored, "dtype")) if dtype is None else dtype
     if dtype == STRING:
-        return np.array(texts(stored["strings"]), STRING).reshape(shape)
-    start, size = integer(stored["offset"], "count"), math.prod(shape) * dtype.itemsize
+        if len(strings := texts(at(stored, "strings"))) != math.prod(shape):
+            raise OperandError(f"{len(strings)} strings do not fill the shape {show(shape)}")
+        return np.array(strings, STRING).reshape(shape)
+    start, size = integer(at(stored, "offset"), "count"), math.prod(shape) * dtype.itemsize
     if dtype.names or start % ALIGNMENT or start + size > len(weights):
         raise OperandError(f"an array of {size:,} bytes cannot lie at {start:,} in weights of {len(weights):,} bytes")
     return np.ndarray(shape, dtype, weights, start)
@@ -91,5 +85,5 @@ def array_of(stored: Any, weights: Array, dtype: DType | None = None) -> Array:
 def panels_of(stored: Any, weights: Array) -> list[Array]:
     if math.prod(size or 1 for size in shape_of(stored)) > max(len(weights), 1 << 16):
         raise OperandError("a packed array is larger than the file")
-    dtype = FLOAT32 if dtype_named(stored["dtype"]) == FLOAT32 else _DTYPES["uint8"]
-    return [array_of(part, weights, dtype) for part in typed(stored["panels"], list)]
+    dtype = FLOAT32 if dtype_named(at(stored, "dtype")) == FLOAT32 else _DTYPES["uint8"]
+    return [array_of(part, weights, dtype) for part in typed(at(stored, "panels"), list)]
