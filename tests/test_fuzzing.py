@@ -124,7 +124,7 @@ def test_a_message_does_not_list_a_whole_tensor():
 
 
 def test_more_axes_than_numpy_iterates_over():
-    texts = run([node("Cast", "x", to=8)], {"x": np.full([1] * 33, 2.5, np.float32)})["y"]
+    texts = run([node("Cast", "x", to=8)], {"x": np.full([1] * 33, 2.5, np.float32)})
     assert (texts.ndim, texts.item()) == (33, "2.5")
 
 
