@@ -43,7 +43,7 @@ class CompiledModel(Model):
 
     def __init__(self, graph: OpGraph, settings: Settings, unused_inputs: Sequence[str], config: Config) -> None:
         if config.map_weights:
-            _touch_tables(graph)
+            _touch_weights(graph)
         else:
             own_weights(graph, _weight_steps(settings))
         super().__init__(graph, settings, unused_inputs)
@@ -80,9 +80,12 @@ class CompiledModel(Model):
         return _unpickled, (b"".join(self._parts()), self.options, rules)
 
 
-def _touch_tables(graph: OpGraph) -> None:
-    """Memory would creep up as new rows of a mapped embedding table are read."""
+def _touch_weights(graph: OpGraph) -> None:
+    """Prefetching a page that is not mapped yet is slow, and memory would creep up as new rows of a table are read."""
     for op, owner in all_operators(graph):
+        if op.packs and isinstance(packed := owner.constants.get(op.inputs[1]), Packed):
+            for form in packed.forms.values():
+                make_resident(form.memory)
         table = owner.constants.get(op.inputs[0]) if isinstance(op, Gather) else None
         if isinstance(table, np.ndarray) and table.flags.c_contiguous and table.nbytes <= RESIDENT_TABLE_BYTES:
             make_resident(table)

@@ -154,7 +154,8 @@ class WeightSteps(Steps):
                 form = build(WeightSteps(self._context, ordinary_pages))
             else:
                 form = build(self)
-            evict(origin)
+            if packed.source is not None:  # a saved model's panels stay, since the layer before prefetches them
+                evict(origin)
             packed.forms[key] = form
 
     def call(self, kernel: str, /, **arguments: Any) -> None:
