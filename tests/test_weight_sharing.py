@@ -50,12 +50,16 @@ def forms(predictor):
 def test_mapped_weights_take_only_the_forms_that_runs_call_for(predictor, tmp_path):
     predictor.save(tmp_path / "model.sampan")
     eager, saved, wanted = sampan.load(SOURCE), sampan.load(tmp_path / "model.sampan"), []
-    for feeds, form, kernel in ((LARGE, 4, "winograd"), (SMALL, 2, "winograd"), (TINY, "direct", "conv")):
+    for feeds, new, kernel in (
+        (TINY, ["direct"], "conv"),
+        (LARGE, ["survey", 4], "winograd"),
+        (SMALL, [2], "winograd"),
+    ):
         assert forms(predictor) == wanted
         assert kernel in kernels(predictor, feeds)
         assert same_bits(predictor.run(feeds), eager.run(feeds))
         assert same_bits(saved.run(feeds), eager.run(feeds))
-        wanted.append(form)
+        wanted += new
 
 
 def test_threads_and_clones_derive_a_form_once(predictor, packings):
@@ -84,7 +88,7 @@ def test_a_form_that_a_forked_child_derives_serves_its_parent(predictor, packing
     assert child.exitcode == 0
     packings.clear()
     run_both()
-    assert (set(forms(predictor)), packings) == ({4, "direct"}, [])
+    assert (set(forms(predictor)), packings) == ({4, "direct", "survey"}, [])
 
 
 def test_branches_and_tied_layers_share_their_packed_matrices(packings):
