@@ -1,6 +1,7 @@
 """What large requests and slow or silent clients may cost `sampan serve`."""
 
 import asyncio
+import gc
 import gzip
 import http.client
 import io
@@ -8,6 +9,7 @@ import json
 import resource
 import select
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -16,7 +18,9 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
+from sampan import InputError
 from sampan.deploy.server.budget import NEGLIGIBLE, Budget, Share
+from sampan.deploy.server.workers import Workers
 from support.models import model, node, noise
 from support.servers import serving, wait_until
 
@@ -124,6 +128,27 @@ def test_more_large_bodies_than_there_is_room_for_take_turns(server):
         assert [reply["outputs"][1]["data"] for _, reply in clients.map(ask, range(9))] == [[n] for n in range(9)]
 
 
+def test_a_refusal_keeps_nothing_of_its_request():
+    def refuse(body):
+        raise InputError("It is bad.")
+
+    async def scenario():
+        watched = weakref.ref(body := np.zeros(1))
+        with suppress(InputError):
+            await Workers(1).call(refuse, body)
+        del body
+        for _ in range(1000):  # until the thread has let go
+            await asyncio.sleep(0.01)
+            if watched() is None:
+                return True
+
+    gc.disable()
+    try:
+        assert asyncio.run(scenario())
+    finally:
+        gc.enable()
+
+
 def test_a_budget_is_overdrawn_by_one_share_at_a_time():
     async def scenario():
         budget, unit, sizes, totals = Budget(20 * NEGLIGIBLE), 2 * NEGLIGIBLE, {}, []
@@ -203,6 +228,19 @@ def test_unread_answers_give_way_to_other_requests(deployment):
         wait_until(lambda: any(map(is_closed, clients)), 30)
         kept = [client for client in clients if not is_closed(client)]
         assert [len(read_answer(client)) >> 20 for client in kept] == [40, 40]
+
+
+def test_slow_readers_give_way_too(deployment):
+    """Each reads often enough for the timeout, and would go on for 20 s."""
+    with serving(deployment, "--workers", "1", "--timeout", "2s") as server, ExitStack() as stack:
+        clients = [stack.enter_context(server.connect(asking_for(100))) for _ in range(2)]
+        wait_until(lambda: len(select.select(clients, [], [], 0)[0]) == 2)
+        stack.enter_context(closing(other := server.send(INFER, request_of())))
+        with pytest.raises(ConnectionResetError):
+            for client in clients * 190:
+                time.sleep(0.05)
+                stack.enter_context(client.makefile("rb")).read(1 << 19)
+        assert other.getresponse().status == 200
 
 
 def test_a_client_that_leaves_amid_its_answer(server):

@@ -6,7 +6,6 @@ import http.client
 import json
 import sys
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -75,11 +74,11 @@ def measure(server: Server, load: Load, clients: int) -> tuple[Counter[int], int
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clients", type=int, nargs="*", default=[1, 16], help="at a time; default: 1 16")
+    parser.add_argument("clients", type=int, nargs="*", default=[1, 8], help="at a time; default: 1 8")
     counts = parser.parse_args().clients
     nodes = [node("Gather", "table ids", "rows"), node("ReduceMax", "x", "most", keepdims=0)]
     source = model(nodes, {"ids": ("int64", ["n"]), "x": ("float32", None)}, {"table": noise(2, 1000)}, "rows most")
-    print(f"| | Status | {' | '.join(f'MB (seconds), {count} at a time' for count in counts)} |")
+    print(f"| | Status | {' | '.join(f'Peak MB, {count} at a time' for count in counts)} |")
     print("|---" * (2 + len(counts)) + "|")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.onnx").write_bytes(source)
@@ -88,9 +87,8 @@ def main() -> None:
             cells, seen = [], set[int]()
             for count in counts:
                 with serving(Path(folder, "m.yaml"), "--workers", "2") as server:
-                    start = time.perf_counter()
                     statuses, peak = measure(server, load, count)
-                    cells.append(f"{peak} ({time.perf_counter() - start:.1f})")
+                    cells.append(str(peak))
                 seen.update(statuses)
             print(f"| {load.name} | {', '.join(map(str, sorted(seen)))} | {' | '.join(cells)} |", flush=True)
 

@@ -1,8 +1,8 @@
 """Answers on their way out. A large one is encoded as its client reads, and holds back further runs until then."""
 
-import asyncio
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -16,7 +16,6 @@ from .workers import Workers
 CHUNK = 1 << 18  # bytes that are written at a time
 LONGEST_KEPT = 1 << 23  # bytes; a longer answer is encoded twice, for its length and to be sent
 LONGEST_VALUE = 24  # bytes of a number in JSON
-PATIENCE = 5  # seconds for which a client that does not read may hold up the requests of others
 _FASTEST = 1
 
 
@@ -60,14 +59,12 @@ class Outbox:
         return response
 
     def make_room(self) -> bool:
-        """Whether another run may start. Clients that have stopped reading lose their answers if it could not."""
+        """Whether another run may start. While it may not, clients that dawdle lose their answers."""
         if not self._is_full():
             return True
-        due = asyncio.get_running_loop().time() - PATIENCE
         for response in list(self.held):
-            connection = response.connection
-            if connection and (connection.unread_since or due) < due and self._is_full():
-                connection.drop()
+            if response.connection and response.connection.is_dawdling() and self._is_full():
+                response.connection.drop()
                 del self.held[response]
         return not self._is_full()
 
@@ -78,7 +75,8 @@ class Outbox:
 
 class _LargeResponse(Response):
     def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+        super().__init__()
+        self._outbox, self._kept = outbox, False
         self.connection: Connection | None = None
 
     def encode(self, make: Callable[[], Answer]) -> int | None:
@@ -88,19 +86,18 @@ class _LargeResponse(Response):
             length += len(chunk)
             if length <= LONGEST_KEPT:
                 kept.append(chunk)
-        super().__init__(None, 200, answer.headers | {"Content-Length": str(length)}, answer.media_type)
+        self.headers.update(answer.headers | {"Content-Length": str(length), "Content-Type": answer.media_type})
         self._kept = length <= LONGEST_KEPT
         self._chunks = iter(kept) if self._kept else _chunks(answer.pieces())
         return length if self._kept else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection = self.connection = scope["state"]["connection"]
+        take = partial(next, self._chunks, b"")
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             while True:
-                chunk = (
-                    next(self._chunks, b"") if self._kept else await self._outbox.coders.call(next, self._chunks, b"")
-                )
+                chunk = take() if self._kept else await self._outbox.coders.call(take)
                 if connection.transport.is_closing():
                     await receive()  # which returns once uvicorn knows, so that it logs no unfinished answer
                     return

@@ -60,9 +60,13 @@ def decompressed(body: bytes, content_encoding: str, limit: int) -> bytes:
     return plain
 
 
+def is_archive(body: bytes) -> bool:
+    return body.startswith(b"PK")
+
+
 def unpacked_size(body: bytes, limit: int) -> int:
     """A .npz file is a zip archive, which can expand as far as a compressed body."""
-    if not body.startswith(b"PK"):
+    if not is_archive(body):
         return len(body)
     if body.count(_MEMBER_SIGNATURE) > MOST_MEMBERS:  # zipfile makes an object for each
         raise HTTPException(413, f"The archive holds more than {MOST_MEMBERS:,} arrays.")

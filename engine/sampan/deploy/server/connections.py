@@ -15,6 +15,7 @@ MOST_HEADERS = 256
 MOST_PIPELINED = 256
 MOST_CONNECTIONS = 4096
 SPARE_FILES = 64  # for imports, metrics and the steps
+PATIENCE = 5  # seconds for which a client that does not read may hold up the requests of others
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
@@ -47,7 +48,8 @@ class Connection(HttpToolsProtocol):
         super().__init__(**arguments)
         self._clients, self._header_bytes = clients, 0
         self._answering: Any = None
-        self.unread_since: float | None = None  # by the loop's clock, while the client takes nothing that is sent
+        self._unread_since: float | None = None  # by the loop's clock, while the client takes nothing that is sent
+        self._unread_before = 0.0  # seconds of such waits, for the same answer
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -73,13 +75,18 @@ class Connection(HttpToolsProtocol):
             self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self.transport.abort()
 
+    def is_dawdling(self) -> bool:
+        """Whether the client has stopped reading its answer, or has kept it waiting for the timeout in all."""
+        waited = 0 if self._unread_since is None else self.loop.time() - self._unread_since
+        return waited > PATIENCE or waited + self._unread_before > self._clients.timeout
+
     def _await_request(self) -> None:
         self._clients.silent_since[self] = self.loop.time()
 
     def _check_time(self) -> None:
         """One timer that sets itself again costs less than one for each request."""
         now = self.loop.time()
-        left = min(self._clients.silent_since.get(self, now), self.unread_since or now) + self._clients.timeout - now
+        left = min(self._clients.silent_since.get(self, now), self._unread_since or now) + self._clients.timeout - now
         if left > 0:
             self._timer = self.loop.call_later(left, self._check_time)
         else:
@@ -108,6 +115,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self._unread_before = 0
         if self.pipeline and not self.transport.is_closing():
             self._answering = self.pipeline[-1][0]
         else:
@@ -115,9 +123,11 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
 
     def pause_writing(self) -> None:
-        self.unread_since = self.loop.time()
+        self._unread_since = self.loop.time()
         super().pause_writing()
 
     def resume_writing(self) -> None:
-        self.unread_since = None
+        now = self.loop.time()
+        self._unread_before += now - (self._unread_since or now)
+        self._unread_since = None
         super().resume_writing()

@@ -72,6 +72,10 @@ class LongArray:
     def pieces(self) -> Iterator[list[Any]]:
         """The values in order, a few thousand at a time. They are never more than the shape holds."""
         missing = math.prod(self.shape)
+        if not missing and not any(
+            self._masked[start:end].translate(None, b"[,] \t\r\n") for start, end in self._cuts()
+        ):
+            return  # without making millions of empty lists
         for values in self._values(len(self.shape)):
             if (missing := missing - len(values)) < 0:
                 break
@@ -104,9 +108,10 @@ class LongArray:
 def read_json(text: bytes, long_key: str | None = None) -> Any:
     """If the text has too many parts, long arrays under `long_key` come as LongArray. "" stands for any key or none."""
     text = text.removeprefix(BOM_UTF8)
-    if len(text) <= PIECE or _are_few([memoryview(masked := _without_strings(text))]):
+    if len(text) <= PIECE or _are_few([memoryview(text)]):  # even with the signs in its strings
         return _parsed(text)
-    return _with_long_arrays(text, masked, long_key)
+    masked = _without_strings(text)
+    return _parsed(text) if _are_few([memoryview(masked)]) else _with_long_arrays(text, masked, long_key)
 
 
 def _with_long_arrays(text: bytes, masked: bytearray, long_key: str | None) -> Any:
@@ -145,9 +150,9 @@ def _without_strings(text: bytes) -> bytearray:
     return masked
 
 
-def _are_few(masked_spans: Iterable[memoryview]) -> bool:
+def _are_few(spans: Iterable[memoryview]) -> bool:
     containers = values = 0
-    for span in masked_spans:
+    for span in spans:
         for start in range(0, len(span), PIECE):
             piece = np.frombuffer(span[start : start + PIECE], np.uint8)  # NumPy counts faster than bytes do
             containers += sum(int(np.count_nonzero(piece == sign)) for sign in b"{[:")

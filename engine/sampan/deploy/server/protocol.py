@@ -126,7 +126,7 @@ class Signature:
 
     def _tensor(self, given: _Input, dtype: DType, size: int | None, binary: memoryview) -> Array:
         if given.datatype != self._datatypes[dtype]:
-            raise InputError(f"the datatype must be {self._datatypes[dtype]}, not {given.datatype!r:.40}")
+            raise InputError(f"the datatype must be {self._datatypes[dtype]}, not {given.datatype[:40]!r}")
         if given.data is not None and size is None:
             return tensors.from_json(given.data, given.shape, dtype)
         if given.data is not None or size is None:

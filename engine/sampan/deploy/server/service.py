@@ -97,7 +97,7 @@ class Service:
             raise HTTPException(404, f"/run is off. {self._why_no_items}")
         with Share(self._decoded) as share:
             body, content_type = await self._plain(body, headers, share), headers.get("content-type", "")
-            await share.resize(await self._code(len(body) <= SMALL, items.memory_for, body, content_type))
+            await share.resize(await self._code(not bodies.is_archive(body), items.memory_for, body, content_type))
             run = partial(self._run_batch, ("run", ""), items.run)
             results = await self._runners.run(Job(run, (body, content_type), "run" if self._batching else None))
             values = count_values(results)

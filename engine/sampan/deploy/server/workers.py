@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
+from starlette.exceptions import HTTPException
+
+from ...errors import SampanError
 from ..isolation import outcomes
 
 RETRY_SECONDS = 0.005  # while no job may start
@@ -95,6 +98,9 @@ class Workers:
     def _finish(self, futures: list[asyncio.Future[Any]], running: asyncio.Future[Sequence[Any]]) -> None:
         self.busy -= 1
         for future, result in zip(futures, running.result(), strict=True):
+            if isinstance(result, SampanError | HTTPException):
+                # Its frames hold the body, in a cycle that could outlast many requests. No log needs them.
+                result.__traceback__ = result.__context__ = result.__cause__ = None
             if not future.cancelled():
                 future.set_result(result)
         if self._waiting:  # after the callers have woken, so that `may_start` knows of their results
