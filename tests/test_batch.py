@@ -143,7 +143,8 @@ def test_a_step_that_crashes_fails_only_its_item(batch, monkeypatch):
     run_prepared = sampan.Deployment.run_prepared
 
     def crash(deployment, items):
-        return 1 / 0 if any(item.length == 2 for item in items) else run_prepared(deployment, items)
+        lengths = [len(item.samples["words"].spans) for item in items]
+        return 1 / 0 if 2 in lengths else run_prepared(deployment, items)
 
     monkeypatch.setattr(sampan.Deployment, "run_prepared", crash)
     TEXTS.write_text("boat\na boat\nriver\n" * 4)

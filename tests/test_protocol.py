@@ -111,6 +111,7 @@ def test_a_bad_tensor_names_its_cause(any_reading, given, binary, cause):
         (b"", None, "not valid JSON"),
         (b"[]", None, "must be an object"),
         (b"{}", None, "inputs: Field required"),
+        (b'{"inputs": [], "id": "%s"}' % (b"a" * 5000), None, "id: String must have at most 4096"),
         (b"[" * 10_000, None, "recursion limit"),
         (b'{"inputs": [], "id": "\\ud800"}', None, "not valid JSON"),
         (json.dumps({"inputs": [tensor()] * 2}).encode(), None, "named twice"),

@@ -20,6 +20,7 @@ from .json_writer import Pieces, json_pieces
 
 VERSION = "1"  # of every model
 HEADER_LENGTH = "Inference-Header-Content-Length"
+LONGEST_ID = 4096  # characters; the answer repeats it
 _LOD_PREFIX = "lod:"  # of a request's parameter, for clients that cannot set those of an input
 # Triton's other extensions. To ignore these would give the client something else than it asked for.
 _UNSUPPORTED = frozenset({"classification", "priority", "sequence_id", "shared_memory_region"})
@@ -55,7 +56,7 @@ class _Input(_Output):
 
 
 class _Request(_Object):
-    id: str | None = None
+    id: str | None = Field(None, max_length=LONGEST_ID)
     parameters: _Parameters | None = None
     inputs: list[_Input] = Field(fail_fast=True)
     outputs: list[_Output] | None = Field(None, fail_fast=True)
@@ -182,7 +183,7 @@ def _validated(text: bytes) -> _Request:
     except ValidationError as invalid:
         fault = invalid.errors(include_input=False)[0]
         where = ".".join(map(str, fault["loc"])).removesuffix(".list[any]") or "The request"
-        cause = "must be an object" if fault["type"] == "model_type" else fault["msg"].replace("Input should", "must")
+        cause = "must be an object" if fault["type"] == "model_type" else fault["msg"].replace(" should", " must").removeprefix("Input ")
         raise InputError(f"{where}: {cause}.") from None
 
 

@@ -88,9 +88,9 @@ class Service:
                     outputs = await self._runners.run(Job(run, sample, None if key is None else (name, key)))
             except TimeoutError:
                 raise HTTPException(504, "No result was ready within the request's timeout parameter.") from None
-            values = count_values([request.id, outputs.lods, *map(outputs.get, request.outputs)])
+            values = count_values([outputs.lods, *map(outputs.get, request.outputs)])
             make = partial(_tensors_answer, model.signature, request, outputs, values <= SMALL)
-            return await self._respond(make, outputs, values, headers)
+            return await self._respond(make, {"outputs": outputs, "lods": outputs.lods}, values, headers)
 
     async def process(self, body: bytes, headers: Headers) -> Response:
         if not (items := self._items):
