@@ -183,7 +183,8 @@ def _validated(text: bytes) -> _Request:
     except ValidationError as invalid:
         fault = invalid.errors(include_input=False)[0]
         where = ".".join(map(str, fault["loc"])).removesuffix(".list[any]") or "The request"
-        cause = "must be an object" if fault["type"] == "model_type" else fault["msg"].replace(" should", " must").removeprefix("Input ")
+        demand = fault["msg"].replace(" should", " must").removeprefix("Input ")
+        cause = "must be an object" if fault["type"] == "model_type" else demand
         raise InputError(f"{where}: {cause}.") from None
 
 
