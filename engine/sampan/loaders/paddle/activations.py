@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from ...errors import OperandError
 from ...graph.dtypes import FLOAT32
 from ...ops.elementwise import relu
 from ...ops.normalization import Softmax
@@ -78,11 +79,17 @@ def _prelu(g: GraphBuilder, node: PaddleNode) -> str:
     return g.apply("PRelu", node["X"], reshaped(g, slope) if mode == "all" else slope)
 
 
+def _reciprocal(number: float, name: str) -> float:
+    if number == 0:
+        raise OperandError(f"{name} must not be 0")
+    return 1 / number
+
+
 @lowers("elu(X)", "celu(X)", "selu(X)")
 def _elu(g: GraphBuilder, node: PaddleNode) -> str:
     alpha, scale = (1.6732632423543772, 1.0507009873554805) if node.type == "selu" else (1.0, 1.0)
     alpha = node.get("alpha", alpha)
-    result = g.apply("Elu", node["X"], alpha=alpha, beta=1 / alpha if node.type == "celu" else 1.0)
+    result = g.apply("Elu", node["X"], alpha=alpha, beta=_reciprocal(alpha, "alpha") if node.type == "celu" else 1.0)
     return scaled(g, result, node.get("scale", scale))
 
 
@@ -112,7 +119,7 @@ def _hard_swish(g: GraphBuilder, node: PaddleNode) -> str:
 def _softplus(g: GraphBuilder, node: PaddleNode) -> str:
     x, beta, threshold = node["X"], node.get("beta", 1.0), node.get("threshold", 20.0)
     steep = scaled(g, x, beta)
-    smooth = scaled(g, g.apply("Softplus", steep), 1 / beta)
+    smooth = scaled(g, g.apply("Softplus", steep), _reciprocal(beta, "beta"))
     # From 20 on the two sides are equal in float32, and the plain form lets a spelt-out mish fuse.
     return smooth if threshold >= 20 else g.apply("Where", g.apply("Greater", steep, threshold), x, smooth)
 

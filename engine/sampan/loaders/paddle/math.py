@@ -136,7 +136,7 @@ def _clip(g: GraphBuilder, node: PaddleNode) -> str:
     for function, bound in (("Max", low), ("Min", high)):
         if isinstance(bound, str):
             x = g.apply(function, x, g.cast(bound, dtype))
-        elif dtype.kind == "f" or np.iinfo(dtype).min < bound < np.iinfo(dtype).max:
+        elif dtype.kind not in "iu" or np.iinfo(dtype).min < bound < np.iinfo(dtype).max:
             x = g.apply(function, x, bound)
     return x
 
