@@ -74,6 +74,7 @@ def test_mistakes_raise(predictor):
     given.resize([2, 3])
     for message, mistake in {
         r"float32 tensor of \[2, 3\]": lambda: given.set_float_data([1.0]),
+        "overflow": lambda: given.set_float_data([1e300] * 6),
         "holds float32, not int32": given.int32_data,
         "cannot have the shape": lambda: given.resize([-1, 3]),
         "is an output": lambda: predictor.get_output(0).from_numpy(np.zeros(1)),

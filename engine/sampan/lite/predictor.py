@@ -34,8 +34,9 @@ def _reader(dtype: type[np.generic]) -> Callable[[Tensor], list[Any]]:
 def _writer(dtype: type[np.generic]) -> Callable[..., None]:
     def write(tensor: Tensor, data: Iterable[Any], type: TargetType = TargetType.Host) -> None:
         try:
-            array = np.array(data, dtype).reshape(tensor.shape())
-        except (ValueError, TypeError, OverflowError) as error:
+            with np.errstate(over="raise"):
+                array = np.array(data, dtype).reshape(tensor.shape())
+        except (ValueError, TypeError, OverflowError, FloatingPointError) as error:
             raise InputError(f"The data do not make a {dtype.__name__} tensor of {tensor.shape()}: {error}.") from None
         tensor.from_numpy(array, type)
 

@@ -38,13 +38,13 @@ _TUNING_ENTRIES = {
     "session.force_spinning_stop",
     "session.inter_op.allow_spinning",
     "session.intra_op.allow_spinning",
+    "session.set_denormal_as_zero",
     "session.use_device_allocator_for_initializers",
     "session.use_env_allocators",
 }
 _FIXED_ENTRIES = {
     "optimization.enable_gelu_approximation": "0",
     "session.load_model_format": "ONNX",
-    "session.set_denormal_as_zero": "1",
     "session.x64quantprecision": "1",
 }
 

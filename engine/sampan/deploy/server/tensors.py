@@ -70,7 +70,11 @@ def _converted(values: Sequence[Any], dtype: DType) -> Array:
                 raise InputError(f"{datatype_of(dtype)} data must be {_JSON_NAMES[kind]}, but holds {shown:.40}")
     try:
         with np.errstate(over="raise"):
-            return np.array(values, float if kind == "f" else dtype).astype(dtype, copy=False)
+            given = np.array(values, float if kind == "f" else dtype)
+            converted = given.astype(dtype, copy=False)
+        if kind == "f" and (np.isinf(converted) != np.isinf(given)).any():  # bfloat16 overflows without a flag
+            raise OverflowError
+        return converted
     except (OverflowError, FloatingPointError):
         raise InputError(f"a value is out of the range of {datatype_of(dtype)}") from None
 
