@@ -122,7 +122,7 @@ def test_a_cluster_of_its_own_is_closed_to_other_machines_and_users(folder):
         table = subprocess.run(["ss", "-Hlnp", kinds], capture_output=True, text=True, check=True).stdout
         return {row.split()[4]: row for row in table.splitlines()}
 
-    (folder / "texts.txt").write_text("\n".join(sentences(5000)))
+    (folder / "texts.txt").write_text("\n".join(sentences(1000)))
     output = folder / "out.jsonl"
     arguments = write_deployment(folder), "texts.txt", "-o", output, "--ray", "--window", "10"
     with started(folder, *arguments, RAY_AUTH_MODE="disabled") as job:
@@ -147,6 +147,5 @@ def test_a_cluster_of_its_own_is_closed_to_other_machines_and_users(folder):
         assert b"AuthenticationError" in ask(RAY_AUTH_MODE="disabled").stderr
         assert ask(RAY_AUTH_TOKEN=token).returncode == 0
         job.send_signal(signal.SIGCONT)
-        job.terminate()
-        job.wait(120)
+        assert job.wait(300) == 0
     assert not closed.exists()
