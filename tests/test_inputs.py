@@ -156,3 +156,10 @@ def test_the_callers_floating_point_mode_is_restored_and_changes_no_result(endin
         assert np.float32(1) + np.float32(1e-10) > 1 and np.float32(1e-38) / np.float32(16) > 0
     finally:
         libm.fesetround(0)
+
+
+def test_a_list_of_texts_is_taken_as_it_is():
+    """As fixed-width text, each would lose its last zeros, and all would take the room of the longest."""
+    predictor = sampan.load(model([node("Identity", "x")], {"x": (object, None)}))
+    texts = [["a\0", "b" * 2_000_000, *["c"] * 100_000]]
+    assert predictor.run({"x": texts})["y"].tolist() == texts

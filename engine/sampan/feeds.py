@@ -64,9 +64,16 @@ class FeedChecker:
 def as_array(given: Any, name: str) -> Array:
     try:
         foreign = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
-        return np.from_dlpack(given) if foreign else np.asarray(given)
+        return np.from_dlpack(given) if foreign else np.asarray(given, STRING if _holds_texts(given) else None)
     except (ValueError, TypeError, RuntimeError, BufferError, OverflowError) as error:
         raise InputError(f"input '{name}' cannot be read as an array: {error}") from None
+
+
+def _holds_texts(given: Any) -> bool:
+    """NumPy would give each the room of the longest, and drop the zero characters at their ends."""
+    while isinstance(given, list | tuple) and given:
+        given = given[0]
+    return isinstance(given, str | bytes)
 
 
 def _container(given: Any, info: TensorInfo, subject: str) -> Any:

@@ -62,7 +62,10 @@ class Col2Im(Operator):
         return [(data.shape[0], data.shape[1] // size, *image.ints)]
 
     def compute(self, data: Array, image: Array, block: Array) -> list[Array]:
-        axes, out = self.axes(image.tolist(), block.tolist()), np.zeros(self.shape_for(data, image, block), data.dtype)
+        axes, out = (
+            self.axes(image.ravel().tolist(), block.ravel().tolist()),
+            np.zeros(self.shape_for(data, image, block), data.dtype),
+        )
         windows = tuple(axis.out for axis in axes)
         blocks = data.reshape(*out.shape[:2], *block, *windows)
         for tap, inside, pixels in _taps(axes, windows, out.shape[2:]):

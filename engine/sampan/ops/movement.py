@@ -133,7 +133,7 @@ class Tile(Operator):
         return [steps.reshaped(data.view(shape, strides), outs[0].shape)]
 
     def compute(self, data: Array, repeats: Array) -> list[Array]:
-        return [np.tile(data, repeats.tolist())]
+        return [np.tile(data, repeats.ravel().tolist())]
 
 
 class Pad(Operator):

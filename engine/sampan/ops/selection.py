@@ -115,6 +115,8 @@ class NonZero(Operator):
         return [out]
 
     def compute(self, mask: Array, count: Array) -> list[Array]:
+        if np.count_nonzero(mask) != count.item():
+            raise OperandError(f"{np.count_nonzero(mask)} elements are set, not {count.item()}")
         return [np.argwhere(mask).T]
 
 

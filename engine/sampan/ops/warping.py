@@ -132,7 +132,7 @@ class AffineGrid(Operator):
         return [steps.reshaped(MatMul().apply(steps, places, SwapLastAxes().apply(steps, maps)), outs[0].shape)]
 
     def compute(self, maps: Array, images: Array) -> list[Array]:
-        places = _plain_grid(maps.dtype, self.align_corners, *images.tolist()[2:]).reshape(-1, maps.shape[2])
+        places = _plain_grid(maps.dtype, self.align_corners, *images.ravel().tolist()[2:]).reshape(-1, maps.shape[2])
         return [(places @ maps.swapaxes(1, 2)).reshape(self.shape_for(maps, images))]
 
 
