@@ -11,10 +11,10 @@ from workloads import Run
 Runner = Callable[[Run], list[Any]]
 
 
-def load_sampan(model: str, threads: int, precision: str = "fp32") -> Runner:
+def load_sampan(model: str, threads: int, precision: str = "fp32", map_weights: bool = False) -> Runner:
     import sampan
 
-    predictor = sampan.load(model, threads=threads, precision=precision)
+    predictor = sampan.load(model, threads=threads, precision=precision, map_weights=map_weights)
     return lambda run: list(predictor.run(run.feeds, run.lods).values())
 
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from catalogue import fetch
-from engines import ENGINES, peers_for
+from engines import ENGINES, load_sampan, peers_for
 from workloads import WORKLOADS
 
 COLUMNS = {
     "sampan": "sampan",
     "saved": "Saved",
+    "mapped": "Saved and mapped",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "paddle": "Paddle",
@@ -29,7 +30,7 @@ def start(engine: str, model: str, workload: str, threads: int) -> float:
     """The milliseconds to the first result."""
     run = WORKLOADS[workload][1]()[0]
     began = time.perf_counter()
-    run_once = ENGINES[engine](model, threads)
+    run_once = load_sampan(model, threads, map_weights=True) if engine == "mapped" else ENGINES[engine](model, threads)
     run_once(run)
     return 1e3 * (time.perf_counter() - began)
 
@@ -46,9 +47,10 @@ def measure(workload: str, threads: int, rounds: int, saved: Path) -> dict[str, 
 
     model = str(fetch(WORKLOADS[workload][0]))
     sampan.load(model).save(saved)
-    field = {"saved": ("sampan", str(saved))} | {engine: (engine, model) for engine in ["sampan", *peers_for(model)]}
+    field = {"saved": ("sampan", str(saved)), "mapped": ("mapped", str(saved))}
+    field |= {engine: (engine, model) for engine in ["sampan", *peers_for(model)]}
     working = [column for column, entry in field.items() if in_fresh_process(*entry, workload, threads)]
-    if failed := {"sampan", "saved"}.difference(working):
+    if failed := {"sampan", "saved", "mapped"}.difference(working):
         raise SystemExit(f"{workload} fails on: {', '.join(failed)}")
     times: dict[str, list[float]] = {column: [] for column in working}
     for column in working * rounds:
@@ -76,7 +78,7 @@ def main() -> None:
             print(f"| {workload} | {' | '.join(cells)} |", flush=True)
             results.append(times)
     print()
-    for ours in ("sampan", "saved"):
+    for ours in ("sampan", "saved", "mapped"):
         for peer in ("onnxruntime", "openvino", "paddle"):
             if ratios := [times[ours] / times[peer] for times in results if peer in times]:
                 mean = geometric_mean(ratios)
