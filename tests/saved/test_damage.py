@@ -80,7 +80,7 @@ def program(kernel, *operands):
         ("Conv", {"activation": function("Add")}, "activation must take one operand"),
         ("Conv", {"window": function("Abs")}, "stands where Window or LooseWindow belongs"),
         ("Conv", {"inputs": ["x", "nothing"]}, "cannot read 'nothing'"),
-        ("Conv", {"inputs": ["x"]}, "operand 1 is left out"),
+        ("Conv", {"inputs": ["x"]}, "is left out: number 1"),
         ("Conv", {"outputs": ["x"]}, "'x' is defined twice"),
         ("Conv", {"outputs": ["a", "b"]}, "cannot have 2 outputs"),
         ("Chain", {"program": program("add", 0, 9)}, "cannot read the registers"),

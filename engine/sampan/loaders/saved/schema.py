@@ -286,5 +286,5 @@ def check_operand_count(op: Any, operands: Sequence[object]) -> str:
         raise OperandError(f"it takes at most {len(letters)} inputs")
     for position, (letter, operand) in enumerate(zip_longest(letters, operands)):
         if letter.isupper() and operand is None:
-            raise OperandError(f"its operand {position} is left out")
+            raise OperandError(f"an input that it needs is left out: number {position}")
     return letters
