@@ -12,6 +12,7 @@ import pytest
 
 import sampan
 from support.deployments import MODELS, STATES
+from support.pages import tiff
 
 STEPS = """
 from pathlib import Path
@@ -36,6 +37,13 @@ class Numbers:
         return {"x": np.float32(text.split())}
 
 
+class Mirror:
+    takes = "picture"
+
+    def __call__(self, picture):
+        return picture.transpose(0)
+
+
 def total(times: int = 1):
     assert times, "times must not be 0"
     return lambda outputs: float(outputs["y"].sum()) * times
@@ -43,6 +51,7 @@ def total(times: int = 1):
 ENTRY_POINTS = """[sampan.preprocess]
 acme.replace = acme_steps:Replace
 acme.numbers = acme_steps:Numbers
+acme.mirror = acme_steps:Mirror
 acme.untyped = acme_steps:total
 [sampan.postprocess]
 acme.total = acme_steps:total
@@ -89,6 +98,19 @@ def test_steps_of_an_installed_package(with_steps):
     assert deployment.run("1 ten") == {"acme.total": 22}
     with pytest.raises(sampan.InputError, match="The step 'acme.numbers' failed: ValueError"):
         deployment.run("eleven")
+
+
+@pytest.mark.parametrize(
+    ("step", "samples"),
+    [
+        ("image: {range: [-1000, 2000], ", np.int16([[0, 2000]])),
+        ("image: {range: [0, 3000], ", np.uint16([[1000, 3000]])),
+        ("text_line: {height: 1, min_width: 1, ", np.uint16([[341, 1023]])),
+    ],
+)
+def test_a_packages_step_gets_a_deep_picture_as_the_next_step_would(with_steps, step, samples):
+    text = f"model: same.onnx\npreprocess: [acme.mirror, {step}color: gray, scale: 1, mean: 0, std: 1}}]"
+    assert with_steps(text).run(tiff(samples))["y"].ravel().tolist() == [255, 85]
 
 
 def test_a_packages_steps_with_long_texts_and_pairs(with_steps):

@@ -121,8 +121,8 @@ def test_the_command_shows_each_page(tmp_path, capsys):
     assert [page["top_k"][0]["label"] for page in json.loads(capsys.readouterr().out)[0]["pages"]] == ["seven"] * 2
 
 
-DEPTHS = [("u2", 255), ("u2", 1023), ("u2", 4095), ("u2", 65535), ("i2", 4095), ("i4", 255), ("u4", 65535)]
-DEPTHS += [("f2", 1), ("f4", 1), ("f4", 255), ("f8", 1)]
+FEWER_BITS = [("u2", 255), ("u2", 1023), ("u2", 4095), ("i2", 4095), ("i4", 255)]
+DEPTHS = [*FEWER_BITS, ("u2", 65535), ("u4", 65535), ("f2", 1), ("f4", 1), ("f4", 255), ("f8", 1)]
 
 
 @pytest.mark.parametrize(("dtype", "white"), DEPTHS)
@@ -134,8 +134,24 @@ def test_deep_pictures_keep_their_levels(reader, shares, dtype, white):
     items += [] if grey else [tiff((samples.transpose(2, 0, 1), kind | {"planarconfig": "separate"}))]
     items += [png := imagecodecs.png_encode(samples), Image.open(io.BytesIO(png))] if dtype == "u2" else []
     items += [Image.fromarray(samples)] if grey and dtype in ("u2", "i4", "f4") else []
-    for results in together(reader("color: gray" if grey else ""), items):
+    stated = f"range: [0, {white}], " if (dtype, white) in FEWER_BITS else ""
+    for results in together(reader(stated + ("color: gray" if grey else "")), items):
         np.testing.assert_allclose(levels(results), samples.astype(float) / white * 255, 1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "white"), FEWER_BITS)
+def test_a_dark_frame_is_not_scaled_otherwise_than_a_bright_one(reader, dtype, white):
+    dark, bright = (tiff(np.array([[200, level]], dtype)) for level in (white, 4096))
+    np.testing.assert_allclose(levels(reader().run(bright)), [200 / 257, 4096 / 257], 1e-6)
+    with pytest.raises(sampan.InputError, match=rf"range from 200 to {white},.*\[0, 65535\].*\[0, {white}\]"):
+        reader().run(dark)
+
+
+@pytest.mark.parametrize(("dtype", "white"), FEWER_BITS)
+def test_text_of_fewer_bits_is_brightened(deploy, dtype, white):
+    step = "text_line: {height: 1, min_width: 1, color: gray, scale: 1, mean: 0, std: 1}"
+    line = deploy(f"model: same.onnx\npreprocess: [{step}]")
+    assert levels(line.run(tiff(np.array([[0, white // 3, white]], dtype)))).tolist() == [0, 85, 255]
 
 
 def test_deep_levels_that_bytes_would_merge_stay_apart(reader):
@@ -149,6 +165,7 @@ def test_deep_levels_that_bytes_would_merge_stay_apart(reader):
 
 def test_dark_pictures_stay_dark_where_that_can_be_known(reader):
     np.testing.assert_allclose(levels(reader().run(tiff(np.uint16([[0, 3 * 257]])))), [0, 3], 1e-6)
+    assert levels(reader().run(tiff(np.uint16([[0, 0]])))).tolist() == [0, 0]
     stated = reader("color: gray, range: [0, 65535]")
     np.testing.assert_allclose(levels(stated.run(tiff(np.uint16([[0, 1000]])))), [0, 1000 / 257], 1e-6)
     packed = bytearray(tiff(np.uint16([[0x0000, 0x0011]])))  # as 12 bits each, these are 0 and 0x011
@@ -177,7 +194,7 @@ def test_samples_that_are_no_picture(reader):
             reader().run(tiff(page))
 
 
-@pytest.mark.parametrize(("dtype", "white"), [("?", 1), ("u1", 255), ("u2", 65535), ("u2", 4095), ("f4", 1)])
+@pytest.mark.parametrize(("dtype", "white"), [("?", 1), ("u1", 255), ("u2", 65535), ("f4", 1)])
 @pytest.mark.parametrize("byteorder", "<>")
 def test_white_is_zero(reader, dtype, white, byteorder):
     file = tiff((np.array([[0, white]], dtype), {"photometric": "miniswhite"}), byteorder=byteorder)
@@ -243,6 +260,8 @@ def test_exif_data_that_is_no_use(reader):
 @pytest.mark.parametrize(("dtype", "compression"), [("u1", None), ("u1", "lzw"), ("u2", None)])
 def test_mistyped_tags_of_a_tiff(reader, dtype, compression, tag, value):
     extra = [(274, "H", 1, 6), (65000, "I", 1, 7)]
-    file = tiff((np.full((4, 8), 9, dtype), {"extratags": extra, "compression": compression}))
+    file = tiff(
+        (np.full((4, 8), np.iinfo(dtype).max // 255 * 9, dtype), {"extratags": extra, "compression": compression})
+    )
     file = file.replace(entry(65000, 4, 1, b"\7"), entry(tag, *value))
     np.testing.assert_allclose(levels(reader().run(file)), np.full((8, 4), 9), 1e-6)

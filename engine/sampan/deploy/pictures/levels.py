@@ -10,7 +10,7 @@ from ...graph.dtypes import Array
 Range: TypeAlias = tuple[float, float]
 
 # Scanners and cameras put 8, 10 or 12 bits into 16, and seldom say so.
-INTEGER_WHITES = (255, 1023, 4095, 65535)
+FEWER_BITS_WHITES, FULL_WHITE = (255, 1023, 4095), 65535
 # Floats up to this may be light above white as well as very dark bytes.
 DOUBTFUL_FLOATS = 16
 
@@ -22,12 +22,15 @@ class DeepPixels(NamedTuple):
     inverted: bool = False  # white is zero
     premultiplied: bool = False
 
-    def levels(self, given: Range | None) -> Array:
-        """Float32 from 0 for black to 255 for white, with the alpha as a last channel if there is one."""
+    def levels(self, given: Range | None, brighten: bool = False) -> Array:
+        """Float32 from 0 for black to 255 for white, with the alpha as a last channel if there is one.
+
+        Low whole numbers may be a dark picture or one of fewer bits. `brighten` takes them for the latter.
+        """
         low, high = self.colors.min().item(), self.colors.max().item()
         if np.isnan(low):
             raise InputError("The picture's levels have no range, since some are NaN. Give those pixels a level.")
-        black, white = given or self._usual_range(low, high)
+        black, white = given or self._usual_range(low, high, brighten)
         with np.errstate(over="ignore"):  # what overflows lies outside the range, and is clipped
             shares = np.subtract(self.colors, black, dtype=np.float32, order="C")
             shares /= white - black
@@ -40,17 +43,24 @@ class DeepPixels(NamedTuple):
         levels *= 255
         return levels
 
-    def _usual_range(self, low: float, high: float) -> Range:
+    def _usual_range(self, low: float, high: float, brighten: bool) -> Range:
         if self.white:
             whites: tuple[float, ...] = (self.white,)
         elif self.colors.dtype.kind == "f":
             whites = (1, 255) if high > DOUBTFUL_FLOATS else (1,)
+        elif low < 0 or high > FEWER_BITS_WHITES[-1] or not (self.colors.astype(np.int16) % 257).any():
+            whites = (FULL_WHITE,)  # also for bytes that were widened, however dark
+        elif brighten:
+            whites = FEWER_BITS_WHITES
         else:
-            whites = INTEGER_WHITES
-            if 255 < high <= 4095 and not (self.colors % 257).any():  # bytes that were widened, however dark
-                whites = (65535,)
-        if low >= 0 and (white := next((white for white in whites if high <= white), None)):
-            return 0, white
+            fewest = next(white for white in FEWER_BITS_WHITES if high <= white)
+            raise InputError(
+                f"The picture's levels range from {low:g} to {high:g}, so it is dark or has fewer than 16 bits. "
+                f"Save it with 8 bits, or give the step black and white: range: [0, {FULL_WHITE}] for 16 bits, "
+                f"and for {fewest.bit_length()} bits range: [0, {fewest}]."
+            )
+        if low >= 0 and (holding := [white for white in whites if high <= white]):
+            return 0, holding[0]
         raise InputError(
             f"The picture's levels range from {low:g} to {high:g}, and nothing says which are black and white. "
             f"Give the step those two, as in range: [{low:g}, {high:g}]."

@@ -48,11 +48,11 @@ class Picture:
         width, height = self.size
         return round(width / min(self.stretch, 1)), round(height * max(self.stretch, 1))
 
-    def image(self, levels: Range | None = None) -> Image:
-        """With 8 bits a channel. `levels` are the black and white of a deeper picture."""
+    def image(self, levels: Range | None = None, brighten: bool = False) -> Image:
+        """With 8 bits a channel. The arguments are for a deeper picture, as in `DeepPixels.levels`."""
         if not isinstance(self.pixels, DeepPixels):
             return self.pixels
-        rounded = self.pixels.levels(levels).round().astype(np.uint8)
+        rounded = self.pixels.levels(levels, brighten).round().astype(np.uint8)
         return pillow().fromarray(rounded[..., 0] if rounded.shape[2] == 1 else rounded)
 
     def oriented(self, orientation: int) -> Picture:

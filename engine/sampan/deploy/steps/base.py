@@ -17,6 +17,7 @@ from ...predictor import Outputs, Predictor
 from ..document import SettingError
 from ..fields import Section
 from ..items import Kind
+from ..pictures import Image, Picture
 from .regions import Region
 
 
@@ -125,6 +126,7 @@ class Binding:
         self.finds_regions: bool = False
         self.tokenizers = 0  # steps that turn the text into tokens
         self.has_subwords = False
+        self.in_bytes: Callable[[Picture], Image] = Picture.image  # by the step of pixels, for the plugins before it
         self.tile_feeds: Callable[[Array], dict[str, Any]] | None = None  # from the page step, for text_boxes
         # Given one item's samples with their outputs, it puts them in the order in which they are read.
         self.arranges: Callable[[list[Sample]], list[Sample]] | None = None

@@ -41,7 +41,7 @@ class ImageStep(PixelStep):
         return self
 
     def bind(self, model: Binding) -> Feeder:
-        info = model.claim(self.input)
+        info = self.claim(model)
         whole = info.dtype.kind in "iu"
         if whole and (self.levels != self.levels.round()).any():
             raise SettingError("scale", f"the model's input is {info.describe()}, so it needs whole numbers: scale: 1")
@@ -63,7 +63,7 @@ class ImageStep(PixelStep):
         """A deep picture's channels as floats, which keep the levels that bytes would merge."""
         levels = picture.pixels.levels(self.range)
         if (alpha := picture.pixels.alpha) is not None:
-            levels = levels[..., :-1] * alpha + paper_for_picture(picture.image(self.range)) * (1 - alpha)
+            levels = levels[..., :-1] * alpha + paper_for_picture(self.in_bytes(picture)) * (1 - alpha)
         if levels.shape[2] > self.channels:
             levels = levels @ LUMA
         return (pillow().fromarray(levels[..., channel % levels.shape[2]]) for channel in range(self.channels))

@@ -33,7 +33,7 @@ class TextLineStep(OcrStep):
         return self
 
     def bind(self, model: Binding) -> Feeder:
-        name, resize = model.claim(self.input).name, opencv().resize
+        name, resize = self.claim(model).name, opencv().resize
 
         def feed(samples: list[Sample]) -> None:
             ratios = [width / height for width, height in (sample.item.true_size for sample in samples)]

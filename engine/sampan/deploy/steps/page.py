@@ -49,6 +49,10 @@ class OcrStep(PixelStep):
     mean: Means = (0.5,)
     std: Spreads = (0.5,)
 
+    def in_bytes(self, picture: Picture) -> Image:
+        """Text says the same at any brightness."""
+        return picture.image(self.range, brighten=True)
+
     def flattened(self, image: Image) -> Image:
         """Light ink becomes dark on white, which the models know best."""
         from PIL import ImageOps
@@ -65,7 +69,7 @@ class PageStep(OcrStep):
     tiles: bool = Field(True, description="Also reads a shrunk page at its full size, if it may have small text")
 
     def bind(self, model: Binding) -> Feeder:
-        name, resize = model.claim(self.input).name, opencv().resize
+        name, resize = self.claim(model).name, opencv().resize
         model.tile_feeds = lambda pixels: {name: self.tensor(pixels)}
 
         def feed(sample: Sample) -> None:

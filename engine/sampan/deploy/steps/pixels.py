@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ...graph.dtypes import Array
+from ...graph.graph import TensorInfo
 from ..fields import AnyCase, OneOrMore
 from ..items import Kind
 from ..pictures import Image, Picture
-from .base import Preprocess
+from .base import Binding, Preprocess
 from .paper import has_clear_parts
 
 Side: TypeAlias = Annotated[int, Field(gt=0, le=1 << 14)]
@@ -56,12 +57,19 @@ class PixelStep(Preprocess):
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray((pixels * self.scale - self.mean) / self.std, np.float32)
 
+    def claim(self, model: Binding) -> TensorInfo:
+        model.in_bytes = self.in_bytes
+        return model.claim(self.input)
+
     def flattened(self, image: Image) -> Image:
         """A picture with transparent parts, laid on paper."""
         raise NotImplementedError
 
+    def in_bytes(self, picture: Picture) -> Image:
+        return picture.image(self.range)
+
     def in_color(self, picture: Picture) -> Image:
-        image = picture.image(self.range)
+        image = self.in_bytes(picture)
         return (self.flattened(image) if has_clear_parts(image) else image).convert(
             "RGB" if self.channels == 3 else "L"
         )

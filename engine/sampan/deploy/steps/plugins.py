@@ -101,7 +101,7 @@ class _Before(Preprocess):
             if isinstance(sample.item, Pair):
                 sample.item = Pair(*map(changed, sample.item))
                 return
-            result = call(sample.item.image() if self.kind == "picture" else sample.item)
+            result = call(model.in_bytes(sample.item) if self.kind == "picture" else sample.item)
             if isinstance(result, Mapping):
                 for name, given in result.items():
                     sample.add_feed(name, given)
