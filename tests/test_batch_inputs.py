@@ -223,6 +223,18 @@ def test_linked_folders_are_read_once_and_by_their_own_path_if_they_have_one():
     assert list(find_files("in/*/?")) == ["in/b/3", "in/z/2"]
 
 
+def test_a_linked_folder_is_read_once_among_all_inputs():
+    for folder in ("a", "b/inner", "b/.hidden", "shared"):
+        os.makedirs(folder)
+    for file in ("a/1", "b/2", "b/inner/3", "b/.hidden/4", "shared/5"):
+        Path(file).touch()
+    links = {"a/b": "b", "a/i": "b/inner", "a/h": "b/.hidden", "a/s": "shared", "b/s": "shared"}
+    for link, target in links.items():
+        os.symlink(f"../{target}", link)
+    found = [entry.origin["input"] for entry in Inputs(("a", "b"), "picture", "utf-8-sig", None, ())]
+    assert found == ["a/1", "a/h/4", "a/s/5", "b/2", "b/inner/3"]
+
+
 def test_a_link_to_itself_is_a_bad_item(tmp_path):
     os.mkdir("in")
     os.symlink("self", "in/self")

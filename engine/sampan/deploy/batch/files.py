@@ -18,10 +18,13 @@ def is_pattern(text: str) -> bool:
     return any(character in text for character in "*?[")
 
 
-def find_files(source: str) -> Iterator[str]:
-    """All files under a folder, or those that match a glob, sorted by path."""
+def find_files(source: str, covered: set[Path] | None = None) -> Iterator[str]:
+    """All files under a folder, or those that match a glob, sorted by path.
+
+    A folder's links do not lead into `covered`, the resolved folders that are read in any case. Their targets join it.
+    """
     if os.path.isdir(source):
-        return _sorted_on_disk(_Search(source, ("**", "*")))
+        return _sorted_on_disk(_Search(source, ("**", "*"), covered))
     parts = Path(source).expanduser().parts
     fixed = list(takewhile(lambda part: not is_pattern(part), parts[:-1]))
     folder, patterns = os.path.join("", *fixed), parts[len(fixed) :] + ("*",) * (parts[-1] == "**")
@@ -34,19 +37,34 @@ class _Search:
     The glob module would first list each folder in full.
     """
 
-    def __init__(self, folder: str, patterns: tuple[str, ...]) -> None:
+    def __init__(self, folder: str, patterns: tuple[str, ...], covered: set[Path] | None = None) -> None:
         self._links = [(0, folder, patterns)]  # a heap, led by how many links lie on the way
         self._seen: set[tuple[int, int, int]] = set()
+        self._covered = covered
 
     def __iter__(self) -> Iterator[str]:
         while self._links:
-            yield from self._matches(*heapq.heappop(self._links))
+            links, folder, patterns = heapq.heappop(self._links)
+            yield from self._matches(links, folder, patterns)
+            if self._covered is not None:
+                self._covered.add(Path(folder).resolve())
+
+    def _is_covered(self, folder: str) -> bool:
+        path = Path(folder).resolve()
+        for above in (path, *path.parents):
+            if above in (self._covered or ()):
+                return True
+            if above.name.startswith("."):  # hidden from the folders further up
+                break
+        return False
 
     def _matches(self, links: int, folder: str, patterns: tuple[str, ...]) -> Iterator[str]:
         pattern, rest = patterns[0], patterns[1:]
         try:
             status = os.stat(folder or ".")
             if (visit := (status.st_dev, status.st_ino, len(patterns))) in self._seen:
+                return
+            if links and self._is_covered(folder):
                 return
             self._seen.add(visit)
             if pattern == "**":

@@ -55,6 +55,7 @@ class Inputs:
     excluded: tuple[Path, ...]  # the job's own files, resolved
 
     def __iter__(self) -> Iterator[Entry]:
+        covered = {Path(source).resolve() for source in self.sources if os.path.isdir(source)}
         for source in self.sources:
             if os.path.isfile(source):
                 if self._is_excluded(source):
@@ -62,7 +63,7 @@ class Inputs:
                 listing = self.kind == "text" or source.lower().endswith(_LIST_SUFFIXES)
                 yield from self._listed(source, len(self.sources) > 1) if listing else [_file_entry(source)]
             elif os.path.isdir(source) or is_pattern(source):
-                yield from self._found(source)
+                yield from self._found(source, covered)
             elif os.path.exists(source):
                 raise InputError(f"'{source}' must be a regular file, since inputs are read more than once.")
             else:
@@ -72,9 +73,9 @@ class Inputs:
         name = os.path.basename(path)
         return any(name == own.name and Path(path).resolve() == own for own in self.excluded)
 
-    def _found(self, source: str) -> Iterator[Entry]:
+    def _found(self, source: str, covered: set[Path]) -> Iterator[Entry]:
         empty = True
-        for path in find_files(source):
+        for path in find_files(source, covered):
             if self._is_excluded(path):
                 continue
             empty = False
