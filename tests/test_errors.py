@@ -86,3 +86,8 @@ def test_a_loop_gives_its_body_a_counter_of_the_declared_rank():
     nodes = [node("Identity", "going", "still"), node("Gather", "x i", "row")]
     body = graph(nodes, {"i": ("int64", [1]), "going": ("bool", [1])}, outputs="still row")
     check([node("Loop", "count flag", body=body)], X, {"count": [2], "flag": [True]})
+
+
+def test_an_empty_name_after_the_operands_is_no_operand():
+    got = sampan.load(model([node("Pow", "x two _")], X, {"two": np.float32(2)})).run(X)["y"]
+    np.testing.assert_allclose(got, X["x"] ** 2, 1e-6)

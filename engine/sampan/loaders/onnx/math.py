@@ -115,7 +115,7 @@ def _is_inf(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("Pow")
 def _power(g: GraphBuilder, node: OnnxNode) -> str:
     node.exactly(2)
-    base, exponent = _aligned(g, node)
+    base, exponent = _aligned(g, node)[:2]
     return g.apply("Pow", base, g.cast(exponent, FLOAT32) if widened(g.dtype(base)) == FLOAT32 else exponent)
 
 
