@@ -5,7 +5,9 @@ import pytest
 
 import sampan
 from sampan.analysis import BatchProofs
+from sampan.deploy.batching import Batcher
 from sampan.deploy.steps.base import Sample
+from sampan.ops.elementwise import Elementwise
 from support.batches import TEXT_INPUTS, grouping, runs_of, text
 from support.models import graph, model, node, noise
 
@@ -172,3 +174,20 @@ def test_a_proof_ends_where_sizes_take_another_path():
 def test_items_of_several_rows_keep_their_own():
     source = model(parsed("t = Transpose x perm=[1,0]; y = MatMul x t"), {"x": ("float32", [None, 3])})
     assert runs_of(sampan.load(source), [Sample(None, {"x": noise(rows, 3)}) for rows in (2, 1, 4)]) == 1
+
+
+@pytest.mark.parametrize(("batch_dims", "runs"), [(0, 3), (1, 1)])
+def test_tuples_of_indices_whose_length_is_open(batch_dims, runs):
+    inputs = {"x": ("float32", [None] * 3), "at": ("int64", [None] * 2)}
+    predictor = sampan.load(model([node("GatherND", "x at", batch_dims=batch_dims)], inputs))
+    samples = [Sample(None, {"x": noise(1, 3, 3, seed=i), "at": np.array([[0, i]])}) for i in range(3)]
+    assert runs_of(predictor, samples) == runs
+
+
+def test_a_fault_in_a_proof_loses_no_item(monkeypatch):
+    monkeypatch.setattr(Elementwise, "axis_flow", None)
+    predictor = sampan.load(model([node("Neg", "x")], {"x": ("float32", [None])}))
+    samples = [Sample(None, {"x": np.float32([i])}) for i in (1, 2)]
+    assert [outputs["y"].tolist() for outputs in Batcher(predictor).run(samples)] == [[-1], [-2]]
+    with pytest.raises(AssertionError, match="fault in sampan.*to prove"):
+        runs_of(predictor, samples)

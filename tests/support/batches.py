@@ -1,5 +1,7 @@
 """Runs items through a Batcher, checks each against its own run, and tells how they were grouped."""
 
+from functools import partial
+
 import numpy as np
 
 import sampan
@@ -16,11 +18,20 @@ def text(length, seed=0, words=11):
     return Sample(None, feeds, fillers={"ids": 0, "mask": 0}, spans=[(0, 0)] * length)
 
 
+def _places_or_failure(places, *arguments):
+    """A Batcher would run the items alone, and so hide the fault."""
+    try:
+        return places(*arguments)
+    except sampan.InternalError as error:
+        raise AssertionError(error) from error
+
+
 def runs_of(predictor, samples, tolerance=2e-5):
     """The number of runs that the samples took."""
     batcher, runs = Batcher(predictor), []
     run = batcher._run
     batcher._run = lambda *arguments: (run(*arguments), runs.append(1))[0]
+    batcher._proofs.places = partial(_places_or_failure, batcher._proofs.places)
     for sample, got in zip(samples, batcher.run(samples), strict=True):
         try:
             want = predictor.run(sample.feeds, sample.lods)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import OperandError
+from ..errors import BUGS, OperandError, internal_error
 from ..graph.dtypes import Array
 from ..graph.lod import Level
 from ..graph.shapes import Shape
@@ -133,6 +133,8 @@ class BatchProofs:
             places = {info.name: _place(out, batch) for info, out in zip(graph.outputs, outputs, strict=True)}
         except (Unproved, OperandError):
             return _Proof(key, trace, None)
+        except BUGS as cause:
+            raise internal_error("to prove what may share a batch", cause) from cause
         return _Proof(key, trace, places)
 
     def _inputs(self, key: Any, symbols: Iterator[Any]) -> tuple[Batch, dict[str, Tensor]]:

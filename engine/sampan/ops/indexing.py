@@ -229,8 +229,9 @@ class GatherElements(_ByElements, _Gather):
 
 class GatherND(_ByTuples, _Gather):
     def axis_flow(self, outs: list[Value], data: Value, indices: Value) -> Flow:
-        picked, kept = tuple(range(indices.rank - 1)), from_end(data)[self.batch_axes + indices.shape[-1] :]
-        return Flow([(*picked[: self.batch_axes], *[None] * indices.shape[-1], *kept), picked], [picked + kept])
+        indexed = int(indices.shape[-1])
+        picked, kept = tuple(range(indices.rank - 1)), from_end(data)[self.batch_axes + indexed :]
+        return Flow([(*picked[: self.batch_axes], *[None] * indexed, *kept), picked], [picked + kept])
 
 
 class ScatterElements(_ByElements, _Scatter):
