@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT32, Array, DType
+from ..graph.dtypes import FLOAT32, STRING, Array, DType
 from ..graph.shapes import Shape, ceil_div, show
 from ..graph.value import Value
 from .base import Operator
@@ -38,9 +38,13 @@ def _taps(axes: Sequence[Axis], windows: Shape, image: Shape) -> Iterator[tuple[
 class Col2Im(Operator):
     """Adds blocks of [batch, channels * block size, blocks] into images. Then come the image's and a block's sizes."""
 
-    arithmetic = True
     shape_inputs = (1, 2)
     window: Window = Window()
+
+    def output_dtypes(self, data: DType, *_: DType) -> list[DType]:
+        if data == STRING:
+            raise OperandError("strings cannot be added up")
+        return [data]
 
     def axes(self, image: Sequence[int], block: Sequence[int]) -> list[Axis]:
         """One at a time, since a window has at most three."""
@@ -62,12 +66,10 @@ class Col2Im(Operator):
         return [(data.shape[0], data.shape[1] // size, *image.ints)]
 
     def compute(self, data: Array, image: Array, block: Array) -> list[Array]:
-        axes, out = (
-            self.axes(image.ravel().tolist(), block.ravel().tolist()),
-            np.zeros(self.shape_for(data, image, block), data.dtype),
-        )
+        axes = self.axes(image.ravel().tolist(), block.ravel().tolist())
+        out = np.zeros(self.shape_for(data, image, block), data.dtype)
         windows = tuple(axis.out for axis in axes)
-        blocks = data.reshape(*out.shape[:2], *block, *windows)
+        blocks = data.reshape(*out.shape[:2], *block.ravel(), *windows)
         for tap, inside, pixels in _taps(axes, windows, out.shape[2:]):
             out[pixels] += blocks[(*tap, *inside[1:])]
         return [out]

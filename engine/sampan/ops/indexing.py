@@ -177,7 +177,7 @@ class _Scatter(Indexing):
 
     @property
     def arithmetic(self) -> bool:  # type: ignore[override]
-        return self.reduction != "none"
+        return self.reduction == "mean"
 
     def has_kernel(self, data: DType, *others: DType) -> bool:
         if self.reduction == "none":

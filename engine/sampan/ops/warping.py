@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import native
 from ..errors import OperandError
-from ..graph.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType
+from ..graph.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, dtype_name, kind_of
 from ..graph.shapes import Shape, channels_last, show
 from ..graph.tracing import lift
 from ..graph.value import Value
@@ -27,8 +27,6 @@ MOST_SAMPLES = 1 << 12  # along one axis of a region's bin; far above any real m
 
 
 class ImageSampler(Operator):
-    arithmetic = True
-
     def has_kernel(self, *dtypes: DType | None) -> bool:
         return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)
 
@@ -52,6 +50,11 @@ class GridSample(ImageSampler):
     mode: str = "linear"  # or nearest, cubic
     border: str = "zeros"  # or edge, reflect
     align_corners: bool = False
+
+    def output_dtypes(self, images: DType, grid: DType) -> list[DType]:
+        if kind_of(grid) not in "biuf" or (images == STRING and self.mode != "nearest"):
+            raise OperandError(f"it cannot interpolate {dtype_name(images)} on a grid of {dtype_name(grid)}")
+        return [images]
 
     def output_shapes(self, images: Value, grid: Value) -> list[Shape]:
         self.check_images(images, grid.rank - 2)
