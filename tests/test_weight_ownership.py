@@ -198,4 +198,4 @@ os.truncate("own", 0)
 compiler.load_graph = lambda *given: (load_graph(*given), {during} and own[0])[0]
 sampan.load("m.onnx")
 own[0]""")
-    assert done.returncode in (-signal.SIGBUS, 1) and "Fatal Python error: Bus error" in done.stderr
+    assert done.returncode == -signal.SIGBUS and "Fatal Python error: Bus error" in done.stderr
