@@ -193,6 +193,8 @@ class ChannelAffine(Operator):
     arithmetic = True
 
     def output_shapes(self, data: Value, scale: Value, shift: Value) -> list[Shape]:
+        if data.rank == 0:
+            raise OperandError("a scalar has no channels")
         channels = data.shape[1] if data.rank > 1 else 1
         if scale.size != channels or shift.size != channels:
             raise OperandError(f"it has {scale.size} channels, but its input has {channels}")
@@ -262,7 +264,7 @@ class Chain(Operator):
             function = next(name for name, entry in FUNCTIONS.items() if entry.kernel == kernel)
             [result] = Elementwise(function=function, alpha=alpha, beta=beta).compute(*[registers[r] for r in operands])
             registers.append(result.astype(FLOAT32))
-        return [registers[-1].reshape(with_rank(registers[-1].shape, self.least_rank))]
+        return [np.broadcast_to(registers[-1], self.shape_for(*arrays))]
 
     def _part(self, last: int, joins: Callable[[int], bool]) -> tuple[list[int], list[int]]:
         """The registers that are computed together with `last`, and those that they read."""

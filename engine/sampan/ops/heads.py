@@ -93,7 +93,9 @@ class TokenPlaces(Operator):
     shape_inputs = (1,)
 
     def output_shapes(self, given: Value, tokens: Value) -> list[Shape]:
-        return [(1, tokens.ints[0]) if given.rank < 2 and given.size == 1 else given.shape]
+        return [
+            (1, only_integer(tokens, "the number of tokens")) if given.rank < 2 and given.size == 1 else given.shape
+        ]
 
     def axis_flow(self, outs: list[Value], given: Value, tokens: Value) -> Flow | None:
         return Flow([from_end(given), None], [from_end(outs[0])]) if given.rank >= 2 else None
@@ -119,7 +121,9 @@ class Band(Operator):
         return [FLOAT32]
 
     def output_shapes(self, queries: Value, keys: Value, first: Value) -> list[Shape]:
-        return [(first.size, 1, queries.ints[0], keys.ints[0])]
+        return [
+            (first.size, 1, only_integer(queries, "the number of queries"), only_integer(keys, "the number of keys"))
+        ]
 
     def emit(self, steps: Steps, outs: list[Value], queries: Value, keys: Value, first: Value) -> list[Value]:
         # Each diagonal is seen or not as a whole, so one vector, read with a backward stride, is the whole mask.
@@ -147,6 +151,8 @@ class KeyMask(Operator):
         return [BOOL]
 
     def output_shapes(self, given: Value, sizes: Value) -> list[Shape]:
+        if sizes.size != 2:
+            raise OperandError("it needs the numbers of sequences and of keys")
         batch, keys = sizes.ints
         if given.shape not in ((batch,), (2 * batch,)) and not (given.rank in (2, 3) and given.shape[-1] in (keys, 1)):
             raise OperandError(f"a mask of {show(given.shape)} does not suit {batch} sequences of {keys} keys")

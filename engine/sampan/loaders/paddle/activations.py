@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-from ...errors import OperandError
 from ...graph.dtypes import FLOAT32
 from ...ops.elementwise import relu
 from ...ops.normalization import Softmax
@@ -79,17 +78,13 @@ def _prelu(g: GraphBuilder, node: PaddleNode) -> str:
     return g.apply("PRelu", node["X"], reshaped(g, slope) if mode == "all" else slope)
 
 
-def _reciprocal(number: float, name: str) -> float:
-    if number == 0:
-        raise OperandError(f"{name} must not be 0")
-    return 1 / number
-
-
 @lowers("elu(X)", "celu(X)", "selu(X)")
 def _elu(g: GraphBuilder, node: PaddleNode) -> str:
     alpha, scale = (1.6732632423543772, 1.0507009873554805) if node.type == "selu" else (1.0, 1.0)
     alpha = node.get("alpha", alpha)
-    result = g.apply("Elu", node["X"], alpha=alpha, beta=_reciprocal(alpha, "alpha") if node.type == "celu" else 1.0)
+    result = g.apply(
+        "Elu", node["X"], alpha=alpha, beta=1 / node.divisor("alpha", alpha) if node.type == "celu" else 1.0
+    )
     return scaled(g, result, node.get("scale", scale))
 
 
@@ -110,16 +105,16 @@ def _hard_sigmoid(g: GraphBuilder, node: PaddleNode) -> str:
 
 @lowers("hard_swish", "hardswish(X)")
 def _hard_swish(g: GraphBuilder, node: PaddleNode) -> str:
-    top = node.get("threshold", 6.0)
+    top = node.divisor("threshold", 6.0)
     result = g.apply("HardSwish", node["X"], alpha=1 / top, beta=node.get("offset", 3.0) / top)
-    return scaled(g, result, top / node.get("scale", 6.0))
+    return scaled(g, result, top / node.divisor("scale", 6.0))
 
 
 @lowers("softplus(X)")
 def _softplus(g: GraphBuilder, node: PaddleNode) -> str:
-    x, beta, threshold = node["X"], node.get("beta", 1.0), node.get("threshold", 20.0)
+    x, beta, threshold = node["X"], node.divisor("beta", 1.0), node.get("threshold", 20.0)
     steep = scaled(g, x, beta)
-    smooth = scaled(g, g.apply("Softplus", steep), _reciprocal(beta, "beta"))
+    smooth = scaled(g, g.apply("Softplus", steep), 1 / beta)
     # From 20 on the two sides are equal in float32, and the plain form lets a spelt-out mish fuse.
     return smooth if threshold >= 20 else g.apply("Where", g.apply("Greater", steep, threshold), x, smooth)
 

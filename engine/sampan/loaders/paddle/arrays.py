@@ -3,6 +3,7 @@
 from ...graph.dtypes import FLOAT32, INT64, is_container
 from ...ops.containers import ConcatFromSequence, SequenceAt, SequenceConstruct, SequenceLength, SequencePut
 from ..builder import GraphBuilder
+from ..documents import at
 from .compose import reshaped
 from .node import PaddleNode, lowers
 
@@ -15,7 +16,7 @@ def _create(g: GraphBuilder, node: PaddleNode) -> str:
 @lowers("write_to_array", "array_write(Array X I)")
 def _write(g: GraphBuilder, node: PaddleNode) -> str:
     """In the protobuf format the array is only named as the output, and its first write creates it."""
-    array = node.input("Array") or node.scope.find(node.operation.outputs["Out"][0])
+    array = node.input("Array") or node.scope.find(at(node.operation.outputs, "Out", 0))
     if not array or not is_container(g.dtype(array)):
         array = g.add(SequenceConstruct(element=g.dtype(node["X"])))
     return g.add(SequencePut(), array, node["X"], node["I"])
@@ -28,7 +29,7 @@ def _read(g: GraphBuilder, node: PaddleNode) -> str:
 
 @lowers("lod_array_length", "array_length(X)")
 def _length(g: GraphBuilder, node: PaddleNode) -> str:
-    array = node.scope.find(node.operation.inputs["X"][0])
+    array = node.scope.find(at(node.operation.inputs, "X", 0))
     exists = array and is_container(g.dtype(array))
     return reshaped(g, g.add(SequenceLength(), array) if exists else g.constant(0, INT64), 1)
 

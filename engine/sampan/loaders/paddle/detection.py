@@ -52,7 +52,7 @@ def _yolo_box(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
     cell, (shift, growth) = g.apply("Div", image, _extent(g, x)), _halves(g, cells)
     stretch = node.get("scale_x_y", 1.0)
     centres = g.apply("Add", scaled(g, g.apply("Sigmoid", shift), stretch, (1 - stretch) / 2), _pixel_positions(g, x))
-    sizes = g.apply("Mul", g.apply("Exp", growth), g.constant(anchors / node.get("downsample_ratio", 32), FLOAT32))
+    sizes = g.apply("Mul", g.apply("Exp", growth), g.constant(anchors / node.divisor("downsample_ratio", 32), FLOAT32))
     low, high = _corners(g, g.apply("Mul", centres, cell), g.apply("Mul", sizes, cell))
     if node.flag("clip_bbox", True):
         low, high = g.apply("Max", low, 0), g.apply("Min", high, scaled(g, image, 1, -1))

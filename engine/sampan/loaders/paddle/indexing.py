@@ -1,7 +1,5 @@
 """Lowerings of the operators that pick and place elements."""
 
-import numpy as np
-
 from ...graph.dtypes import BOOL, INT64
 from ...ops.indexing import GatherElements, GatherND, ScatterElements, ScatterND
 from ...ops.movement import Concat, Gather
@@ -112,7 +110,7 @@ def _masked_fill(g: GraphBuilder, node: PaddleNode) -> str:
 def _set_value(g: GraphBuilder, node: PaddleNode) -> str:
     """Slices a tensor of positions as the target is sliced, and scatters the values to those."""
     x, dtype = node["Input"], g.dtype(node["Input"])
-    values = node.input("ValueTensor") or g.constant(np.reshape(listed_values(node), node.ints("shape") or -1), dtype)
+    values = node.input("ValueTensor") or g.constant(listed_values(node), dtype, node.ints("shape") or [-1])
     positions = shaped_like(g, counting(g, g.add(Size(), x)), x)
     positions = slice_of(g, node, positions, node.sizes("steps", "StepsTensorList"), node.ints("decrease_axes"))
     positions = unsqueezed(g, positions, *_inserted_axes(node.ints("none_axes"), node.ints("decrease_axes")))

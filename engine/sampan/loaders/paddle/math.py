@@ -91,7 +91,7 @@ def _lerp(g: GraphBuilder, node: PaddleNode) -> str:
 
 @lowers("add_n(X)")
 def _add_all(g: GraphBuilder, node: PaddleNode) -> str:
-    return reduce(partial(g.apply, "Add"), node.inputs("X"))
+    return reduce(partial(g.apply, "Add"), node.inputs("X")[1:], node["X"])
 
 
 def _number(g: GraphBuilder, node: PaddleNode, name: str, slot: str, default: float) -> str | float:

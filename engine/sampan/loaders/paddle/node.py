@@ -96,6 +96,11 @@ class PaddleNode:
             raise OperandError(f"the attribute '{name}' must be of type {kind.__name__}")
         return value  # type: ignore[no-any-return]
 
+    def divisor(self, name: str, default: float) -> float:
+        if (value := self.get(name, default)) == 0:
+            raise OperandError(f"the attribute '{name}' must not be 0")
+        return value
+
     def flag(self, name: str, default: bool = False) -> bool:
         return self.get(name, default)
 

@@ -34,7 +34,7 @@ def _unpool(g: GraphBuilder, node: PaddleNode) -> str:
 @lowers("lp_pool2d(X kernel_size=ksize)")
 def _lp_pool(g: GraphBuilder, node: PaddleNode) -> str:
     """Paddle takes no absolute values first."""
-    x, order = to_channels_first(g, node, "X"), node.get("norm_type", 2.0)
+    x, order = to_channels_first(g, node, "X"), node.divisor("norm_type", 2.0)
     op = Pool(kernel=node.ints("ksize"), window=window_of(node, LooseWindow), pooling="sum")
     sums = g.add(op, g.apply("Pow", g.cast(x, np.result_type(g.dtype(x), FLOAT32)), order))
     return from_channels_first(g, node, "X", g.cast(g.apply("Pow", sums, 1 / order), g.dtype(x)))

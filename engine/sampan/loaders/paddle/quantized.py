@@ -107,6 +107,8 @@ def _fake_dequantize(g: GraphBuilder, node: PaddleNode) -> str:
 def _fake_dequantize_channels(g: GraphBuilder, node: PaddleNode) -> str:
     """With two scales, those of the weights and of the input, it follows a product of levels."""
     scales, tops = node.inputs("Scales"), list(map(_top_of, node.ints("quant_bits", (8,))))
+    if len(scales) not in (1, 2) or len(tops) < len(scales):
+        raise OperandError("it needs one or two scales, and the bits of each")
     if len(scales) == 1:
         return _dequantized(g, node, node["X"], scales[0], node.get("quant_axis", 0), tops[0])
     scale = g.apply("Mul", scales[0], scaled(g, scales[1], 1 / tops[1]))
