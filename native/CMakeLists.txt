@@ -24,7 +24,7 @@ if(SAMPAN_SANITIZE)
   add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all -fsanitize=${SAMPAN_SANITIZE})
   add_link_options(-fsanitize=${SAMPAN_SANITIZE})
 endif()
-include_directories(include runtime simd)
+include_directories(include kernels runtime simd)
 
 if(SAMPAN_KERNEL_SETS)
   set(kernel_sets ${SAMPAN_KERNEL_SETS})
@@ -38,7 +38,7 @@ set(avx2_flags -mavx2 -mfma)
 set(neon_flags "")
 set(baseline_flags -DPORTABLE_LANES=4)
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/bands/*.c)
 find_package(Threads REQUIRED)
 

@@ -56,7 +56,7 @@ def models(args: argparse.Namespace) -> bool:
 def sanitize(args: argparse.Namespace) -> bool:
     """Copies of whole buffers take unwritten bytes along, so initcheck sees only the tests that have none."""
     kernels = ["tests/cuda/test_cuda_kernels.py"]
-    more = {"memcheck": ["tests/cuda/test_cuda_runs.py", "tests/kernels", "tests/test_recorded_onnx.py"]}
+    more = {"memcheck": ["tests/cuda/test_cuda_runs.py", "tests/ops", "tests/loaders/onnx/test_recorded_onnx.py"]}
     results = [
         call(
             *("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--target-processes=application-only"),

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 import paddle
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -20,8 +20,8 @@ from .loaders import load_graph
 from .loaders.files import open_model
 from .loaders.opened import OpenedFiles, SourceFile
 from .ops.base import OpGraph, all_operators
-from .ops.custom import Custom, Rules
-from .ops.movement import Gather
+from .ops.host.custom import Custom, Rules
+from .ops.movement.copies import Gather
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks

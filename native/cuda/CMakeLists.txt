@@ -22,7 +22,7 @@ file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)
 add_library(sampan_cuda SHARED ${cuda_sources})
 set_target_properties(sampan_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
                                              INSTALL_RPATH_USE_LINK_PATH ON COMPILE_OPTIONS "")
-target_include_directories(sampan_cuda PRIVATE ../include)
+target_include_directories(sampan_cuda PRIVATE ../include kernels)
 target_include_directories(sampan_cuda SYSTEM PRIVATE ${cublas_headers})
 # Line numbers cost no speed, and let compute-sanitizer name the source.
 target_compile_options(sampan_cuda PRIVATE -lineinfo -Xcompiler=-Wall,-Wextra,-fno-strict-aliasing

@@ -7,7 +7,7 @@ import sampan
 from sampan.analysis import BatchProofs
 from sampan.deploy.batching import Batcher
 from sampan.deploy.steps.base import Sample
-from sampan.ops.elementwise import Elementwise
+from sampan.ops.elementwise.maps import Elementwise
 from support.batches import TEXT_INPUTS, grouping, runs_of, text
 from support.models import graph, model, node, noise
 

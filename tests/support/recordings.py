@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(__file__).parents[1] / "paddle/recordings"
+FOLDER = Path(__file__).parents[1] / "loaders/paddle/recordings"
 
 
 def read_archive(path):

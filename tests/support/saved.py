@@ -10,7 +10,7 @@ from sampan.loaders.files import open_model
 from sampan.loaders.saved.container import container_parts, open_container
 from support.recordings import read_archive
 
-FOLDER = Path(__file__).parents[1] / "saved"
+FOLDER = Path(__file__).parents[1] / "loaders/saved"
 
 
 def kept_cases():

@@ -38,7 +38,7 @@ def standard_seeds() -> Iterator[Seed]:
 
 
 def own_seeds() -> Iterator[Seed]:
-    for folder in sorted(Path(__file__).parents[2].glob("tests/recorded_onnx/*")):
+    for folder in sorted(Path(__file__).parents[2].glob("tests/loaders/onnx/recorded/*")):
         with np.load(folder / "run_0.npz") as run:
             yield (folder / "model.onnx").read_bytes(), {k[3:]: run[k] for k in run if k.startswith("in:")}, {}
     for number in range(60):

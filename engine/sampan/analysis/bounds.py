@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..graph.dtypes import BOOL, FLOAT64, Array, DType
-from ..ops.functions import FUNCTIONS
+from ..ops.elementwise.functions import FUNCTIONS
 
 REAL, PADDED = 0, 1
 

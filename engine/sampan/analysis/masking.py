@@ -13,16 +13,16 @@ import numpy as np
 from ..graph.dtypes import FLOAT32
 from ..graph.tracing import Traced
 from ..graph.value import Value
-from ..ops.attention import Attention
-from ..ops.axes import EndOfAxis
+from ..ops.attention.fused import Attention
+from ..ops.attention.heads import GroupedAttention, KeyMask, MergeHeads, ProjectionBias, Rotate, SplitHeads
 from ..ops.base import Operator
-from ..ops.elementwise import Cast, Chain, Elementwise
-from ..ops.functions import FUNCTIONS
-from ..ops.heads import GroupedAttention, KeyMask, MergeHeads, ProjectionBias, Rotate, SplitHeads
-from ..ops.matmul import Linear, MatMul
-from ..ops.movement import Concat
-from ..ops.normalization import Normalize, Softmax
-from ..ops.reduction import Reduce
+from ..ops.elementwise.functions import FUNCTIONS
+from ..ops.elementwise.maps import Cast, Chain, Elementwise
+from ..ops.movement.axes import EndOfAxis
+from ..ops.movement.copies import Concat
+from ..ops.products.matmul import Linear, MatMul
+from ..ops.reductions.normalization import Normalize, Softmax
+from ..ops.reductions.reduce import Reduce
 from .bounds import PADDED, REAL, UNKNOWN, ZERO, Bounds, apply, choose, hull
 from .factors import Unproved
 

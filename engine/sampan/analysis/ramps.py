@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from ..graph.dtypes import INT64
 from ..graph.shapes import Shape, dense_strides
 from ..ops.base import Operator
-from ..ops.elementwise import Elementwise
-from ..ops.indexing import GatherND
-from ..ops.movement import Concat, Gather
-from ..ops.views import Expand, Identity, View
+from ..ops.elementwise.maps import Elementwise
+from ..ops.movement.copies import Concat, Gather
+from ..ops.movement.indexing import GatherND
+from ..ops.movement.views import Expand, Identity, View
 from .bounds import Bounds
 from .factors import TOKENS, Factors, Unproved, merged, sizes
 from .tensors import Ramp, Tensor

@@ -11,8 +11,8 @@ from ..graph.tracing import lift, pin
 from ..graph.value import Value
 from ..ops.base import Operator, OpGraph
 from ..ops.control import If
-from ..ops.sizes import Range
-from ..ops.views import View
+from ..ops.movement.sizes import Range
+from ..ops.movement.views import View
 from ..runtime.folding import fold, is_cheap_to_fold
 from .bounds import Bounds
 from .factors import SHARED, TOKENS, Unproved, reshaped, roles, shared

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ..errors import ModelError
 from ..ops.base import OpGraph
-from ..ops.custom import REGISTERED
+from ..ops.host.custom import REGISTERED
 from .files import SAVED_MAGIC, open_model
 from .opened import OpenedFiles
 from .paddle_files import is_lite_model, is_paddle_program, locate

@@ -10,10 +10,10 @@ from ..graph.dtypes import INT64, Array, DType, dtype_name, is_container, widene
 from ..graph.graph import Graph, TensorInfo
 from ..graph.shapes import show
 from ..ops.base import Operator, OpGraph
-from ..ops.containers import Forward
-from ..ops.conversion import conversion
-from ..ops.elementwise import Elementwise
-from ..ops.views import Identity
+from ..ops.elementwise.conversion import conversion
+from ..ops.elementwise.maps import Elementwise
+from ..ops.host.containers import Forward
+from ..ops.movement.views import Identity
 from .saved.schema import check_operand_count
 
 

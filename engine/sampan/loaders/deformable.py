@@ -1,10 +1,10 @@
 """A deformable convolution, which both formats have, as a pointwise one over gathered patches."""
 
-from ..ops.axes import SwapLastAxes
-from ..ops.conv import Conv
-from ..ops.sizes import ShapeOf
-from ..ops.views import AlignAxes, Flatten, Reshape
-from ..ops.warping import DeformedPatches
+from ..ops.images.warping import DeformedPatches
+from ..ops.movement.axes import SwapLastAxes
+from ..ops.movement.sizes import ShapeOf
+from ..ops.movement.views import AlignAxes, Flatten, Reshape
+from ..ops.products.conv import Conv
 from .builder import GraphBuilder
 
 

@@ -1,7 +1,7 @@
 """The Euclidean norm, for every format."""
 
 from ..graph.dtypes import FLOAT32
-from ..ops.reduction import Reduce
+from ..ops.reductions.reduce import Reduce
 from .builder import GraphBuilder
 
 

@@ -1,8 +1,8 @@
 """Results whose size depends on the data. One segment counts them, and the next takes the count as a size."""
 
 from ..graph.dtypes import BOOL, STRING
-from ..ops.selection import CountNonZero, NonMaxSuppression, NonZero
-from ..ops.views import Slice
+from ..ops.movement.selection import CountNonZero, NonMaxSuppression, NonZero
+from ..ops.movement.views import Slice
 from .builder import GraphBuilder
 
 

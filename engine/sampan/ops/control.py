@@ -11,7 +11,7 @@ from ..graph.dtypes import BOOL, INT64, Array, DType, container_of, dtype_name, 
 from ..graph.graph import TensorInfo
 from ..graph.shapes import normalize_axis
 from .base import Host, Operator, OpGraph, only_element
-from .containers import element_of, present
+from .host.containers import element_of, present
 
 
 class If(Operator):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from ..ops.base import Operator, OpGraph
-from ..ops.elementwise import Elementwise
+from ..ops.elementwise.maps import Elementwise
 from .matcher import Match, Node, Scalar, divided, product, rewrite
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ..ops.attention import Attention
+from ..ops.attention.fused import Attention
 from ..ops.base import Operator, OpGraph
 from .matcher import Match, Node, Pattern, Scalar, rewrite
 

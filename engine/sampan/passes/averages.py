@@ -5,8 +5,8 @@ The two commute. The average then reads the narrow tensor, and no longer forces 
 
 from ..graph.dtypes import FLOAT32
 from ..ops.base import Operator, OpGraph
-from ..ops.conv import Conv
-from ..ops.reduction import Reduce
+from ..ops.products.conv import Conv
+from ..ops.reductions.reduce import Reduce
 from .matcher import Index
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from .. import native
 from ..graph.dtypes import BOOL, FLOAT32
 from ..ops.base import Operator, OpGraph
-from ..ops.elementwise import Chain, Elementwise, Instruction
+from ..ops.elementwise.maps import Chain, Elementwise, Instruction
 from .matcher import Index
 
 

@@ -5,11 +5,11 @@ import numpy as np
 from ..graph.dtypes import FLOAT32, FLOAT64, Array
 from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
-from ..ops.conv import Conv
-from ..ops.conv_transpose import ConvTranspose
-from ..ops.elementwise import ChannelAffine, Elementwise
-from ..ops.epilogue import Product
-from ..ops.functions import FUNCTIONS
+from ..ops.elementwise.functions import FUNCTIONS
+from ..ops.elementwise.maps import ChannelAffine, Elementwise
+from ..ops.products.conv import Conv
+from ..ops.products.conv_transpose import ConvTranspose
+from ..ops.products.product import Product
 from .matcher import Index
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32
 from ..ops.base import Operator, OpGraph
-from ..ops.elementwise import Elementwise
-from ..ops.group_norm import GroupFactors
-from ..ops.normalization import Normalize
-from ..ops.sizes import ShapeOf
+from ..ops.elementwise.maps import Elementwise
+from ..ops.movement.sizes import ShapeOf
+from ..ops.reductions.group_norm import GroupFactors
+from ..ops.reductions.normalization import Normalize
 from .matcher import Index, Match, Node
 
 _NORMALIZED = Node("LayerNorm", Node("Reshape", "x", "groups"), label="norm")

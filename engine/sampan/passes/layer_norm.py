@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..ops.base import Operator, OpGraph
-from ..ops.normalization import Normalize
+from ..ops.reductions.normalization import Normalize
 from .matcher import Index, Match, Node, Pattern, Scalar, rewrite
 
 

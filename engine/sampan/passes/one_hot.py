@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph.dtypes import INT32, INT64
 from ..ops.base import Operator, OpGraph
-from ..ops.one_hot_product import OneHotProduct
+from ..ops.products.one_hot import OneHotProduct
 from .matcher import Index, Match, Node, rewrite
 
 _HOT = [Node("Equal", "ids", "classes"), Node("Equal", "classes", "ids")]

@@ -1,8 +1,8 @@
 """Moves a padding with zeros into the convolution that follows it."""
 
 from ..ops.base import OpGraph
-from ..ops.conv import Conv
-from ..ops.movement import Pad
+from ..ops.movement.copies import Pad
+from ..ops.products.conv import Conv
 from .matcher import Index
 
 

@@ -1,11 +1,11 @@
 """Marks the products that may round their operands to bfloat16. It runs only when the caller asks for that."""
 
 from ..graph.dtypes import FLOAT32
-from ..ops.attention import Attention
+from ..ops.attention.fused import Attention
 from ..ops.base import Operator, OpGraph
-from ..ops.conv import Conv
-from ..ops.conv_transpose import ConvTranspose
-from ..ops.matmul import Linear
+from ..ops.products.conv import Conv
+from ..ops.products.conv_transpose import ConvTranspose
+from ..ops.products.matmul import Linear
 from .weights import choose_linear
 
 # Winograd's large tiles in float32 are as fast as its small ones in bfloat16, until their weights grow to this size.

@@ -6,12 +6,20 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32, Array
 from ..ops.base import Operator, OpGraph
-from ..ops.conv import Conv
-from ..ops.elementwise import Cast, Chain, Elementwise
-from ..ops.integer import IntegerConv, IntegerMatMul, IntegerProduct
-from ..ops.matmul import MatMul
-from ..ops.quantization import BYTES, AddBytes, Dequantize, DynamicQuantize, Quantize, ScalarDequantize, ScalarQuantize
-from ..ops.views import Transpose
+from ..ops.elementwise.maps import Cast, Chain, Elementwise
+from ..ops.elementwise.quantization import (
+    BYTES,
+    AddBytes,
+    Dequantize,
+    DynamicQuantize,
+    Quantize,
+    ScalarDequantize,
+    ScalarQuantize,
+)
+from ..ops.movement.views import Transpose
+from ..ops.products.conv import Conv
+from ..ops.products.integer import IntegerConv, IntegerMatMul, IntegerProduct
+from ..ops.products.matmul import MatMul
 from .constants import fold_constants
 from .matcher import Index
 

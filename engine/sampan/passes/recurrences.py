@@ -7,9 +7,9 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32, Array
 from ..ops.base import Operator, OpGraph
-from ..ops.matmul import Linear
-from ..ops.movement import Concat
-from ..ops.recurrent import Recurrent
+from ..ops.movement.copies import Concat
+from ..ops.products.matmul import Linear
+from ..ops.sequences.recurrent import Recurrent
 from .matcher import Index
 
 _LENGTHS, _TERMS = 2, 5

@@ -6,13 +6,13 @@ itself stays, and finds an axis of size 1.
 
 from collections import Counter
 
-from ..ops.axes import EndOfAxis
 from ..ops.base import Operator, OpGraph
-from ..ops.elementwise import Elementwise
-from ..ops.matmul import Linear
-from ..ops.movement import Gather
-from ..ops.normalization import Normalize
-from ..ops.views import Slice
+from ..ops.elementwise.maps import Elementwise
+from ..ops.movement.axes import EndOfAxis
+from ..ops.movement.copies import Gather
+from ..ops.movement.views import Slice
+from ..ops.products.matmul import Linear
+from ..ops.reductions.normalization import Normalize
 from .matcher import Index
 
 MOST_SOURCES = 8  # each is shown to all the others

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32
 from ..ops.base import Operator, OpGraph
-from ..ops.containers import Forward
-from ..ops.elementwise import Cast, Elementwise
-from ..ops.views import Identity
+from ..ops.elementwise.maps import Cast, Elementwise
+from ..ops.host.containers import Forward
+from ..ops.movement.views import Identity
 from .matcher import Index
 from .prune import prune
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..graph.dtypes import COMPUTABLE, Array, plain_array
 from ..ops.base import OpGraph
-from ..ops.elementwise import Elementwise
-from ..ops.quantization import BYTES, UINT8, Lookup, ScalarDequantize, ScalarQuantize
+from ..ops.elementwise.maps import Elementwise
+from ..ops.elementwise.quantization import BYTES, UINT8, Lookup, ScalarDequantize, ScalarQuantize
 from .matcher import Index
 
 

@@ -9,9 +9,9 @@ from ..graph.dtypes import FLOAT32, Array
 from ..graph.mapping import evict, evict_file, mapping_of
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
-from ..ops.epilogue import pack_panels
-from ..ops.matmul import Linear, MatMul
-from ..ops.movement import Gather
+from ..ops.movement.copies import Gather
+from ..ops.products.matmul import Linear, MatMul
+from ..ops.products.product import pack_panels
 from ..ops.steps import Steps, WeightSteps
 from ..runtime.schedule import has_kernel
 

@@ -10,10 +10,10 @@ from ..errors import OperandError
 from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, DType, is_half, widened
 from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
-from ..ops.conversion import Convert, conversion
-from ..ops.elementwise import Cast, Elementwise
-from ..ops.movement import Gather, Pad
-from ..ops.resize import Resize
+from ..ops.elementwise.conversion import Convert, conversion
+from ..ops.elementwise.maps import Cast, Elementwise
+from ..ops.images.resize import Resize
+from ..ops.movement.copies import Gather, Pad
 from .prune import prune
 
 

@@ -12,9 +12,9 @@ from ..graph.dtypes import MOVABLE
 from ..graph.graph import TensorInfo
 from ..ops.base import Operator, OpGraph
 from ..ops.control import If
-from ..ops.elementwise import Cast, Elementwise
-from ..ops.movement import Concat
-from ..ops.views import Identity, View
+from ..ops.elementwise.maps import Cast, Elementwise
+from ..ops.movement.copies import Concat
+from ..ops.movement.views import Identity, View
 
 SMALL_INPUT = 16  # integer inputs of up to this many elements may steer planning
 

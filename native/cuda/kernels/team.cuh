@@ -1,7 +1,7 @@
 /* A team is the threads that work on one row: a warp if rows are short, and else a whole block. */
 #pragma once
 
-#include "functions.cuh"
+#include "elementwise/functions.cuh"
 
 constexpr int LARGE_TEAM = 512;
 

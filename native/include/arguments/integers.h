@@ -1,6 +1,6 @@
 /* Quantised tensors. A part of sampan.h. */
 
-/* Bytes of [groups, depth..., columns] to the panels of kernels/integer.h. */
+/* Bytes of [groups, depth..., columns] to the panels of kernels/products/integer.h. */
 typedef struct {
     const uint8_t *in;
     void *out;

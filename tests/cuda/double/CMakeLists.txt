@@ -12,7 +12,7 @@ set_source_files_properties(${cuda_sources} PROPERTIES COMPILE_OPTIONS
 
 add_library(cuda_double SHARED ${cuda_sources} ${double_sources})
 set_target_properties(cuda_double PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
-target_include_directories(cuda_double PRIVATE include ${native}/include)
+target_include_directories(cuda_double PRIVATE include ${native}/include ${native}/cuda/kernels)
 # The fortified longjmp refuses to change stacks.
 target_compile_options(cuda_double PRIVATE -O2 -Wall -Wextra -Werror -Wno-unknown-pragmas -fno-strict-aliasing
                                            -U_FORTIFY_SOURCE)

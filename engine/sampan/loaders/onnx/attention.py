@@ -5,15 +5,15 @@ from functools import partial, reduce
 
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, FLOAT64, INT64
-from ...ops.axes import SwapLastAxes
-from ...ops.heads import Band, GroupedAttention, KeyMask, MergeHeads, Rotate, SplitHeads
-from ...ops.indexing import ScatterRuns
-from ...ops.matmul import MatMul
-from ...ops.movement import Concat, Gather, Pad
-from ...ops.normalization import Softmax
-from ...ops.reduction import Reduce
-from ...ops.sizes import Range, ShapeOf
-from ...ops.views import Reshape
+from ...ops.attention.heads import Band, GroupedAttention, KeyMask, MergeHeads, Rotate, SplitHeads
+from ...ops.movement.axes import SwapLastAxes
+from ...ops.movement.copies import Concat, Gather, Pad
+from ...ops.movement.indexing import ScatterRuns
+from ...ops.movement.sizes import Range, ShapeOf
+from ...ops.movement.views import Reshape
+from ...ops.products.matmul import MatMul
+from ...ops.reductions.normalization import Softmax
+from ...ops.reductions.reduce import Reduce
 from ..builder import GraphBuilder
 from .data import element_type
 from .node import OnnxNode, lowers

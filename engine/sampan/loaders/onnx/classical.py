@@ -10,12 +10,12 @@ import numpy as np
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, Array, kind_of
 from ...graph.limits import check_sparse
-from ...ops.classical import AsRows, Forest, Lookup, Probit, ZipMap
-from ...ops.matmul import MatMul
-from ...ops.movement import Gather
-from ...ops.normalization import Softmax
-from ...ops.reduction import ArgExtreme, Reduce
-from ...ops.views import Reshape
+from ...ops.host.classical import AsRows, Forest, Lookup, Probit, ZipMap
+from ...ops.movement.copies import Gather
+from ...ops.movement.views import Reshape
+from ...ops.products.matmul import MatMul
+from ...ops.reductions.normalization import Softmax
+from ...ops.reductions.reduce import ArgExtreme, Reduce
 from ..builder import GraphBuilder, Unsupported
 from .node import OnnxNode, lowers
 

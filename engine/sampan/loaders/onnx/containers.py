@@ -1,8 +1,8 @@
 """Lowerings of sequences and optionals."""
 
 from ...graph.dtypes import container_of
-from ...ops import containers
-from ...ops.containers import ConcatFromSequence, Forward, SequenceConstruct, SplitToSequence, present
+from ...ops.host import containers
+from ...ops.host.containers import ConcatFromSequence, Forward, SequenceConstruct, SplitToSequence, present
 from ..builder import GraphBuilder
 from ..protobuf import Message
 from .data import element_type, read_type

@@ -3,8 +3,8 @@
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, INT64, content_of, is_container
 from ...graph.graph import TensorInfo
-from ...ops.containers import Forward
 from ...ops.control import If, Loop, Scan, SequenceMap
+from ...ops.host.containers import Forward
 from ..builder import GraphBuilder, Unsupported
 from ..protobuf import Message
 from .node import OnnxNode, lowers

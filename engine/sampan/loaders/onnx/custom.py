@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...errors import ConfigError
-from ...ops.custom import REGISTERED, Rules, custom_operator
+from ...ops.host.custom import REGISTERED, Rules, custom_operator
 from ..builder import GraphBuilder, Unsupported
 from ..protobuf import Message
 from .node import LOWERINGS, OnnxNode

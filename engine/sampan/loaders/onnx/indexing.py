@@ -1,13 +1,13 @@
 """Lowerings of the operators that pick, place and rank elements."""
 
 from ...graph.dtypes import INT64
-from ...ops.cumulative import Cumulate
-from ...ops.einsum import Einsum
-from ...ops.indexing import GatherElements, GatherND, ScatterElements, ScatterND
-from ...ops.movement import Gather
-from ...ops.patterns import MoveBlocks, OneHot, Trilu
-from ...ops.selection import NonMaxSuppression, TopK
-from ...ops.views import Reshape, Squeeze
+from ...ops.movement.copies import Gather
+from ...ops.movement.indexing import GatherElements, GatherND, ScatterElements, ScatterND
+from ...ops.movement.patterns import MoveBlocks, OneHot, Trilu
+from ...ops.movement.selection import NonMaxSuppression, TopK
+from ...ops.movement.views import Reshape, Squeeze
+from ...ops.products.einsum import Einsum
+from ...ops.reductions.cumulative import Cumulate
 from ..builder import GraphBuilder
 from ..selections import nonzero, suppressed
 from .node import OnnxNode, lowers

@@ -5,12 +5,12 @@ from functools import partial, reduce
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, FLOAT64, kind_of, widened
-from ...ops.axes import SwapLastAxes
 from ...ops.base import only_element
-from ...ops.elementwise import relu
-from ...ops.matmul import MatMul
-from ...ops.reduction import ArgExtreme, Reduce
-from ...ops.views import AlignAxes, Transpose
+from ...ops.elementwise.maps import relu
+from ...ops.movement.axes import SwapLastAxes
+from ...ops.movement.views import AlignAxes, Transpose
+from ...ops.products.matmul import MatMul
+from ...ops.reductions.reduce import ArgExtreme, Reduce
 from ..builder import GraphBuilder
 from ..norms import euclidean_norm
 from .node import OnnxNode, lowers

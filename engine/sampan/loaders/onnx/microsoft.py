@@ -9,15 +9,15 @@ from functools import partial
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT32, INT64
-from ...ops.axes import MatrixAxes
-from ...ops.cumulative import Cumulate
-from ...ops.heads import Band, GroupedAttention, ProjectionBias, Rotate, SplitHeads, TokenPlaces
-from ...ops.indexing import ScatterRuns
-from ...ops.matmul import MatMul
-from ...ops.movement import Concat, Gather
-from ...ops.normalization import Normalize
-from ...ops.reduction import Reduce
-from ...ops.views import Expand, Reshape, Split, Unsqueeze
+from ...ops.attention.heads import Band, GroupedAttention, ProjectionBias, Rotate, SplitHeads, TokenPlaces
+from ...ops.movement.axes import MatrixAxes
+from ...ops.movement.copies import Concat, Gather
+from ...ops.movement.indexing import ScatterRuns
+from ...ops.movement.views import Expand, Reshape, Split, Unsqueeze
+from ...ops.products.matmul import MatMul
+from ...ops.reductions.cumulative import Cumulate
+from ...ops.reductions.normalization import Normalize
+from ...ops.reductions.reduce import Reduce
 from ..builder import GraphBuilder, Unsupported
 from .attention import (
     HEADS,

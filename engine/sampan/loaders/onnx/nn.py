@@ -2,18 +2,18 @@
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, FLOAT64
-from ...ops.columns import PlainConvolution
-from ...ops.conv import Conv
-from ...ops.conv_transpose import ConvTranspose
-from ...ops.elementwise import ChannelAffine
-from ...ops.normalization import Normalize, Softmax
-from ...ops.pooling import MaxUnpool, Pool
-from ...ops.rare import ChannelMoments
-from ...ops.reduction import Reduce
-from ...ops.resize import Resize
-from ...ops.sampling import COORDINATES, ROUNDINGS, Sampling
-from ...ops.sizes import ShapeOf
-from ...ops.views import Reshape
+from ...ops.elementwise.maps import ChannelAffine
+from ...ops.host.rare import ChannelMoments
+from ...ops.images.resize import Resize
+from ...ops.images.sampling import COORDINATES, ROUNDINGS, Sampling
+from ...ops.movement.sizes import ShapeOf
+from ...ops.movement.views import Reshape
+from ...ops.products.columns import PlainConvolution
+from ...ops.products.conv import Conv
+from ...ops.products.conv_transpose import ConvTranspose
+from ...ops.reductions.normalization import Normalize, Softmax
+from ...ops.reductions.pooling import MaxUnpool, Pool
+from ...ops.reductions.reduce import Reduce
 from ...ops.window import Window
 from ..builder import GraphBuilder
 from .data import element_type

@@ -2,11 +2,11 @@
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT16, FLOAT32, DType
-from ...ops.integer import IntegerConv, IntegerMatMul
-from ...ops.matmul import MatMul
-from ...ops.packed import FORMATS, DequantizePacked
-from ...ops.quantization import BYTES, UINT8, AlongAxis, Dequantize, DynamicQuantize, Quantize
-from ...ops.views import AlignAxes, Reshape
+from ...ops.elementwise.gguf import FORMATS, DequantizePacked
+from ...ops.elementwise.quantization import BYTES, UINT8, AlongAxis, Dequantize, DynamicQuantize, Quantize
+from ...ops.movement.views import AlignAxes, Reshape
+from ...ops.products.integer import IntegerConv, IntegerMatMul
+from ...ops.products.matmul import MatMul
 from ..builder import GraphBuilder
 from .data import element_type
 from .nn import window_of

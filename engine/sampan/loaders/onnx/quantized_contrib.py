@@ -11,10 +11,10 @@ import numpy as np
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, kind_of
 from ...graph.shapes import ceil_div
-from ...ops.matmul import MatMul
-from ...ops.packed import bit_fields
-from ...ops.quantization import UINT8, Dequantize, DynamicQuantize, Quantize
-from ...ops.views import Reshape, Transpose
+from ...ops.elementwise.gguf import bit_fields
+from ...ops.elementwise.quantization import UINT8, Dequantize, DynamicQuantize, Quantize
+from ...ops.movement.views import Reshape, Transpose
+from ...ops.products.matmul import MatMul
 from ..builder import GraphBuilder, Unsupported
 from .node import LOWERINGS, OnnxNode, lowers
 from .quantized import integer_matmul, matmul_factor, requantized, scaled

@@ -1,9 +1,9 @@
 """Lowerings of the operators that draw random numbers."""
 
 from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from ...ops.random import Dropout, Multinomial, Random
-from ...ops.sizes import ShapeOf
-from ...ops.views import Expand
+from ...ops.host.random import Dropout, Multinomial, Random
+from ...ops.movement.sizes import ShapeOf
+from ...ops.movement.views import Expand
 from ..builder import GraphBuilder, array_of
 from .data import element_type
 from .node import OnnxNode, lowers

@@ -6,13 +6,20 @@ from typing import Any
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64
-from ...ops.columns import Col2Im, DepthwiseConv1d
-from ...ops.movement import Concat, Gather, Pad
-from ...ops.packing import Pack, Unpack
-from ...ops.rare import Det, Eye, Hardmax, MelWeightMatrix, ReverseSequence, Unique
-from ...ops.sizes import ShapeOf
-from ...ops.strings import ImageDecoder, RegexFullMatch, StringConcat, StringNormalizer, StringSplit, TfIdfVectorizer
-from ...ops.views import Slice, Unsqueeze
+from ...ops.elementwise.bit_packing import Pack, Unpack
+from ...ops.host.rare import Det, Eye, Hardmax, MelWeightMatrix, ReverseSequence, Unique
+from ...ops.host.strings import (
+    ImageDecoder,
+    RegexFullMatch,
+    StringConcat,
+    StringNormalizer,
+    StringSplit,
+    TfIdfVectorizer,
+)
+from ...ops.movement.copies import Concat, Gather, Pad
+from ...ops.movement.sizes import ShapeOf
+from ...ops.movement.views import Slice, Unsqueeze
+from ...ops.products.columns import Col2Im, DepthwiseConv1d
 from ..builder import GraphBuilder, Unsupported
 from .data import element_type
 from .math import as_real

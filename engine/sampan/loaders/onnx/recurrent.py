@@ -2,10 +2,10 @@
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64
-from ...ops.matmul import MatMul
-from ...ops.movement import Concat
-from ...ops.recurrent import Activation, Direction, Recurrent
-from ...ops.views import Flatten, Reshape, Split, Transpose
+from ...ops.movement.copies import Concat
+from ...ops.movement.views import Flatten, Reshape, Split, Transpose
+from ...ops.products.matmul import MatMul
+from ...ops.sequences.recurrent import Activation, Direction, Recurrent
 from ..builder import GraphBuilder, Unsupported
 from .node import OnnxNode, lowers
 

@@ -5,12 +5,12 @@ from functools import partial, reduce
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64
-from ...ops.fourier import DFT, Frames
-from ...ops.movement import Gather, Pad
-from ...ops.reduction import Reduce
-from ...ops.sizes import ShapeOf, Size
-from ...ops.views import Slice
-from ...ops.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
+from ...ops.images.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
+from ...ops.movement.copies import Gather, Pad
+from ...ops.movement.sizes import ShapeOf, Size
+from ...ops.movement.views import Slice
+from ...ops.reductions.reduce import Reduce
+from ...ops.signals.fourier import DFT, Frames
 from ..builder import GraphBuilder
 from ..deformable import deformable_conv
 from ..norms import euclidean_norm

@@ -6,11 +6,11 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT64, MOVABLE, STRING, Array
-from ...ops.conversion import BitCast, Convert
-from ...ops.elementwise import Cast
-from ...ops.movement import Concat, Gather, Pad, Tile
-from ...ops.sizes import Range, ShapeOf, Size
-from ...ops.views import Expand, Flatten, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
+from ...ops.elementwise.conversion import BitCast, Convert
+from ...ops.elementwise.maps import Cast
+from ...ops.movement.copies import Concat, Gather, Pad, Tile
+from ...ops.movement.sizes import Range, ShapeOf, Size
+from ...ops.movement.views import Expand, Flatten, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
 from ..builder import GraphBuilder, array_of
 from .data import element_type
 from .node import OnnxNode, lowers

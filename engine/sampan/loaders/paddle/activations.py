@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from ...graph.dtypes import FLOAT32
-from ...ops.elementwise import relu
-from ...ops.normalization import Softmax
+from ...ops.elementwise.maps import relu
+from ...ops.reductions.normalization import Softmax
 from ..builder import GraphBuilder
 from .compose import is_channels_last, reshaped, scaled
 from .node import PaddleNode, lowers

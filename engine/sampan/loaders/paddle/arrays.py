@@ -1,7 +1,7 @@
 """Lowerings of tensor arrays, which are what Python lists become in exported loops."""
 
 from ...graph.dtypes import FLOAT32, INT64, is_container
-from ...ops.containers import ConcatFromSequence, SequenceAt, SequenceConstruct, SequenceLength, SequencePut
+from ...ops.host.containers import ConcatFromSequence, SequenceAt, SequenceConstruct, SequenceLength, SequencePut
 from ..builder import GraphBuilder
 from ..documents import at
 from .compose import reshaped

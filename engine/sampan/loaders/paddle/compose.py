@@ -3,9 +3,9 @@
 from functools import partial, reduce
 
 from ...errors import OperandError
-from ...ops.movement import Concat
-from ...ops.sizes import Range, ShapeOf
-from ...ops.views import Expand, Reshape, Slice, Transpose, Unsqueeze
+from ...ops.movement.copies import Concat
+from ...ops.movement.sizes import Range, ShapeOf
+from ...ops.movement.views import Expand, Reshape, Slice, Transpose, Unsqueeze
 from ..builder import GraphBuilder
 from .node import PaddleNode
 

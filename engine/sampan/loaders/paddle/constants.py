@@ -9,10 +9,10 @@ from ...errors import OperandError
 from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from ...graph.limits import check_shape
 from ...graph.shapes import normalize_axis
-from ...ops.patterns import OneHot
-from ...ops.random import Random
-from ...ops.sizes import Range
-from ...ops.views import Expand, Squeeze
+from ...ops.host.random import Random
+from ...ops.movement.patterns import OneHot
+from ...ops.movement.sizes import Range
+from ...ops.movement.views import Expand, Squeeze
 from ..builder import GraphBuilder
 from .compose import counting, reshaped, size_of, spread_like, unsqueezed, vector
 from .node import PaddleNode, lowers

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...graph.dtypes import BOOL, FLOAT32, INT64, DType, content_of, is_container
-from ...ops.containers import SequenceConstruct
 from ...ops.control import If, Loop
+from ...ops.host.containers import SequenceConstruct
 from ..builder import GraphBuilder
 from .node import PaddleNode, Scope, lowers
 

@@ -4,10 +4,10 @@ import math
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT32, INT64
-from ...ops.detection import Detect
-from ...ops.movement import Concat, Gather
-from ...ops.sequence_cuts import LodOf, LodReset
-from ...ops.sizes import ShapeOf
+from ...ops.images.detection import Detect
+from ...ops.movement.copies import Concat, Gather
+from ...ops.movement.sizes import ShapeOf
+from ...ops.sequences.cuts import LodOf, LodReset
 from ..builder import GraphBuilder, Unsupported, array_of
 from .compose import counting, reshaped, scaled, size_of, sliced, spread_like, transposed, unsqueezed, vector
 from .node import PaddleNode, lowers

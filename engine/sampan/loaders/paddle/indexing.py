@@ -1,10 +1,10 @@
 """Lowerings of the operators that pick and place elements."""
 
 from ...graph.dtypes import BOOL, INT64
-from ...ops.indexing import GatherElements, GatherND, ScatterElements, ScatterND
-from ...ops.movement import Concat, Gather
-from ...ops.sizes import ShapeOf, Size
-from ...ops.views import Expand
+from ...ops.movement.copies import Concat, Gather
+from ...ops.movement.indexing import GatherElements, GatherND, ScatterElements, ScatterND
+from ...ops.movement.sizes import ShapeOf, Size
+from ...ops.movement.views import Expand
 from ..builder import GraphBuilder, Unsupported
 from ..selections import nonzero
 from .compose import (

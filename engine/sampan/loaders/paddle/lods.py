@@ -6,7 +6,7 @@ the outputs follow them.
 
 import re
 
-from ...ops.axes import WithoutLod
+from ...ops.movement.axes import WithoutLod
 from ..builder import GraphBuilder
 from .node import PaddleNode, lowers
 from .program import Program

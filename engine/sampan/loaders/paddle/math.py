@@ -6,13 +6,13 @@ from functools import partial, reduce
 import numpy as np
 
 from ...graph.dtypes import BOOL, FLOAT16, FLOAT32
-from ...ops.axes import MergeAxes, SwapLastAxes
 from ...ops.base import only_element
-from ...ops.einsum import Einsum
-from ...ops.elementwise import relu
-from ...ops.matmul import MatMul
-from ...ops.sizes import ShapeOf
-from ...ops.views import Flatten, Slice
+from ...ops.elementwise.maps import relu
+from ...ops.movement.axes import MergeAxes, SwapLastAxes
+from ...ops.movement.sizes import ShapeOf
+from ...ops.movement.views import Flatten, Slice
+from ...ops.products.einsum import Einsum
+from ...ops.products.matmul import MatMul
 from ..builder import GraphBuilder, Unsupported
 from .compose import reshaped, scaled, unsqueezed
 from .node import PaddleNode, lowers

@@ -3,17 +3,17 @@
 import numpy as np
 
 from ...graph.dtypes import FLOAT32, FLOAT64, INT64
-from ...ops.conv import Conv
-from ...ops.conv_transpose import ConvTranspose
-from ...ops.elementwise import ChannelAffine
-from ...ops.movement import Concat, Pad
-from ...ops.normalization import Normalize
-from ...ops.pooling import Pool
-from ...ops.reduction import Reduce
-from ...ops.resize import Resize
-from ...ops.sampling import Sampling
-from ...ops.sizes import ShapeOf
-from ...ops.views import Expand, Slice
+from ...ops.elementwise.maps import ChannelAffine
+from ...ops.images.resize import Resize
+from ...ops.images.sampling import Sampling
+from ...ops.movement.copies import Concat, Pad
+from ...ops.movement.sizes import ShapeOf
+from ...ops.movement.views import Expand, Slice
+from ...ops.products.conv import Conv
+from ...ops.products.conv_transpose import ConvTranspose
+from ...ops.reductions.normalization import Normalize
+from ...ops.reductions.pooling import Pool
+from ...ops.reductions.reduce import Reduce
 from ...ops.window import LooseWindow, Window
 from ..builder import GraphBuilder, Unsupported
 from .compose import (

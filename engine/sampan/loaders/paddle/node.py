@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 from ...errors import OperandError
 from ...graph.dtypes import INT64, DType
 from ...ops.base import OpGraph
-from ...ops.movement import Concat
-from ...ops.views import Reshape
+from ...ops.movement.copies import Concat
+from ...ops.movement.views import Reshape
 from ..builder import GraphBuilder, Unsupported
 from .program import Block, Operation, Variable, element_type
 

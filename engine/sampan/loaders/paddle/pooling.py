@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...graph.dtypes import FLOAT32, INT32
-from ...ops.pooling import MaxUnpool, Pool
+from ...ops.reductions.pooling import MaxUnpool, Pool
 from ...ops.window import LooseWindow
 from ..builder import GraphBuilder
 from .compose import from_channels_first, to_channels_first

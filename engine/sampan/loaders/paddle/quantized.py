@@ -3,9 +3,9 @@
 import numpy as np
 
 from ...errors import OperandError
-from ...ops.elementwise import Cast
-from ...ops.quantization import INT8, Dequantize, Quantize
-from ...ops.reduction import Reduce
+from ...ops.elementwise.maps import Cast
+from ...ops.elementwise.quantization import INT8, Dequantize, Quantize
+from ...ops.reductions.reduce import Reduce
 from ..builder import GraphBuilder
 from .activations import rounded_away_from_zero
 from .compose import reshaped, scaled

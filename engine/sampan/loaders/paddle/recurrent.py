@@ -2,11 +2,11 @@
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64
-from ...ops.elementwise import relu
-from ...ops.matmul import MatMul
-from ...ops.movement import Concat
-from ...ops.recurrent import IDENTITY, RELU, SIGMOID, TANH, Activation, Direction, Recurrent
-from ...ops.views import Slice, Split, Squeeze, Transpose
+from ...ops.elementwise.maps import relu
+from ...ops.movement.copies import Concat
+from ...ops.movement.views import Slice, Split, Squeeze, Transpose
+from ...ops.products.matmul import MatMul
+from ...ops.sequences.recurrent import IDENTITY, RELU, SIGMOID, TANH, Activation, Direction, Recurrent
 from ..builder import GraphBuilder
 from ..documents import at
 from .compose import reshaped, unsqueezed

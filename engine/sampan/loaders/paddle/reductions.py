@@ -3,9 +3,9 @@
 import math
 
 from ...graph.dtypes import BOOL, FLOAT32, INT32, INT64
-from ...ops.cumulative import Cumulate
-from ...ops.reduction import ArgExtreme, Reduce
-from ...ops.selection import TopK
+from ...ops.movement.selection import TopK
+from ...ops.reductions.cumulative import Cumulate
+from ...ops.reductions.reduce import ArgExtreme, Reduce
 from ..builder import GraphBuilder
 from ..norms import euclidean_norm
 from .compose import old_scalar, reshaped, size_of

@@ -4,11 +4,11 @@ from itertools import product
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64
-from ...ops.cumulative import Cumulate
-from ...ops.movement import Concat, Pad
-from ...ops.reduction import Reduce
-from ...ops.views import Slice
-from ...ops.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
+from ...ops.images.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
+from ...ops.movement.copies import Concat, Pad
+from ...ops.movement.views import Slice
+from ...ops.reductions.cumulative import Cumulate
+from ...ops.reductions.reduce import Reduce
 from ..builder import GraphBuilder, Unsupported
 from ..deformable import deformable_conv
 from .compose import END, counting, reshaped, size_of, unsqueezed

@@ -2,13 +2,15 @@
 
 from ...errors import OperandError
 from ...graph.dtypes import INT32, INT64
-from ...ops.decoding import CrfDecode, CtcAlign
-from ...ops.matmul import MatMul
-from ...ops.movement import Gather, Pad
-from ...ops.reduction import Reduce
-from ...ops.sequence_cuts import ImageToSequence, LodOf, LodReset, SequenceReshape, checked_offsets
-from ...ops.sequence_math import SequenceContext, SequencePool, SequenceSoftmax
-from ...ops.sequence_moves import (
+from ...ops.movement.copies import Gather, Pad
+from ...ops.movement.sizes import Range
+from ...ops.movement.views import Squeeze
+from ...ops.products.matmul import MatMul
+from ...ops.reductions.reduce import Reduce
+from ...ops.sequences.arithmetic import SequenceContext, SequencePool, SequenceSoftmax
+from ...ops.sequences.cuts import ImageToSequence, LodOf, LodReset, SequenceReshape, checked_offsets
+from ...ops.sequences.decoding import CrfDecode, CtcAlign
+from ...ops.sequences.moves import (
     CtcTrim,
     SequenceConcat,
     SequenceExpand,
@@ -17,8 +19,6 @@ from ...ops.sequence_moves import (
     SequenceReverse,
     SequenceUnpad,
 )
-from ...ops.sizes import Range
-from ...ops.views import Squeeze
 from ..builder import GraphBuilder, Unsupported
 from .compose import reshaped, unsqueezed
 from .node import PaddleNode, lowers

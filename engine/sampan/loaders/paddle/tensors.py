@@ -1,12 +1,12 @@
 """Lowerings of the operators that convert and rearrange tensors."""
 
 from ...graph.dtypes import BOOL, FLOAT32, INT32, INT64, is_container
-from ...ops.axes import DropUnitAxes, InsertAxes, MergeAxes, Partition
-from ...ops.containers import SequenceAt
-from ...ops.movement import Concat, Gather, Pad, Tile
-from ...ops.patterns import MoveBlocks, Trilu
-from ...ops.sizes import ShapeOf, Size
-from ...ops.views import Expand, Flatten, Reshape, Slice, Squeeze
+from ...ops.host.containers import SequenceAt
+from ...ops.movement.axes import DropUnitAxes, InsertAxes, MergeAxes, Partition
+from ...ops.movement.copies import Concat, Gather, Pad, Tile
+from ...ops.movement.patterns import MoveBlocks, Trilu
+from ...ops.movement.sizes import ShapeOf, Size
+from ...ops.movement.views import Expand, Flatten, Reshape, Slice, Squeeze
 from ..builder import GraphBuilder
 from .compose import (
     END,

@@ -11,8 +11,8 @@ from ...errors import OperandError
 from ...graph.dtypes import BOOL, COMPUTABLE, FLOAT32, INT64, DType, content_of, dtype_name, is_container
 from ...graph.shapes import Shape
 from ...ops.base import Operator, OpGraph
-from ...ops.containers import present
-from ...ops.functions import FUNCTIONS, arity
+from ...ops.elementwise.functions import FUNCTIONS, arity
+from ...ops.host.containers import present
 from .schema import OPERATORS, check_operand_count
 
 _LETTERS = {"F": ("f",), "B": ("b", "B")}  # NumPy's characters for the types

@@ -10,7 +10,7 @@ from ...graph.dtypes import Array, DType, dtype_name
 from ...graph.graph import Graph
 from ...graph.value import Packed
 from ...ops.base import Operator, OpGraph
-from ...ops.custom import Rules, custom_operator
+from ...ops.host.custom import Rules, custom_operator
 from ..documents import at, parse, refusal, typed
 from ..files import ModelFile
 from . import values

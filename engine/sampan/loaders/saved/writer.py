@@ -17,7 +17,7 @@ from .container import ALIGNMENT, container_parts
 from .panels import stored_panels
 from .schema import ENTRIES
 
-_NAMES = {entry.home: name for name, entry in ENTRIES.items()} | {"custom.UnsizedCustom": "Custom"}
+_NAMES = {entry.home: name for name, entry in ENTRIES.items()} | {"host.custom.UnsizedCustom": "Custom"}
 
 
 def saved_parts(graph: OpGraph, notes: Mapping[str, Any], steps: WeightSteps) -> list[Any]:
@@ -58,7 +58,7 @@ class _Writer:
         }
 
     def _record(self, record: Any) -> dict[str, Any]:
-        name = _NAMES[f"{type(record).__module__.rpartition('.')[2]}.{type(record).__name__}"]
+        name = _NAMES[f"{type(record).__module__.removeprefix('sampan.ops.')}.{type(record).__name__}"]
         fields = ENTRIES[name].fields
         return {"type": name} | {field: self._value(kind, getattr(record, field)) for field, kind in fields.items()}
 

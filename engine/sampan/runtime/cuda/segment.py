@@ -9,7 +9,7 @@ from ... import native
 from ...graph.dtypes import Array
 from ...native import cuda
 from ...ops.base import Operator, OpGraph
-from ...ops.conv import Conv
+from ...ops.products.conv import Conv
 from ..choices import Choices
 from ..device import DeviceContext
 from ..profile import StepTime

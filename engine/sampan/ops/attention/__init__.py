@@ -1,0 +1,1 @@
+"""Attention, and the parts around it."""

@@ -1,0 +1,97 @@
+"""Fused attention."""
+
+import math
+
+from ...graph.dtypes import FLOAT32, DType
+from ...graph.shapes import Shape, broadcast
+from ...graph.value import Value
+from ..base import Operator
+from ..elementwise.maps import Elementwise
+from ..flow import Flow, from_end
+from ..products.matmul import MatMul, matmul_shape, matrix_batches
+from ..reductions.normalization import Softmax
+from ..steps import Steps, scalar
+
+
+class Attention(Operator):
+    """softmax(query @ key * scale + mask) @ value, where `key` is already [..., depth, keys]."""
+
+    scale: float = 1.0
+    axis: int = -1  # of the softmax
+    flattens: bool = False
+    bf16: bool = False  # the products round their operands to bfloat16
+    zero_masked_rows: bool = False  # a row whose softmax is NaN attends to nothing
+    # These two need the kernel: matrices, a softmax along the keys, and a mask that does not widen the scores.
+    zero_hidden_rows: bool = False  # a key whose mask is -infinity is not read, and a row without keys gives zeros
+    cap: float = 0.0  # above 0, the scaled scores become cap * tanh(score / cap)
+
+    def has_kernel(self, query: DType, *_: DType | None) -> bool:
+        return bool(query == FLOAT32)
+
+    def score_shape(self, query: Value, key: Value, mask: Value | None) -> Shape:
+        shape = matmul_shape(query.shape, key.shape)
+        return broadcast(shape, mask.shape) if mask else shape
+
+    def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
+        return [matmul_shape(self.score_shape(query, key, mask), value.shape)]
+
+    def axis_flow(
+        self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None
+    ) -> Flow | None:
+        if min(query.rank, key.rank, value.rank) < 2 or self.axis not in (
+            -1,
+            len(self.score_shape(query, key, mask)) - 1,
+        ):
+            return None
+        keys, values = (*from_end(key)[:-2], None, "key"), (*from_end(value)[:-2], "key", None)
+        masks = (*from_end(mask)[:-1], "key") if mask and mask.rank else ()
+        return Flow([from_end(query, [-1]), keys, values, masks], [from_end(outs[0], [-1])], pooled=["key"])
+
+    def flops(self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None) -> int:
+        return 2 * math.prod(self.score_shape(query, key, mask)) * (query.shape[-1] + value.shape[-1])
+
+    def emit(
+        self, steps: Steps, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None
+    ) -> list[Value]:
+        scores = self.score_shape(query, key, mask)
+        ordinary = min(query.rank, key.rank, value.rank) >= 2 and self.axis in (-1, len(scores) - 1)
+        if not ordinary or scores[-2:] != (query.shape[-2], key.shape[-1]) or key.shape[-1] == 0:
+            return [self._emit_parts(steps, query, key, value, mask)]
+        query = steps.with_unit_stride(query, -1)
+        # The heads of the result lie as those of the query do, so merging them again takes no copy.
+        last = query.rank - 1
+        order = (*[axis for axis in query.order if axis != last], last) if query.rank == outs[0].rank else None
+        out = steps.new(outs[0], order)
+        operands = {"query": query, "key": key, "value": value, "out": out}
+        if mask:
+            mask = steps.with_unit_stride(mask.expanded((*mask.shape[:-1], scores[-1])), -1)
+            operands["mask"] = mask.expanded((*mask.shape[:-2], *scores[-2:]))
+        for batch, matrices in matrix_batches(out.shape[:-2], list(operands.values())):
+            steps.call(
+                "attention",
+                **dict(zip(operands, matrices, strict=True)),
+                batch=batch,
+                queries=query.shape[-2],
+                keys=key.shape[-1],
+                depth=query.shape[-1],
+                value_depth=value.shape[-1],
+                scale=self.scale,
+                cap=self.cap,
+                zero_masked_rows=self.zero_masked_rows,
+                paired=self.bf16,
+                zero_hidden_rows=self.zero_hidden_rows,
+            )
+        return [out]
+
+    def _emit_parts(self, steps: Steps, query: Value, key: Value, value: Value, mask: Value | None) -> Value:
+        # A scale that shrinks comes first and one that grows comes last, so nothing overflows that need not.
+        multiply, scale, shrinks = Elementwise(function="Mul"), scalar(self.scale, FLOAT32), abs(self.scale) < 1
+        scores = MatMul().apply(steps, multiply.apply(steps, query, scale) if shrinks else query, key)
+        scores = scores if shrinks else multiply.apply(steps, scores, scale)
+        if mask:
+            scores = Elementwise(function="Add").apply(steps, scores, mask)
+        weights = Softmax(axis=self.axis, flattens=self.flattens).apply(steps, scores)
+        if self.zero_masked_rows:
+            undefined = Elementwise(function="IsNaN").apply(steps, weights)
+            weights = Elementwise(function="Where").apply(steps, undefined, scalar(0, FLOAT32), weights)
+        return MatMul().apply(steps, weights, value)

@@ -1,0 +1,1 @@
+"""Functions, their chains, conversions and quantisation."""

@@ -1,0 +1,1 @@
+"""Views, indexing, copies and selection."""

@@ -1,0 +1,235 @@
+"""Matrix products and convolutions of 8-bit integers, with exact sums."""
+
+import math
+from typing import Any
+
+from ... import native
+from ...errors import OperandError
+from ...graph.dtypes import FLOAT32, INT32, DType
+from ...graph.shapes import Order, Shape, broadcast, ceil_div, channels_last, show, with_rank
+from ...graph.value import Value
+from ..elementwise.maps import emit_map
+from ..elementwise.quantization import BYTES, UINT8, ScalarQuantize
+from ..steps import Steps, dtype_code, scalar
+from ..window import Axis, Window, window_arguments
+from .conv import Conv
+from .matmul import matmul_shape
+from .product import Product, packing_arguments, split_axis
+
+
+class IntegerProduct(Product):
+    """The sums of (input - its zero point) * (weights - theirs), plus an int32 offset for each output channel.
+
+    Fusion makes the result real: the sums are then multiplied by the input's scale and go on as in any `Product`,
+    and a `quantizer` may turn them into bytes again. After a product's four operands come the two zero points, the
+    offsets and the input's scale.
+    """
+
+    real: bool = False
+    quantizer: ScalarQuantize | None = None
+
+    @property
+    def type(self) -> str:
+        return super().type + "+Quantize" * bool(self.quantizer)
+
+    def output_dtypes(self, data: DType, weights: DType, *others: DType | None) -> list[DType]:
+        if data not in BYTES or weights not in BYTES:
+            raise OperandError(f"the operands must be int8 or uint8, not {data} and {weights}")
+        for given, wanted in zip(others, (FLOAT32, FLOAT32, data, weights, INT32, FLOAT32), strict=False):
+            if given is not None and given != wanted:
+                raise OperandError(f"a zero point or bias must be {wanted}, not {given}")
+        return [self.quantizer.to if self.quantizer else FLOAT32 if self.real else INT32]
+
+    def has_kernel(self, data: DType, *_: DType | None) -> bool:
+        return True
+
+    def output_shapes(self, data: Value, weights: Value, *others: Value | None) -> list[Shape]:
+        bias, residual, data_zero, weight_zero, offsets, data_scale = (*others, *[None] * 6)[:6]
+        shapes = super().output_shapes(data, weights, bias, residual)
+        if offsets:
+            super().output_shapes(data, weights, offsets)
+        if (data_scale and data_scale.size != 1) or (offsets and self.channel_axis() == -1 and weights.rank != 2):
+            raise OperandError("the input must have one scale, and only a single matrix can have offsets")
+        for zero, fitting in zip((data_zero, weight_zero), self.zero_shapes(data, weights), strict=True):
+            if zero and zero.size != 1 and zero.shape not in fitting:
+                wanted = " or the shape ".join(["one element", *dict.fromkeys(map(show, fitting))])
+                raise OperandError(f"a zero point must have {wanted}, but has the shape {show(zero.shape)}")
+        return shapes
+
+    def zero_shapes(self, data: Value, weights: Value) -> tuple[list[Shape], list[Shape]]:
+        """What each operand may have besides a single zero point."""
+        raise NotImplementedError
+
+    def result_order(self, data: Value, weights: Value) -> Order | None:
+        raise NotImplementedError
+
+    def geometry(
+        self, steps: Steps, data: Value, weights: Value, out: Value, data_zero: Value, weight_zero: Value
+    ) -> tuple[str, dict[str, Any]]:
+        """The kernel, with its window, its groups and both zero points in the kernel's order."""
+        raise NotImplementedError
+
+    def emit(self, steps: Steps, outs: list[Value], data: Value, weights: Value, *others: Value | None) -> list[Value]:
+        bias, residual, data_zero, weight_zero, offsets, data_scale = (*others, *[None] * 6)[:6]
+        shape, order = self.product_shape(data, weights), self.result_order(data, weights)
+        if residual and residual.shape != shape:
+            bare = self.replaced(activation=None, scale=1.0, shift=0.0, quantizer=None, least_rank=0, shape_cache=None)
+            program = self._finishing_program()
+            program += [self.quantizer.instruction([len(program) + 1])] if self.quantizer else []
+            return [
+                emit_map(steps, outs[0], [bare.apply(steps, data, weights, bias, None, *others[2:]), residual], program)
+            ]
+        out = steps.new(Value(shape, outs[0].dtype), order)
+        zeros = data_zero or scalar(0, data.dtype), weight_zero or scalar(0, weights.dtype)
+        kernel, arguments = self.geometry(steps, data, weights, out, *zeros)
+        for name in ("in_zero", "weight_zero"):
+            arguments[name + "_stride"] = int(arguments[name].size != 1)
+        if _is_central(zeros[1]):
+            del arguments["weight_zero"]
+        if self.quantizer:
+            arguments |= {"out_scale": self.quantizer.alpha, "out_zero": self.quantizer.beta}
+        steps.call(
+            kernel,
+            panels=self.weight_forms(steps, weights)["direct"],
+            in_dtype=dtype_code(data.dtype),
+            weight_dtype=dtype_code(weights.dtype),
+            out_dtype=dtype_code(out.dtype),
+            offsets=offsets and steps.arranged(offsets),
+            in_scale=data_scale,
+            weight_scale=None if self.weight_scale is None else Value.of(self.weight_scale),
+            epilogue=self.epilogue_arguments(steps, bias, residual, order),
+            **arguments,
+        )
+        return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
+
+
+def _pack_bytes(steps: Steps, weights: Value) -> Value:
+    """Packs a view of [groups, columns, depth...]."""
+    groups, columns, *depths = weights.shape
+    octets = ceil_div(math.prod(depths), 8)
+    panel_bytes = native.PANEL * (4 + 8 * octets) + 64 * ceil_div(3 + octets, 16)  # as integer.h lays it out
+    panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), panel_bytes), UINT8))
+    if panels.size != 0:
+        steps.call("integer_pack", out=panels, dtype=dtype_code(weights.dtype), **packing_arguments(weights))
+    return panels
+
+
+def _is_central(zero: Value) -> bool:
+    """Whether packing, which makes all weights signed, turns this zero point into 0."""
+    known = zero.known is not None and not zero.has_traced_elements
+    return known and bool((zero.elements == (128 if zero.dtype == UINT8 else 0)).all())
+
+
+def _as_matrices(weights: Value) -> Value:
+    if weights.rank == 0:
+        raise OperandError("the weights must not be a scalar")
+    return weights.view((*weights.shape, 1), (*weights.strides, 1)) if weights.rank == 1 else weights
+
+
+class IntegerMatMul(IntegerProduct):
+    """Broadcasts as `MatMul` does. The input may have a zero point for each row, and the weights for each column."""
+
+    def product_shape(self, data: Value, weights: Value) -> Shape:
+        return matmul_shape(data.shape, weights.shape)
+
+    def channel_axis(self) -> int:
+        return -1
+
+    def flops(self, outs: list[Value], data: Value, *_: Value | None) -> int:
+        return 2 * outs[0].size * data.shape[-1]
+
+    def zero_shapes(self, data: Value, weights: Value) -> tuple[list[Shape], list[Shape]]:
+        columns = [weights.shape[-1:], (*weights.shape[:-2], 1, weights.shape[-1])] if weights.rank > 1 else []
+        return [data.shape[-2:-1], (*data.shape[:-1], 1)], columns
+
+    def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
+        matrices = _as_matrices(weights)
+        stacked = steps.reshaped(matrices, (math.prod(matrices.shape[:-2]), *matrices.shape[-2:]))
+        return {"direct": _pack_bytes(steps, stacked.transposed((0, 2, 1)))}
+
+    def _batch_order(self, data: Value, weights: Value) -> list[int]:
+        """The batch axes along which the weights change come first. The others only add rows."""
+        sizes = with_rank(weights.shape[:-2], data.rank - 2)
+        return sorted(range(len(sizes)), key=lambda axis: bool(sizes[axis] == 1))
+
+    def result_order(self, data: Value, weights: Value) -> Order:
+        order = self._batch_order(data, weights)
+        return (*order, *range(len(order), len(self.product_shape(data, weights))))
+
+    def geometry(
+        self, steps: Steps, data: Value, weights: Value, out: Value, data_zero: Value, weight_zero: Value
+    ) -> tuple[str, dict[str, Any]]:
+        batch, order = broadcast(data.shape[:-2], weights.shape[:-2]), self._batch_order(data, weights)
+        height, depth = with_rank(data.shape, 2)[-2:]
+        groups, columns = math.prod(weights.shape[:-2]), weights.shape[-1] if weights.rank > 1 else 1
+        count = height * math.prod(batch) // groups
+
+        def as_rows(value: Value, length: int) -> Value:
+            spread = value.expanded((*batch, height, length)).transposed((*order, len(batch), len(batch) + 1))
+            return steps.reshaped(spread, (groups, count, length))
+
+        if data_zero.size != 1:
+            data_zero = steps.arranged(
+                as_rows(steps.reshaped(data_zero, (*data_zero.shape[: max(data_zero.rank - 1, 1)], 1)), 1)
+            )
+        if weight_zero.size != 1:
+            weight_zero = steps.arranged(weight_zero.expanded((*weights.shape[:-2], 1, columns)))
+        rows = steps.with_unit_stride(as_rows(data, depth), -1)
+        pixels = rows.view((1, depth, count), (0, 1, rows.strides[1])), out.view((1, columns, count), (0, 1, columns))
+        return "integer_product", {
+            "window": window_arguments(*pixels, [Axis(count, 1)]),
+            "groups": groups,
+            "in_channels": depth,
+            "out_channels": columns,
+            "in_group_stride": rows.strides[0],
+            "out_group_stride": count * columns,
+            "in_zero": data_zero,
+            "weight_zero": weight_zero,
+        }
+
+
+class IntegerConv(IntegerProduct):
+    """Pads with the input's zero point. The weights may have a zero point for each output channel."""
+
+    window: Window = Window()
+    groups: int = 1
+
+    @property
+    def _real_conv(self) -> Conv:
+        return Conv(window=self.window, groups=self.groups)
+
+    def product_shape(self, data: Value, weights: Value) -> Shape:
+        return self._real_conv.product_shape(data, weights)
+
+    def channel_axis(self) -> int:
+        return 1
+
+    def flops(self, outs: list[Value], data: Value, weights: Value, *_: Value | None) -> int:
+        return self._real_conv.flops(outs, data, weights)
+
+    def zero_shapes(self, data: Value, weights: Value) -> tuple[list[Shape], list[Shape]]:
+        return [], [weights.shape[:1]]
+
+    def _is_depthwise(self, weights: Value) -> bool:
+        return self.groups > 1 and weights.shape[:2] == (self.groups, 1)
+
+    def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
+        self._real_conv.check_weights(weights)
+        groups = 1 if self._is_depthwise(weights) else self.groups
+        grouped = split_axis(weights.transposed(channels_last(weights.rank)), 0, (groups, weights.shape[0] // groups))
+        return {"direct": _pack_bytes(steps, grouped)}
+
+    def result_order(self, data: Value, weights: Value) -> Order:
+        return channels_last(data.rank)
+
+    def geometry(
+        self, steps: Steps, data: Value, weights: Value, out: Value, data_zero: Value, weight_zero: Value
+    ) -> tuple[str, dict[str, Any]]:
+        axes = self.window.axes(data.shape, weights.shape[2:])
+        window = window_arguments(steps.with_unit_stride(data, 1), out, axes)
+        common = {"window": window, "in_zero": data_zero, "weight_zero": steps.arranged(weight_zero)}
+        if self._is_depthwise(weights):
+            return "integer_depthwise", common | {"out_channels": self.groups}
+        depth, columns = weights.shape[1], weights.shape[0] // self.groups
+        sizes = {"in_channels": depth, "in_group_stride": depth, "out_channels": columns, "out_group_stride": columns}
+        return "integer_product", common | sizes | {"groups": self.groups}

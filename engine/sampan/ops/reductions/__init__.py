@@ -1,0 +1,1 @@
+"""Sums, softmax, normalisation and pooling."""

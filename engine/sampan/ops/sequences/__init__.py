@@ -1,0 +1,1 @@
+"""Recurrent cells, LoD operators and decoders."""
