@@ -58,7 +58,7 @@ test-slow: build
 	$(BIN)/pytest --quiet -m slow
 
 fuzz: build
-	tools/sanitized address $(BIN)/python tools/fuzz.py
+	tools/sanitized address $(BIN)/python tools/fuzz
 
 # The CUDA sources on the host, against the test double. Needs cmake and g++. The second device shows a missed selection.
 test-cuda: build

@@ -1,4 +1,4 @@
-/* Elementary functions of vectors. NaN gives NaN. tools/fit_coefficients.py fits the coefficients. */
+/* Elementary functions of vectors. NaN gives NaN. tools/generate/fit_coefficients.py fits the coefficients. */
 #ifndef SAMPAN_VECTOR_MATH_H
 #define SAMPAN_VECTOR_MATH_H
 

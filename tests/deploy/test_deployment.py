@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import yaml
 
-import deployment_schema
 import sampan
+from generate import deployment_schema
 from sampan.config import OPTIONS
 from support.deployments import MODELS
 from support.models import model, node
@@ -202,7 +202,7 @@ def test_a_missing_extra_is_one_line(deploy, monkeypatch, module, text, packages
 
 def test_the_published_schema_is_current():
     published = deployment_schema.TARGET.read_text("utf-8")
-    assert published == deployment_schema.schema_text(), "run `python tools/deployment_schema.py`"
+    assert published == deployment_schema.schema_text(), "run `python tools/generate/deployment_schema.py`"
     SCHEMA.check_schema(SCHEMA.schema)
 
 

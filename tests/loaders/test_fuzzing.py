@@ -1,4 +1,4 @@
-"""A quick slice of tools/fuzz.py, and each fault that it or a reader has found."""
+"""A quick slice of tools/fuzz, and each fault that it or a reader has found."""
 
 import random
 from collections import Counter
@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import sampan
-from fuzzing import deployments, onnx_models, paddle_models, requests, saved_models
-from fuzzing.cases import outcome
+from fuzz import deployments, onnx_models, paddle_models, requests, saved_models
+from fuzz.cases import outcome
 from sampan import native
 from sampan.errors import OperandError
 from sampan.graph.value import Value

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sampan
-from fuzzing.cases import ModelCase, outcome
+from fuzz.cases import ModelCase, outcome
 from sampan.loaders.onnx.node import LOWERINGS
 from sampan.ops.host.rare import Hardmax
 from sampan.ops.reductions.normalization import Softmax

@@ -1,4 +1,4 @@
-"""Runs of Paddle on small models, kept so that the tests need no Paddle. tools/record_paddle.py makes them.
+"""Runs of Paddle on small models, kept so that the tests need no Paddle. tools/generate/record_paddle.py makes them.
 
 An archive holds several cases. A case has the keys file:NAME for the model's files, or catalogue for a real model's
 name; labels for what each output computes; and RUN:in:NAME, RUN:out:NAME, RUN:inlod:NAME:LEVEL, RUN:outlod:NAME:LEVEL.

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from support.recordings import FOLDER, read_archive, write_archive
 
 FORMAT = "protobuf" if paddle.__version__.startswith("2.") else "json"

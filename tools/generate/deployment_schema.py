@@ -12,7 +12,7 @@ from sampan.deploy.fields import OneOrMore
 from sampan.deploy.schema import OneModel, SeveralModels
 from sampan.deploy.steps import POSTPROCESS, PREPROCESS
 
-TARGET = Path(__file__).parents[1] / "configs/deployment.schema.json"
+TARGET = Path(__file__).parents[2] / "configs/deployment.schema.json"
 ADDED_STEP = r"\."  # a package's step cannot be listed here, so the schema knows it by a dot in its name
 
 

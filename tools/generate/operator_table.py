@@ -17,12 +17,12 @@ from sampan.loaders.onnx.node import LOWERINGS
 from sampan.loaders.paddle.node import LOWERINGS as PADDLE_LOWERINGS
 from sampan.runtime.schedule import schedule
 
-PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 
 INTRODUCTION = """\
 # Operators
 
-`python tools/operator_table.py` writes this page from the loaders' tables. It covers opsets up to {opset}.
+`python tools/generate/operator_table.py` writes this page from the loaders' tables. It covers opsets up to {opset}.
 
 - An operator runs in C, as a part of its model's plan, or on NumPy, which ends one C call and starts the next.
   `sampan profile` shows which way each node of a model takes: some attributes change it.

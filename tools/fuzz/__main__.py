@@ -1,6 +1,6 @@
 """Feeds the engine changed files and inputs. The only outcomes allowed are a result and a refusal on purpose.
 
-    tools/sanitized address python tools/fuzz.py --count 200000
+    tools/sanitized address python tools/fuzz --count 200000
 
 Each fault is reported once, and its case is kept under build/fuzz, for --replay.
 """
@@ -25,11 +25,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.append(str(ROOT / "tests"))
+ROOT = Path(__file__).resolve().parents[2]
+sys.path[:1] = [str(ROOT / "tools"), str(ROOT / "tests")]
 
-from fuzzing import deployments, harvest, onnx_models, paddle_models, requests, saved_models, tables  # noqa: E402
-from fuzzing.cases import outcome  # noqa: E402
+from fuzz import deployments, harvest, onnx_models, paddle_models, requests, saved_models, tables  # noqa: E402
+from fuzz.cases import outcome  # noqa: E402
 from guards import SANITIZERS  # noqa: E402
 
 FOLDER = ROOT / "build/fuzz"
@@ -43,7 +43,7 @@ Target = Callable[[random.Random], Any]
 def _onnx_target() -> onnx_models.OnnxTarget:
     if not harvest.SEEDS.exists():
         tests = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "support.models" in path.read_text()]
-        command = [sys.executable, "-m", "pytest", "--quiet", "-p", "fuzzing.harvest", *tests]
+        command = [sys.executable, "-m", "pytest", "--quiet", "-p", "fuzz.harvest", *tests]
         subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, check=False)
     harvested = pickle.loads(harvest.SEEDS.read_bytes())
     return onnx_models.OnnxTarget([*onnx_models.standard_seeds(), *onnx_models.own_seeds(), *harvested])
@@ -117,14 +117,16 @@ def _summary(log: str) -> str:
     """The kind of a fault and its place, without the numbers that differ from case to case."""
     if native := re.search(r"SUMMARY: (.*)|(\S+: runtime error: [a-z ]+)", log):
         return native[1] or native[2]
-    places = [f"{path}:{line}" for path, line in re.findall(r'File ".*/((?:sampan|fuzzing)/.*)", line (\d+)', log)]
+    places = [f"{path}:{line}" for path, line in re.findall(r'File ".*/((?:sampan|fuzz)/.*)", line (\d+)', log)]
     if "Stack (most recent call first)" in log:
         return f"too slow, in {places[0]}"
     return f"{log.splitlines()[-1].partition(':')[0]} in {places[-1]}" if places else "killed"
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        "tools/fuzz", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"of {', '.join(TARGETS)}; default: all")
     parser.add_argument("--count", type=int, default=200_000, help="cases in all")
     parser.add_argument("--seed", type=int, default=0)
