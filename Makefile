@@ -74,7 +74,7 @@ cuda: build
 		-DSAMPAN_CUBLAS=$$($(BIN)/python -c "import site; print(site.getsitepackages()[0])")/nvidia/cu13
 	cmake --build build/cuda --parallel 2
 	SAMPAN_CUDA_LIBRARY=$(CURDIR)/build/cuda/libsampan_cuda.so \
-		$(BIN)/pytest --quiet -m cuda tests/cuda -k 'without_a_gpu or kernel_table'
+		$(BIN)/pytest --quiet -m cuda tests/cuda -k without_a_gpu
 
 # The peers and exporters take several gigabytes.
 bench: build

@@ -41,18 +41,20 @@ set(baseline_flags -DPORTABLE_LANES=4)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/bands/*.c)
 find_package(Threads REQUIRED)
+include(generate.cmake)
 
 # Builds the runtime, and the kernels once for each set, into a target.
 function(add_engine target)
   foreach(isa IN LISTS ARGN)
     add_library(${target}_${isa} OBJECT ${kernel_sources})
     target_compile_options(${target}_${isa} PRIVATE -DISA=${isa} ${${isa}_flags})
+    target_link_libraries(${target}_${isa} PRIVATE kernel_headers)
     target_link_libraries(${target} PRIVATE ${target}_${isa})
     string(APPEND listed "X(${isa})")
   endforeach()
   target_sources(${target} PRIVATE ${runtime_sources})
   target_compile_options(${target} PRIVATE "-DFOR_EACH_ISA(X)=${listed}")
-  target_link_libraries(${target} PRIVATE Threads::Threads m)
+  target_link_libraries(${target} PRIVATE kernel_headers Threads::Threads m)
 endfunction()
 
 if(SAMPAN_TEST_PROGRAMS)
@@ -65,13 +67,10 @@ add_engine(sampan ${kernel_sets})
 # The pool's threads outlive any handle to the library.
 target_link_options(sampan PRIVATE -Wl,-z,nodelete)
 
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS include/*.h)
-find_package(Python REQUIRED COMPONENTS Interpreter)
-add_custom_command(
-  OUTPUT _ffi.py
-  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/generate_ffi.py ${PROJECT_SOURCE_DIR}/include/sampan_cuda.h _ffi.py
-  DEPENDS generate_ffi.py ${headers})
+add_custom_command(OUTPUT _ffi.py COMMAND ${generate} ffi _ffi.py
+                   DEPENDS generate.py include/sampan.h include/sampan_cuda.h ${generated}/kernel_arguments.h)
 add_custom_target(ffi ALL DEPENDS _ffi.py)
+add_dependencies(ffi generate_headers)
 
 if(SAMPAN_CUDA)
   add_subdirectory(cuda)

@@ -18,16 +18,17 @@ foreach(name cublas cublasLt)
                HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${SAMPAN_CUBLAS}/lib REQUIRED)
 endforeach()
 
+include(../generate.cmake)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)
 add_library(sampan_cuda SHARED ${cuda_sources})
 set_target_properties(sampan_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
                                              INSTALL_RPATH_USE_LINK_PATH ON COMPILE_OPTIONS "")
-target_include_directories(sampan_cuda PRIVATE ../include kernels)
+target_include_directories(sampan_cuda PRIVATE kernels)
 target_include_directories(sampan_cuda SYSTEM PRIVATE ${cublas_headers})
 # Line numbers cost no speed, and let compute-sanitizer name the source.
 target_compile_options(sampan_cuda PRIVATE -lineinfo -Xcompiler=-Wall,-Wextra,-fno-strict-aliasing
                                            $<$<BOOL:${SAMPAN_WERROR}>:--Werror=all-warnings>)
-target_link_libraries(sampan_cuda PRIVATE ${cublas_library} ${cublasLt_library})
+target_link_libraries(sampan_cuda PRIVATE kernel_headers ${cublas_library} ${cublasLt_library})
 # A handler for fork stays registered, so the library is never unloaded.
 target_link_options(sampan_cuda PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
 

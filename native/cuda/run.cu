@@ -1,4 +1,4 @@
-/* The second kernel table, and the loop over a plan's steps. */
+/* The loop over a plan's steps. */
 #include "run.cuh"
 
 #include <vector>
@@ -6,14 +6,8 @@
 #include "kernel_list.h"
 #include "kernels/kernel.cuh"
 
-#define NUMBER(name) name##_number,
-enum { FOR_EACH_KERNEL(NUMBER) };
-
-const char *sampan_cuda_kernel_name(int64_t index) {
-#define NAME(name) #name,
-    static const char *const names[] = {FOR_EACH_CUDA_KERNEL(NAME)};
-    return index >= 0 && index < (int64_t)std::size(names) ? names[index] : nullptr;
-}
+#define DECLARE(name, number) KERNEL(name);
+FOR_EACH_CUDA_KERNEL(DECLARE)
 
 static void apply_patches(const sampan_plan &plan) {
     for (const sampan_patch *patch = plan.patches; patch < plan.patches + plan.patch_count; patch++) {
@@ -25,8 +19,8 @@ static void apply_patches(const sampan_plan &plan) {
 static void enqueue_step(Context &context, const sampan_plan &plan, int64_t position) {
     const int64_t *step = plan.words + plan.starts[position];
     context.step = position;
-#define CASE(name) \
-    case name##_number: return enqueue_##name(context, *(const sampan_##name##_args *)(step + 1));
+#define CASE(name, number) \
+    case number: return enqueue_##name(context, *(const sampan_##name##_args *)(step + 1));
     switch (step[0]) { FOR_EACH_CUDA_KERNEL(CASE) }
     throw std::runtime_error("a step has no CUDA kernel");
 }

@@ -10,6 +10,7 @@
 
 #pragma GCC visibility push(default)
 extern "C" {
+#include "kernel_arguments.h"
 #include "sampan_cuda.h"
 }
 #pragma GCC visibility pop

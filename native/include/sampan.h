@@ -42,8 +42,6 @@ typedef struct {
 const char *sampan_isa_name(int64_t index);
 /* Whether this kernel set multiplies bfloat16 on this CPU. */
 int sampan_has_bf16(const char *isa);
-/* A kernel's number, or -1. */
-int64_t sampan_find_kernel(const char *name);
 
 /* Null if the kernel set cannot run here or memory is short. */
 sampan_context *sampan_create_context(const char *isa, int64_t threads);
@@ -109,25 +107,40 @@ int64_t sampan_usable_memory(void);
 /* 0 where it is unknown. */
 int64_t sampan_cache_bytes(int level);
 
-/* ---- Kernel arguments ---------------------------------------------------------------------------
- * The kernel `name` takes a `sampan_name_args`. Every field is one 64-bit word, so that any of them can
- * be patched. Strides count elements. No output is empty. */
+/* ---- Kernels ------------------------------------------------------------------------------------
+ * Each kernel's arguments are declared in its own file, as kernels/kernel.h explains. */
 
 #define SAMPAN_RANK 8
 #define SAMPAN_PANEL 16
 #define SAMPAN_MAP_INPUTS 6
-#define SAMPAN_MAP_INSTRUCTIONS 12
 
-/* Later parts use the types of earlier ones. */
-// clang-format off
-#include "arguments/elementwise.h"
-#include "arguments/movement.h"
-#include "arguments/products.h"
-#include "arguments/windows.h"
-#include "arguments/reductions.h"
-#include "arguments/sequences.h"
-#include "arguments/integers.h"
-#include "arguments/vision.h"
-// clang-format on
+enum sampan_dtype {
+    SAMPAN_FLOAT32,
+    SAMPAN_FLOAT16,
+    SAMPAN_FLOAT64,
+    SAMPAN_BOOL,
+    SAMPAN_INT8,
+    SAMPAN_UINT8,
+    SAMPAN_INT16,
+    SAMPAN_UINT16,
+    SAMPAN_INT32,
+    SAMPAN_UINT32,
+    SAMPAN_INT64
+};
+
+struct banding;
+
+typedef struct {
+    const char *name;
+    void (*run)(sampan_context *context, const void *args);
+    const char *access; /* for each word of a step: `r` or `w` for a pointer that is read or written, else `-` */
+    int in_place;       /* its one output may take the place of any input that lies exactly as the output does */
+    void (*bands)(struct banding *cut, const void *args); /* null if a step can only run whole */
+} sampan_kernel;
+
+/* The kernel with this number; null past the last. */
+const sampan_kernel *sampan_kernel_at(int64_t number);
+/* Whether the sources of the CUDA library have it too. */
+int sampan_has_cuda_form(int64_t number);
 
 #endif

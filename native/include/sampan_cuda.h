@@ -14,8 +14,6 @@ enum sampan_cuda_place { SAMPAN_CUDA_HOST = -1 };
 
 /* The device's memory, and the largest window of it that can persist in L2. */
 const char *sampan_cuda_describe(int64_t device, int64_t *memory_bytes, int64_t *window_bytes);
-/* The kernels of this library; null past the last. */
-const char *sampan_cuda_kernel_name(int64_t index);
 
 const char *sampan_cuda_create_context(int64_t device, sampan_cuda_context **context);
 const char *sampan_cuda_destroy_context(sampan_cuda_context *context);

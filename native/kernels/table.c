@@ -1,8 +1,9 @@
+/* One instruction set's kernels, by their numbers. */
 #include "kernel.h"
 #include "kernel_list.h"
 
-#define DECLARE(name) void FOR_ISA(kernel_##name)(sampan_context * context, const void *args);
+#define DECLARE(name, access) extern const sampan_kernel FOR_ISA(kernel_##name);
 FOR_EACH_KERNEL(DECLARE)
 
-#define LIST(name) FOR_ISA(kernel_##name),
-const kernel_function FOR_ISA(kernel_table)[] = {FOR_EACH_KERNEL(LIST)};
+#define LIST(name, access) &FOR_ISA(kernel_##name),
+const sampan_kernel *const FOR_ISA(kernel_table)[] = {FOR_EACH_KERNEL(LIST)};

@@ -1,8 +1,21 @@
-/* The geometry of sliding windows. */
+/* Sliding windows, for convolution and pooling. */
 #ifndef SAMPAN_WINDOW_H
 #define SAMPAN_WINDOW_H
 
 #include "kernel.h"
+
+/* One spatial axis of a sliding window. */
+typedef struct {
+    int64_t in, out, kernel, stride, dilation, pad, pad_after, in_stride, out_stride;
+} sampan_axis;
+
+/* Channels are contiguous in both tensors. */
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t batch, in_batch_stride, out_batch_stride;
+    sampan_axis depth, height, width;
+} sampan_window;
 
 typedef struct {
     int64_t begin, end;
@@ -45,6 +58,21 @@ INLINE const float *line_input(const sampan_window *window, line at, int64_t z_t
     int64_t z = window_start(&window->depth, at.z) + z_tap * window->depth.dilation;
     int64_t y = window_start(&window->height, at.y) + y_tap * window->height.dilation;
     return window->in + at.image * window->in_batch_stride + z * window->depth.in_stride + y * window->height.in_stride;
+}
+
+/* Cuts a step into the rows of the first axis that has several. */
+static inline void cut_window(banding *cut, const sampan_window *window, int64_t in_channels, int64_t out_channels) {
+    const sampan_axis *axes[] = {&window->depth, &window->height, &window->width};
+    const int first = axes[0]->out > 1 ? 0 : axes[1]->out > 1 ? 1 : 2;
+    const sampan_axis *along = axes[first], *a = axes[(first + 1) % 3], *b = axes[(first + 2) % 3];
+    const int64_t in =
+        items_spanned(3, (int64_t[]){a->in, b->in, in_channels}, (int64_t[]){a->in_stride, b->in_stride, 1});
+    const int64_t out =
+        items_spanned(3, (int64_t[]){a->out, b->out, out_channels}, (int64_t[]){a->out_stride, b->out_stride, 1});
+    cut_along(cut, &window->batch, &along->out);
+    cut->window = (row_window){&along->in, &along->pad, along->stride, (along->kernel - 1) * along->dilation + 1};
+    cut_operand(cut, &window->in, FLOAT_BYTES, window->in_batch_stride, along->in_stride, in)->picks_rows = true;
+    cut_operand(cut, &window->out, FLOAT_BYTES, window->out_batch_stride, along->out_stride, out);
 }
 
 #endif

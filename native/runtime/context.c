@@ -1,21 +1,8 @@
-/* Contexts: the choice of a kernel set, and scratch memory. */
+/* Contexts: a kernel set, a thread count and scratch memory. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "kernel_list.h"
 #include "runtime.h"
 #include "system.h"
-
-/* The build defines FOR_EACH_ISA, fastest first. */
-#define DECLARE_TABLE(isa) extern const kernel_function kernel_table_##isa[];
-FOR_EACH_ISA(DECLARE_TABLE)
-
-static const struct {
-    const char *name;
-    const kernel_function *kernels;
-} kernel_sets[] = {
-#define LIST_TABLE(isa) {#isa, kernel_table_##isa},
-    FOR_EACH_ISA(LIST_TABLE){NULL, NULL}};
 
 enum { USUAL_L2_BYTES = 512 << 10 };
 
@@ -26,20 +13,6 @@ enum { SCRATCH_UNIT = 1 };
 enum { SCRATCH_UNIT = 256 << 10 };
 #endif
 
-EXPORT const char *sampan_isa_name(int64_t index) {
-    for (int set = 0; kernel_sets[set].name; set++)
-        if (system_supports(kernel_sets[set].name) && index-- == 0) return kernel_sets[set].name;
-    return NULL;
-}
-
-EXPORT int64_t sampan_find_kernel(const char *name) {
-#define LIST_NAME(kernel) #kernel,
-    static const char *const names[] = {FOR_EACH_KERNEL(LIST_NAME) NULL};
-    for (int64_t number = 0; names[number]; number++)
-        if (strcmp(names[number], name) == 0) return number;
-    return -1;
-}
-
 static int64_t l2_bytes(void) {
     static _Atomic int64_t known;
     if (!known) {
@@ -49,7 +22,7 @@ static int64_t l2_bytes(void) {
     return known;
 }
 
-static sampan_context *new_context(const kernel_function *kernels, int64_t threads) {
+static sampan_context *new_context(kernel_table kernels, int64_t threads) {
     sampan_context *context = calloc(1, sizeof *context + (size_t)threads * sizeof(scratch_area));
     if (!context) return NULL;
     context->kernels = kernels;
@@ -60,10 +33,8 @@ static sampan_context *new_context(const kernel_function *kernels, int64_t threa
 }
 
 EXPORT sampan_context *sampan_create_context(const char *isa, int64_t threads) {
-    for (int set = 0; kernel_sets[set].name; set++)
-        if (strcmp(kernel_sets[set].name, isa) == 0 && system_supports(isa))
-            return new_context(kernel_sets[set].kernels, clamp64(threads, 1, MAX_THREADS));
-    return NULL;
+    const kernel_table kernels = find_kernels(isa);
+    return kernels ? new_context(kernels, clamp64(threads, 1, MAX_THREADS)) : NULL;
 }
 
 EXPORT void sampan_set_deadline(sampan_context *context, double seconds) { context->deadline = seconds; }

@@ -19,7 +19,7 @@ static int run_steps(sampan_context *context, sampan_plan *plan, double seconds)
         if (previous - start > seconds) return SAMPAN_PAUSED;
         const int64_t *step = plan->words + plan->starts[plan->step];
         const bool chained = plan->chains && run_if_chained(context, plan);
-        if (!chained) context->kernels[step[0]](context, step + 1);
+        if (!chained) context->kernels[step[0]]->run(context, step + 1);
         if (context->status != SAMPAN_DONE) {
             plan->bad_index = context->bad_index, plan->bad_limit = context->bad_limit;
             return atomic_exchange(&context->status, SAMPAN_DONE);

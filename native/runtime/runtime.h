@@ -14,7 +14,10 @@
 enum { MAX_THREADS = 256, CACHE_LINE = 64 };
 enum { WATCHED_CYCLES = 1 << 24 }; /* the work between two looks at the clock */
 
-typedef void (*kernel_function)(sampan_context *context, const void *args);
+typedef const sampan_kernel *const *kernel_table;
+
+/* The kernels of an instruction set, or of the fastest if `isa` is null. Null if the CPU cannot run them. */
+kernel_table find_kernels(const char *isa);
 
 typedef struct {
     void *memory;
@@ -22,7 +25,7 @@ typedef struct {
 } scratch_area;
 
 struct sampan_context {
-    const kernel_function *kernels;
+    kernel_table kernels;
     int64_t threads;
     int64_t l2_bytes;
     bool has_byte_dot; /* an instruction beyond the kernel set: VNNI, or Arm's dot product */

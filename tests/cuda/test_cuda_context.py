@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import sampan
-from sampan import Place, SampanError, native
+from sampan import Place, SampanError
 from sampan.native import cuda
-from sampan.runtime.cuda import KERNELS
 from sampan.runtime.cuda.device import CUDADeviceContext
 from support.cuda import count, double, gpu, held, in_new_process
 from support.models import assert_same, model, node, noise
@@ -35,11 +34,6 @@ def all_places():
     except SampanError:
         return [Place(), Place("cuda")]
     return [Place(), Place("cuda"), Place("cuda", 1)]
-
-
-def test_python_knows_the_kernel_table():
-    names = itertools.takewhile(bool, map(cuda.library().sampan_cuda_kernel_name, itertools.count()))
-    assert {native.ffi.string(name).decode() for name in names} == KERNELS
 
 
 def test_a_context_gives_back_the_very_place():

@@ -94,7 +94,7 @@ def test_instance_normalisation_with_narrow_factors():
 def test_no_kernel_gets_elements_of_another_width():
     narrow, wide = (Value.dense((4,), np.dtype(dtype)) for dtype in ("int8", "float32"))
     with pytest.raises(ValueError, match="cannot read int8 as float"):
-        native.encode_step("softmax", {"in": narrow, "out": wide}, [])
+        native.kernel("softmax").encode({"in": narrow, "out": wide}, [])
     with pytest.raises(OperandError, match="int8 stands where float32 belongs"):
         Steps().copy(narrow, wide)
 

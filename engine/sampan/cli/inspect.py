@@ -9,9 +9,9 @@ from ..graph.dtypes import dtype_name
 from ..graph.graph import TensorInfo
 from ..graph.shapes import show
 from ..loaders.builder import UnsupportedOperators
+from ..native import cuda_kernels
 from ..ops.base import Operator
 from ..predictor import Predictor
-from ..runtime.cuda import KERNELS
 from ..runtime.place import Place
 from .arguments import add_input_arguments, add_model_arguments, load_predictor, read_inputs
 from .output import print_json, print_table, report_error
@@ -46,7 +46,12 @@ def _steps(args: argparse.Namespace, predictor: Predictor) -> list[dict[str, str
     for step in predictor.profile(*read_inputs(args, predictor)):
         kernel = "conv" if step.kernel in ("winograd", "winograd_line") else step.kernel
         steps.append(
-            {"node": step.node, "type": step.type, "kernel": kernel, "place": "cuda" if kernel in KERNELS else "cpu"}
+            {
+                "node": step.node,
+                "type": step.type,
+                "kernel": kernel,
+                "place": "cuda" if kernel in cuda_kernels() else "cpu",
+            }
         )
     return steps
 

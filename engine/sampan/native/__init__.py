@@ -1,7 +1,7 @@
 """The C library. No other package knows cffi."""
 
 from .context import Context
-from .encoding import encode_step
+from .kernels import cuda_kernels, kernel
 from .library import (
     BAD_INDEX,
     DONE,
@@ -48,12 +48,13 @@ __all__ = [
     "address_of",
     "allocate",
     "chosen_instruction_set",
-    "encode_step",
+    "cuda_kernels",
     "enum",
     "evict",
     "ffi",
     "has_bf16",
     "instruction_sets",
+    "kernel",
     "last_level_cache_bytes",
     "lib",
     "usable_cores",

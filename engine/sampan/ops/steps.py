@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +25,10 @@ DERIVING = threading.RLock()  # so that threads which start together derive each
 class Step(NamedTuple):
     kernel: str
     arguments: dict[str, Any]
-    overwrites: tuple[Buffer, list[Buffer]] | None  # an output, and the inputs whose place it may take
 
 
 class Steps:
-    """Collects kernel calls. Their arguments are named as in sampan.h, with values for pointers."""
+    """Collects kernel calls. Their arguments are named as in the kernel's struct, with values for pointers."""
 
     def __init__(self, weights: WeightSteps | None = None) -> None:
         self.steps: list[Step] = []
@@ -42,18 +41,7 @@ class Steps:
         return Value.dense(like.shape, like.dtype, order)
 
     def call(self, kernel: str, /, **arguments: Any) -> None:
-        self.steps.append(Step(kernel, arguments, None))
-
-    def allow_in_place(self, out: Value, inputs: Iterable[Value]) -> None:
-        """Lets the last step write over an input that dies with it, if both lie alike."""
-        alike: list[Buffer | None] = []
-        unlike: list[Buffer | None] = []
-        for value in inputs:
-            fits = value.dtype.itemsize == out.dtype.itemsize and _lie_alike(value, out) and value.fills_buffer()
-            (alike if fits else unlike).append(value.buffer)
-        if out.buffer:
-            candidates = [buffer for buffer in alike if buffer and buffer not in unlike]
-            self.steps[-1] = self.steps[-1]._replace(overwrites=(out.buffer, candidates))
+        self.steps.append(Step(kernel, arguments))
 
     def copy(self, source: Value, target: Value) -> None:
         if source.dtype.itemsize != target.dtype.itemsize:
@@ -160,11 +148,11 @@ class WeightSteps(Steps):
 
     def call(self, kernel: str, /, **arguments: Any) -> None:
         words: list[int] = []
-        operands = native.encode_step(kernel, arguments, words)
-        memory = [value.buffer.content for _, value in operands]
+        operands = native.kernel(kernel).encode(arguments, words)
+        memory = [value.buffer.content for _, value, _ in operands]
         locations = np.array([(0, native.address_of(array)) for array in memory], np.int64)
-        program = native.Program(words, [0], [(word, i, i) for i, (word, _) in enumerate(operands)])
-        offsets = [value.offset * value.dtype.itemsize for _, value in operands]
+        program = native.Program(words, [0], [(word, i, i) for i, (word, _, _) in enumerate(operands)])
+        offsets = [value.offset * value.dtype.itemsize for _, value, _ in operands]
         if native.Plan(program, offsets, locations, memory).run(self._context, [], 0, 0) != native.DONE:
             raise SampanError("The system refused the memory to prepare the weights.")
 
@@ -220,12 +208,6 @@ def prevailing_order(values: Sequence[Value], rank: int) -> Order | None:
     if moving == sorted(moving) and largest.order[-1:] != (1,):
         return None
     return largest.order
-
-
-def _lie_alike(a: Value, b: Value) -> bool:
-    if a.rank != b.rank or not all(map(identical, a.shape, b.shape)):
-        return False
-    return all(identical(n, 1) or identical(x, y) for n, x, y in zip(a.shape, a.strides, b.strides, strict=True))
 
 
 def dtype_code(dtype: DType) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import native
 from ..graph.dtypes import Array
-from ..graph.tracing import Trace, Traced
+from ..graph.tracing import Trace, Traced, identical
 from ..graph.value import Buffer, Value
 from ..ops.steps import Step
 
@@ -26,16 +26,21 @@ class LinkedProgram:
         starts: list[int] = []
         patches: list[tuple[int, Buffer | None, int]] = []
         uses: dict[Buffer, list[int]] = {}
+        in_place: list[tuple[int, Buffer, list[Buffer]]] = []
         for position, step in enumerate(steps):
             starts.append(len(words))
-            for word, operand in native.encode_step(step.kernel, step.arguments, words):
+            kernel = native.kernel(step.kernel)
+            operands = kernel.encode(step.arguments, words)
+            if kernel.in_place:
+                in_place.append((position, *_replaceable(operands)))
+            for word, operand, _ in operands:
                 buffer = operand.storage() if isinstance(operand, Value) else None
                 patches.append(
                     (word, buffer, self._term(operand.offset * operand.dtype.itemsize if buffer else operand))
                 )
                 if buffer and buffer.content is None and buffer not in self._numbers:
                     uses.setdefault(buffer, []).append(position)
-        lifetimes = self._share_and_number(steps, uses)
+        lifetimes = self._share_and_number(in_place, uses)
         numbered = [(word, self._numbers.setdefault(b, len(self._numbers)), term) for word, b, term in patches]
         self.program = native.Program(words, starts, numbered, lifetimes, len(callers))
         self._pick_terms = operator.itemgetter(*self._terms)
@@ -58,12 +63,11 @@ class LinkedProgram:
         return self._terms.setdefault(slot, len(self._terms))
 
     def _share_and_number(
-        self, steps: Sequence[Step], uses: dict[Buffer, list[int]]
+        self, in_place: Sequence[tuple[int, Buffer, list[Buffer]]], uses: dict[Buffer, list[int]]
     ) -> list[tuple[int, int, int, int, int]]:
         """Merges each in-place output with the input that dies in its step, and gives the arena's lifetimes."""
         owners = {buffer: buffer for buffer in uses}
-        for position, step in enumerate(steps):
-            out, candidates = step.overwrites or (None, [])
+        for position, out, candidates in in_place:
             dying = [
                 owners[buffer] for buffer in candidates if buffer in owners and uses[owners[buffer]][-1] == position
             ]
@@ -82,3 +86,18 @@ class LinkedProgram:
             for number, slot in self._tables:
                 locations[number, 1] = native.address_of(values[slot])
         return native.Plan(self.program, self._pick_terms(values), locations, memory)
+
+
+def _replaceable(operands: Sequence[tuple[int, Any, bool]]) -> tuple[Buffer, list[Buffer]]:
+    """The output of a step that can work in place, and the inputs that lie exactly as it does."""
+    [out] = [value for _, value, written in operands if written]
+    inputs = [value for _, value, written in operands if isinstance(value, Value) and not written]
+    unlike = {value.buffer for value in inputs if not _lie_alike(value, out)}
+    return out.buffer, [value.buffer for value in inputs if value.buffer and value.buffer not in unlike]
+
+
+def _lie_alike(a: Value, b: Value) -> bool:
+    if a.dtype.itemsize != b.dtype.itemsize or a.rank != b.rank or not all(map(identical, a.shape, b.shape)):
+        return False
+    axes = zip(a.shape, a.strides, b.strides, strict=True)
+    return all(identical(n, 1) or identical(x, y) for n, x, y in axes) and a.fills_buffer() and b.fills_buffer()

@@ -8,6 +8,18 @@
 #include "products/matrices.h"
 #include "reductions/softmax.h"
 
+/* softmax(query * key * scale + mask) * value. `key` is [depth, keys]; it and `value` may have any strides. */
+typedef struct {
+    const sampan_matrices query, key, value, mask;
+    sampan_matrices out;
+    int64_t batch[2];
+    int64_t queries, keys, depth, value_depth;
+    double scale, cap;        /* a cap above 0 squeezes the scaled scores to cap * tanh(score / cap) */
+    int64_t zero_masked_rows; /* a row whose softmax is NaN gives zeros */
+    int64_t zero_hidden_rows; /* a key whose mask is -infinity does not count, and a row without keys gives zeros */
+    int64_t paired;           /* both products round their operands to bfloat16 */
+} sampan_attention_args;
+
 enum { FEW_QUERIES = 3, MOST_WEIGHED_ROWS = 8, WEIGHED_FLOATS = 4096 };
 
 /* A thread asks for its scratch once, since a second request need not keep the head that is packed there. */
@@ -270,7 +282,15 @@ PRODUCT_RANGE(attend_singly, sampan_attention_args) {
     }
 }
 
-KERNEL(attention) {
+BANDS(attention) {
+    cut_matrices(cut, &args->query, args->batch, args->queries, args->depth);
+    cut_matrices(cut, &args->key, args->batch, args->depth, args->keys);
+    cut_matrices(cut, &args->value, args->batch, args->keys, args->value_depth);
+    cut_matrices(cut, &args->mask, args->batch, args->queries, args->keys);
+    cut_matrices(cut, &args->out, args->batch, args->queries, args->value_depth);
+}
+
+KERNEL(attention, .bands = attention_bands) {
     const int64_t heads = args->batch[0] * args->batch[1];
     if (args->queries <= FEW_QUERIES && args->key.strides[2] == 1 && args->value.strides[3] == 1) {
         const double cycles = 100 + (double)args->keys * (4 + (double)(args->depth + args->value_depth) / LANES);

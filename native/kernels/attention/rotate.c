@@ -1,6 +1,14 @@
 /* Rotary position embedding. A pair is two neighbours, or one element of each half. */
 #include "kernel.h"
 
+/* Turns the first `pairs` pairs of each row of [batch, tokens, heads, depth] by angles of [batch, tokens, pairs]. */
+typedef struct {
+    const float *in, *cosines, *sines;
+    float *out;
+    int64_t batch, tokens, heads, depth, pairs, interleaved;
+    int64_t in_strides[3], out_strides[3];
+} sampan_rotate_args;
+
 INLINE void turn(const float *restrict in, const float *cosines, const float *sines, float *restrict out, int64_t pairs,
                  const int64_t step, int64_t gap) {
     for (int64_t i = 0; i < pairs; i++) {

@@ -1,6 +1,20 @@
 /* The residual sum of quantised networks. A map gives the same result, in seven passes instead of one. */
 #include "quantize.h"
 
+typedef struct {
+    uint8_t *data;
+    int64_t dtype;
+    double scale, zero;
+} sampan_quantized;
+
+/* The real sum is kept between `low` and `high`. */
+typedef struct {
+    const sampan_quantized a, b;
+    sampan_quantized out;
+    int64_t count;
+    double low, high;
+} sampan_add_bytes_args;
+
 enum { CHUNK = 4096 };
 
 INLINE vec dequantized(const sampan_quantized *tensor, int64_t at, int64_t lanes) {
@@ -25,4 +39,6 @@ RANGE(add_chunks, sampan_add_bytes_args) {
     if (at < last) add_vector(&args, at, last - at);
 }
 
-KERNEL(add_bytes) { parallel_for(context, ceil_div(args->count, CHUNK), 6 * CHUNK / LANES, add_chunks, args); }
+KERNEL(add_bytes, .in_place = true) {
+    parallel_for(context, ceil_div(args->count, CHUNK), 6 * CHUNK / LANES, add_chunks, args);
+}

@@ -1,5 +1,13 @@
 #include "quantize.h"
 
+/* Quantises with the scale and zero point that just cover the values and 0. `count` may be 0. */
+typedef struct {
+    const float *in;
+    uint8_t *out, *zero;
+    float *scale;
+    int64_t count;
+} sampan_dynamic_quantize_args;
+
 enum { CHUNK = 4096, IN_FLIGHT = 4 };
 
 typedef struct {

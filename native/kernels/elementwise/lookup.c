@@ -1,5 +1,12 @@
 #include "kernel.h"
 
+/* out[i] = table[in[i]] */
+typedef struct {
+    const uint8_t *in, *table;
+    uint8_t *out;
+    int64_t count;
+} sampan_lookup_args;
+
 enum { CHUNK = 4096, WORD = sizeof(uint64_t) };
 
 RANGE(look_up_chunks, sampan_lookup_args) {
@@ -15,4 +22,9 @@ RANGE(look_up_chunks, sampan_lookup_args) {
     for (; i < last; i++) args.out[i] = args.table[args.in[i]];
 }
 
-KERNEL(lookup) { parallel_for(context, ceil_div(args->count, CHUNK), CHUNK, look_up_chunks, args); }
+KERNEL(lookup, .in_place = true) {
+    uint8_t table[256]; /* `out` may lie where the table does */
+    memcpy(table, args->table, sizeof table);
+    const sampan_lookup_args job = {args->in, table, args->out, args->count};
+    parallel_for(context, ceil_div(args->count, CHUNK), CHUNK, look_up_chunks, &job);
+}

@@ -4,6 +4,24 @@
 #include "functions.h"
 #include "strided.h"
 
+#define SAMPAN_MAP_INSTRUCTIONS 12
+
+typedef struct {
+    void *data;
+    int64_t dtype;
+    int64_t strides[SAMPAN_RANK];
+} sampan_operand;
+
+/* Evaluates a short program at every position. `domain` is the type that it computes in. */
+typedef struct {
+    int64_t rank;
+    int64_t shape[SAMPAN_RANK];
+    int64_t domain, input_count, instruction_count;
+    sampan_operand out;
+    const sampan_operand inputs[SAMPAN_MAP_INPUTS];
+    sampan_instruction instructions[SAMPAN_MAP_INSTRUCTIONS];
+} sampan_map_args;
+
 enum { BLOCK_BYTES = 4096, MOST_REGISTERS = SAMPAN_MAP_INPUTS + SAMPAN_MAP_INSTRUCTIONS };
 
 typedef struct {
@@ -150,7 +168,17 @@ RANGE(map_blocks, map_job) {
         (job->args->domain == SAMPAN_FLOAT32 ? map_floats : map_wide)(job, &block, scratch);
 }
 
-KERNEL(map) {
+BANDS(map) {
+    static const int64_t bytes[] = {[SAMPAN_FLOAT32] = 4, [SAMPAN_FLOAT16] = 2, [SAMPAN_FLOAT64] = 8,
+                                    [SAMPAN_BOOL] = 1,    [SAMPAN_INT8] = 1,    [SAMPAN_UINT8] = 1,
+                                    [SAMPAN_INT16] = 2,   [SAMPAN_UINT16] = 2,  [SAMPAN_INT32] = 4,
+                                    [SAMPAN_UINT32] = 4,  [SAMPAN_INT64] = 8};
+    cut_nest(cut, &args->out.data, bytes[args->out.dtype], args->rank, args->shape, args->out.strides);
+    for (const sampan_operand *in = args->inputs; in < args->inputs + args->input_count; in++)
+        cut_nest(cut, &in->data, bytes[in->dtype], args->rank, args->shape, in->strides);
+}
+
+KERNEL(map, .in_place = true, .bands = map_bands) {
     const int64_t *strides[MOST_TENSORS];
     for (int64_t i = 0; i < args->input_count; i++) strides[i] = args->inputs[i].strides;
     strides[args->input_count] = args->out.strides;

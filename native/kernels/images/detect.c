@@ -1,6 +1,19 @@
 /* Thins out the boxes of each class, and keeps the best of each image. A box meets a vector of others at a time. */
 #include "movement/ranking.h"
 
+enum sampan_thinning { SAMPAN_THINNING_GREEDY, SAMPAN_THINNING_LINEAR, SAMPAN_THINNING_GAUSSIAN };
+
+/* Boxes [batch, length, 4] and scores [batch, classes, length] to rows of label, score and corners. With
+ * `box_counts`, the images share boxes [length, classes, 4] and scores [classes, length]. */
+typedef struct {
+    const float *boxes, *scores;
+    const int64_t *box_counts;
+    float *rows;
+    int64_t *indices, *counts, *total;
+    int64_t batch, classes, length, candidates, kept, background, thinning;
+    double least_score, border, most_overlap, tightening, least_decayed, sigma;
+} sampan_detect_args;
+
 enum { LEFT, TOP, RIGHT, BOTTOM, AREA, COVER, FIELDS }; /* COVER is the largest overlap with a better box */
 
 typedef struct {

@@ -2,6 +2,21 @@
 #include "half.h"
 #include "kernel.h"
 
+/* Each output position is a weighted sum of `taps` input positions. */
+typedef struct {
+    int64_t out, taps, in_stride, out_stride;
+    const int64_t *indices;
+    const float *weights;
+} sampan_sampling;
+
+/* Resamples two axes of [outer, height, width, inner]. `dtype` is float32 or float16. */
+typedef struct {
+    const void *in;
+    void *out;
+    int64_t dtype, outer, in_outer_stride, out_outer_stride, inner;
+    sampan_sampling height, width;
+} sampan_resample_args;
+
 INLINE vec load_lanes(const bool half, const void *data, int64_t offset, int64_t lanes) {
     if (!half) return load_some((const float *)data + offset, lanes);
     vec x = {0};
@@ -68,7 +83,38 @@ RANGE(resample_lines, sampan_resample_args) {
     }
 }
 
-KERNEL(resample) {
+static int64_t table_end(const sampan_sampling *table) {
+    int64_t end = 0;
+    for (int64_t tap = 0; tap < table->out * table->taps; tap++) end = max64(end, table->indices[tap] + 1);
+    return end;
+}
+
+/* Whether each row's taps ascend, and none lies before the same tap of the row above. */
+static bool ascends(const sampan_sampling *table) {
+    for (int64_t tap = 1; tap < table->out * table->taps; tap++) {
+        if (tap % table->taps && table->indices[tap] < table->indices[tap - 1]) return false;
+        if (tap >= table->taps && table->indices[tap] < table->indices[tap - table->taps]) return false;
+    }
+    return table->taps > 0;
+}
+
+BANDS(resample) {
+    const bool by_height = args->height.out > 1;
+    const sampan_sampling *along = by_height ? &args->height : &args->width;
+    const sampan_sampling *other = by_height ? &args->width : &args->height;
+    if (!ascends(along)) return;
+    const int64_t item = args->dtype == SAMPAN_FLOAT16 ? 2 : FLOAT_BYTES;
+    const int64_t in = items_spanned(2, (int64_t[]){table_end(other), args->inner}, (int64_t[]){other->in_stride, 1});
+    const int64_t out = items_spanned(2, (int64_t[]){other->out, args->inner}, (int64_t[]){other->out_stride, 1});
+    cut_along(cut, &args->outer, &along->out);
+    cut->table = (row_table){along->indices, along->taps};
+    cut_operand(cut, &args->in, item, args->in_outer_stride, along->in_stride, in)->picks_rows = true;
+    cut_operand(cut, &args->out, item, args->out_outer_stride, along->out_stride, out);
+    cut_operand(cut, &along->indices, sizeof(int64_t), 0, along->taps, along->taps);
+    cut_operand(cut, &along->weights, FLOAT_BYTES, 0, along->taps, along->taps);
+}
+
+KERNEL(resample, .bands = resample_bands) {
     double vectors = (double)(args->width.out * ceil_div(args->inner, LANES));
     double taps = (double)(args->height.taps * args->width.taps);
     parallel_for(context, args->outer * args->height.out, vectors * (2 + taps), resample_lines, args);

@@ -1,6 +1,20 @@
 /* Pooling over regions of interest. */
 #include "taps.h"
 
+enum sampan_roi_pooling { SAMPAN_ROI_AVERAGE, SAMPAN_ROI_MAX, SAMPAN_ROI_MAX_OF_PIXELS };
+
+/* Pools regions (x1, y1, x2, y2) of the images that `owners` name into [regions, bins..., channels].
+ * A bin has `samples` along each axis; if that is 0, one for each pixel. */
+typedef struct {
+    sampan_images images;
+    const float *corners;
+    const int64_t *owners;
+    float *out;
+    int64_t regions, pooling, samples, half_pixel;
+    int64_t bins[2];
+    double scale;
+} sampan_roi_pool_args;
+
 enum { MANY_SAMPLES = 64 }; /* more than the estimate of a bin's cost allows for */
 
 /* One axis of one bin: `samples` evenly spaced places, of which only those in `near` can touch the image. */

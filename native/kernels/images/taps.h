@@ -4,6 +4,15 @@
 
 #include "window.h"
 
+/* Dense images of [batch, sizes..., channels]. */
+typedef struct {
+    const float *data;
+    int64_t batch, rank, channels;
+    int64_t sizes[4];
+} sampan_images;
+
+enum sampan_border { SAMPAN_BORDER_ZEROS, SAMPAN_BORDER_EDGE, SAMPAN_BORDER_REFLECT };
+
 enum { MOST_AXIS_TAPS = 4, MOST_TAPS = 256 };
 
 typedef struct {

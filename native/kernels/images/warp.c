@@ -1,6 +1,25 @@
 /* Grid sampling, and the patches of deformable convolutions. */
 #include "taps.h"
 
+/* Samples each image at `points` places. `grid` holds their coordinates from -1 to 1, the last axis's first.
+ * `taps` along each axis are 1, 2 or 4: nearest, linear or cubic. */
+typedef struct {
+    sampan_images images;
+    const float *grid;
+    float *out;
+    int64_t points, taps, border, align_corners;
+} sampan_grid_sample_args;
+
+/* What a deformable convolution reads, as [batch, pixels, groups, taps, channels of a group]. `offsets` are
+ * [batch, pixels, offset groups, taps, rank], and `mask`, which may be null, lacks the last axis. */
+typedef struct {
+    sampan_images images;
+    const float *offsets, *mask;
+    float *out;
+    int64_t groups, offset_groups;
+    sampan_axis axes[3];
+} sampan_deform_args;
+
 RANGE(sample_grid, sampan_grid_sample_args) {
     const sampan_images *images = &job->images;
     for (int64_t point = begin, image = begin / job->points; point < end; point++) {

@@ -1,6 +1,13 @@
 /* Copies between any two layouts: transposes, slices, broadcasts and concatenation all end here. */
 #include "strided.h"
 
+typedef struct {
+    const void *in;
+    void *out;
+    int64_t item_bytes, rank;
+    int64_t shape[SAMPAN_RANK], in_strides[SAMPAN_RANK], out_strides[SAMPAN_RANK];
+} sampan_copy_args;
+
 enum { IN, OUT, BLOCK_ELEMENTS = 4096, TRANSPOSED_COLUMNS = 32 };
 
 typedef struct {
@@ -48,7 +55,12 @@ static void swap(int64_t *values, int a, int b) {
     values[a] = values[b], values[b] = first;
 }
 
-KERNEL(copy) {
+BANDS(copy) {
+    cut_nest(cut, &args->in, args->item_bytes, args->rank, args->shape, args->in_strides);
+    cut_nest(cut, &args->out, args->item_bytes, args->rank, args->shape, args->out_strides);
+}
+
+KERNEL(copy, .bands = copy_bands) {
     copy_job job;
     job.args = args;
     loop_nest *nest = &job.nest;

@@ -1,6 +1,13 @@
 /* Rows picked by index: embeddings, index_select, and padding that repeats the input. */
 #include "kernel.h"
 
+/* [outer, length, row] to [outer, count, row]. A negative index counts from the end if `wraps`. */
+typedef struct {
+    const void *in, *indices;
+    void *out;
+    int64_t outer, length, count, row_bytes, index_bytes, wraps;
+} sampan_gather_args;
+
 INLINE void gather_rows(const size_t bytes, sampan_context *context, const sampan_gather_args *args, int64_t begin,
                         int64_t end) {
     const char *table = (const char *)args->in + (size_t)(begin / args->count * args->length) * bytes;

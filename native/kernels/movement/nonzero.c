@@ -1,5 +1,19 @@
 #include "kernel.h"
 
+typedef struct {
+    const uint8_t *in;
+    int64_t *out;
+    int64_t size;
+} sampan_count_nonzero_args;
+
+/* The coordinates, as [rank, count], of the first `count` elements that are true. */
+typedef struct {
+    const uint8_t *in;
+    int64_t *out;
+    int64_t size, count, rank;
+    int64_t shape[SAMPAN_RANK];
+} sampan_nonzero_args;
+
 KERNEL(count_nonzero) {
     (void)context;
     int64_t count = 0;

@@ -1,5 +1,12 @@
 #include "elementwise/convert.h"
 
+/* out[i] = *start + i * *delta */
+typedef struct {
+    const void *start, *delta;
+    void *out;
+    int64_t count, dtype;
+} sampan_range_args;
+
 enum { BLOCK = 256 };
 
 KERNEL(range) {
@@ -10,8 +17,8 @@ KERNEL(range) {
         double real;
         int64_t whole;
     } start, delta, block[BLOCK];
-    read_block(&(tensor_block){args->start, args->dtype, 0, 0, 1, 1, 1}, domain, &start);
-    read_block(&(tensor_block){args->delta, args->dtype, 0, 0, 1, 1, 1}, domain, &delta);
+    read_block(&(tensor_block){(void *)args->start, args->dtype, 0, 0, 1, 1, 1}, domain, &start);
+    read_block(&(tensor_block){(void *)args->delta, args->dtype, 0, 0, 1, 1, 1}, domain, &delta);
     for (int64_t first = 0; first < args->count; first += BLOCK) {
         const int64_t count = min64(BLOCK, args->count - first);
         for (int64_t i = 0; i < count; i++) {

@@ -1,6 +1,14 @@
 /* Non-maximum suppression. Each candidate is compared with a vector of kept boxes at a time. */
 #include "ranking.h"
 
+/* Non-maximum suppression of boxes[batch, length, 4] by scores[batch, classes, length], keeping `most` of a class.
+ * `selected` receives `*count` triples of batch, class and box. A null `least_score` lets every box take part. */
+typedef struct {
+    const float *boxes, *scores, *most_overlap, *least_score;
+    int64_t *selected, *count;
+    int64_t batch, classes, length, most, centered;
+} sampan_suppress_args;
+
 enum { LOW_0, LOW_1, HIGH_0, HIGH_1, AREA, FIELDS };
 
 typedef struct {

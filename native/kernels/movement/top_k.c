@@ -1,6 +1,14 @@
 #include "elementwise/convert.h"
 #include "ranking.h"
 
+/* The best `count` of each row, best first. NaN is larger than any number, and the earlier one wins a tie. */
+typedef struct {
+    const void *in;
+    void *values;
+    int64_t *indices;
+    int64_t rows, length, count, smallest, dtype, item_bytes;
+} sampan_top_k_args;
+
 enum { BLOCK = 256 };
 
 static void offer_converted(shortlist *list, const sampan_top_k_args *args, int64_t row) {
@@ -11,7 +19,7 @@ static void offer_converted(shortlist *list, const sampan_top_k_args *args, int6
             double real;
             int64_t whole;
         } block[BLOCK];
-        read_block(&(tensor_block){args->in, args->dtype, row * args->length + first, 0, 1, 1, count},
+        read_block(&(tensor_block){(void *)args->in, args->dtype, row * args->length + first, 0, 1, 1, count},
                    real ? SAMPAN_FLOAT64 : SAMPAN_INT64, block);
         for (int64_t i = 0; i < count; i++) {
             const int64_t key = real ? ordered_key(block[i].real) : block[i].whole;

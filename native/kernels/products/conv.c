@@ -3,6 +3,14 @@
 #include "gemm.h"
 #include "window.h"
 
+typedef struct {
+    sampan_window window;
+    const float *panels;
+    int64_t groups, in_channels, out_channels; /* channels of one group */
+    int64_t paired;
+    sampan_epilogue epilogue;
+} sampan_conv_args;
+
 enum { FEW_CHANNELS = 32 };
 
 typedef struct {
@@ -113,7 +121,16 @@ static bool evenly_spaced(const sampan_window *window) {
            (window->batch == 1 || window->out_batch_stride == plane * window->depth.out);
 }
 
-KERNEL(conv) {
+BANDS(conv) {
+    const sampan_window *window = &args->window;
+    const int64_t taps = window->depth.kernel * window->height.kernel * window->width.kernel;
+    const int64_t columns = args->groups * args->out_channels;
+    cut_window(cut, window, args->groups * args->in_channels, columns);
+    cut_alike(cut, &args->epilogue.residual, &window->out);
+    cut->weight_bytes = taps * args->in_channels * columns * FLOAT_BYTES;
+}
+
+KERNEL(conv, .bands = conv_bands) {
     const sampan_window *window = &args->window;
     const sampan_axis *width = &window->width;
     conv_job job = {.args = args, .finish = make_finisher(&args->epilogue)};

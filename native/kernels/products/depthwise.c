@@ -4,6 +4,13 @@
 #include "epilogue.h"
 #include "window.h"
 
+typedef struct {
+    sampan_window window;
+    const float *panels;
+    int64_t channels;
+    sampan_epilogue epilogue;
+} sampan_depthwise_args;
+
 enum { RUN = 8, MOST_BAND = 4, MOST_WIDTH = 7, SEGMENT = 32 * RUN };
 
 typedef struct {
@@ -129,7 +136,12 @@ PRODUCT_RANGE(convolve_segments, depthwise_job) {
     }
 }
 
-KERNEL(depthwise) {
+BANDS(depthwise) {
+    cut_window(cut, &args->window, args->channels, args->channels);
+    cut_alike(cut, &args->epilogue.residual, &args->window.out);
+}
+
+KERNEL(depthwise, .bands = depthwise_bands) {
     const sampan_window *window = &args->window;
     depthwise_job job = {args, make_finisher(&args->epilogue), .segments = ceil_div(window->width.out, SEGMENT)};
     const int64_t share = ceil_div(window->height.out * window->batch, context->threads);

@@ -6,6 +6,13 @@
 
 #include "elementwise/functions.h"
 
+/* out = function(sum + bias + residual) * scale + shift. The residual is laid out as the output is. */
+typedef struct {
+    const float *bias, *residual;
+    int64_t function;
+    double alpha, beta, scale, shift;
+} sampan_epilogue;
+
 typedef struct {
     bool clips, hard_swishes, rescales, deferred;
     float alpha, beta, scale, shift, gate_low, gate_high;

@@ -5,7 +5,25 @@
 #define SAMPAN_INTEGER_H
 
 #include "bytes.h"
-#include "kernel.h"
+#include "epilogue.h"
+#include "window.h"
+
+/* A convolution of int8 or uint8 tensors. A matrix product is one with a single tap, and a group for each matrix.
+ * An int32 result is the sum of (in - in_zero) * (weight - weight_zero), plus the offset. For any other, that is
+ * multiplied by both scales and passes the epilogue; an 8-bit result is then quantised. */
+typedef struct {
+    sampan_window window; /* its tensors have the dtypes below, and its output pixels are evenly spaced */
+    const void *panels;
+    int64_t groups, in_channels, out_channels, in_group_stride, out_group_stride;
+    int64_t in_dtype, weight_dtype, out_dtype;
+    const uint8_t *in_zero;     /* one, or one for each row of each group */
+    const uint8_t *weight_zero; /* one, one for each column of each group, or null for the middle of the range */
+    int64_t in_zero_stride, weight_zero_stride;
+    const int32_t *offsets;               /* null, or one for each column */
+    const float *in_scale, *weight_scale; /* null, or one and one for each column */
+    sampan_epilogue epilogue;
+    double out_scale, out_zero;
+} sampan_integer_product_args;
 
 /* The depth is padded to octets of two quads. A lane holds one column's quad. */
 enum { QUAD_BYTES = 4 * PANEL, OCTET_BYTES = 2 * QUAD_BYTES };

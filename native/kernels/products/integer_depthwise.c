@@ -1,6 +1,8 @@
 /* Depthwise convolution of bytes. The panels hold a column for each channel, whose depth is the taps. */
 #include "integer.h"
-#include "window.h"
+
+/* One group, with `out_channels` channels. */
+typedef sampan_integer_product_args sampan_integer_depthwise_args;
 
 enum { RUN = 8 };
 

@@ -1,8 +1,6 @@
 /* The end of an integer product: zero points, scales, the float epilogue, and quantisation. */
 #include "elementwise/quantize.h"
-#include "epilogue.h"
 #include "integer.h"
-#include "window.h"
 
 enum { RUN = 4, VECTORS = BLOCK_COLUMNS / LANES };
 

@@ -2,6 +2,14 @@
 
 #include "integer.h"
 
+/* Bytes of [groups, depth..., columns] to the panels of integer.h. */
+typedef struct {
+    const uint8_t *in;
+    void *out;
+    int64_t dtype, groups, group_stride, columns, column_stride;
+    int64_t depths[4], depth_strides[4];
+} sampan_integer_pack_args;
+
 typedef int8_t octet[2][PANEL][4];
 
 static int rank_of(const octet weights) {

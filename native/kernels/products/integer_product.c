@@ -2,7 +2,6 @@
  * move, so rows that cannot be read in place are gathered, one block at a time. */
 #include "gemm.h"
 #include "integer.h"
-#include "window.h"
 
 typedef struct {
     const sampan_integer_product_args *args;

@@ -2,6 +2,14 @@
 #include "gemm.h"
 #include "matrices.h"
 
+/* The rows of `a` and `out` are contiguous. */
+typedef struct {
+    const sampan_matrices a, b;
+    sampan_matrices out;
+    int64_t batch[2];
+    int64_t rows, depth, columns;
+} sampan_matmul_args;
+
 typedef struct {
     const sampan_matmul_args *args;
     gemm_split split;
@@ -34,7 +42,13 @@ PRODUCT_RANGE(multiply_blocks, matmul_job) {
     }
 }
 
-KERNEL(matmul) {
+BANDS(matmul) {
+    cut_matrices(cut, &args->a, args->batch, args->rows, args->depth);
+    cut_matrices(cut, &args->b, args->batch, args->depth, args->columns);
+    cut_matrices(cut, &args->out, args->batch, args->rows, args->columns);
+}
+
+KERNEL(matmul, .bands = matmul_bands) {
     int64_t copies = args->batch[0] * args->batch[1];
     matmul_job job = {args, split_gemm(context, copies, args->rows, args->depth, args->columns)};
     parallel_for(context, copies * job.split.blocks, job.split.block_cycles, multiply_blocks, &job);

@@ -3,6 +3,16 @@
 #include "pairs.h"
 #include "strided.h"
 
+/* [groups, depth..., columns] to panels: [groups, columns / SAMPAN_PANEL, depth, SAMPAN_PANEL]. */
+typedef struct {
+    const void *in;     /* float32, at any alignment */
+    const float *scale; /* null, or a factor for each column of each group */
+    float *out;
+    int64_t groups, group_stride, columns, column_stride;
+    int64_t depths[4], depth_strides[4];
+    int64_t paired; /* rounds to bfloat16, and makes one word of each two along the last depth axis */
+} sampan_pack_args;
+
 void pack_panels(const float *in, int64_t depth, int64_t depth_stride, int64_t columns, int64_t column_stride,
                  float *out, int64_t panel_stride) {
     for (int64_t column = 0; column < columns; column += PANEL, out += panel_stride) {

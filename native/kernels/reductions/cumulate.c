@@ -1,5 +1,12 @@
 #include "kernel.h"
 
+/* Running sums or products along the middle axis of [outer, length, inner], on float32, float64, int32 or int64. */
+typedef struct {
+    const void *in;
+    void *out;
+    int64_t outer, length, inner, dtype, product, exclusive, reverse;
+} sampan_cumulate_args;
+
 enum { BLOCK = 64 }; /* columns whose running totals are kept together */
 
 /* Integers wrap around, so they are taken without their sign. */

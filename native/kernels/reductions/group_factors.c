@@ -2,6 +2,15 @@
  * gives every channel's mean and its spread around that mean; merging those cannot cancel. */
 #include "kernel.h"
 
+/* For each channel of [batch, length, channels], the mean of its group, and the factor that gives the group the
+ * deviation in `scale`. */
+typedef struct {
+    const float *in, *scale;
+    float *means, *factors;
+    int64_t batch, length, channels, groups;
+    double epsilon;
+} sampan_group_factors_args;
+
 enum { BLOCK = 128 };
 
 typedef struct {

@@ -1,6 +1,14 @@
 /* Layer and RMS normalisation. The variance is taken around the mean, in a second pass, so that it cannot cancel. */
 #include "kernel.h"
 
+/* Each row gets mean 0 (if `centered`) and mean square 1. `scale` and `bias` may be null. */
+typedef struct {
+    const float *in, *scale, *bias;
+    float *out;
+    int64_t rows, length, centered;
+    double epsilon;
+} sampan_normalize_args;
+
 enum { CHAINS = 4, BLOCK = 64 * CHAINS * LANES };
 
 /* The mean of (x - center) or of its square. Summing by blocks keeps long rows accurate. */
@@ -61,4 +69,8 @@ RANGE(normalize_rows, sampan_normalize_args) {
     }
 }
 
-KERNEL(normalize) { parallel_for(context, args->rows, 100 + 5.0 * (double)args->length / LANES, normalize_rows, args); }
+BANDS(normalize) { cut_dense_rows(cut, &args->rows, &args->in, args->length, &args->out, args->length); }
+
+KERNEL(normalize, .in_place = true, .bands = normalize_bands) {
+    parallel_for(context, args->rows, 100 + 5.0 * (double)args->length / LANES, normalize_rows, args);
+}

@@ -2,6 +2,26 @@
  * with a NaN gives NaN. */
 #include "window.h"
 
+enum sampan_pooling {
+    SAMPAN_POOL_MAX,
+    SAMPAN_POOL_SUM,
+    SAMPAN_POOL_AVERAGE,
+    SAMPAN_POOL_AVERAGE_PADDED,
+    SAMPAN_POOL_AVERAGE_WHOLE
+};
+
+/* The window's depth is 1, with stride 1 and no padding. */
+typedef struct {
+    sampan_window window;
+    int64_t channels, pooling;
+    int64_t adaptive;       /* the windows divide the input evenly among the outputs */
+    int64_t *indices;       /* null, or receives where each maximum lies; laid out as the output is */
+    int64_t index_steps[5]; /* what an image, a channel, a plane, a row and a column add to an index */
+} sampan_pool_args;
+
+/* The same for any window. */
+typedef sampan_pool_args sampan_pool3d_args;
+
 enum { MOST_VECTORS = 4, SEGMENT = 256 };
 
 /* The taps of one axis that are inside the input. */
@@ -147,5 +167,9 @@ static void share_segments(sampan_context *context, const sampan_pool_args *args
     parallel_for(context, line_count(window) * ceil_div(window->width.out, SEGMENT), cycles, function, args);
 }
 
-KERNEL(pool) { share_segments(context, args, pool_planes); }
+BANDS(pool) {
+    if (!args->adaptive && !args->indices) cut_window(cut, &args->window, args->channels, args->channels);
+}
+
+KERNEL(pool, .bands = pool_bands) { share_segments(context, args, pool_planes); }
 KERNEL(pool3d) { share_segments(context, args, pool_volumes); }

@@ -1,6 +1,19 @@
 /* Sums, products, minima and maxima along an axis. A long axis is folded in blocks whose results are folded again:
  * that bounds the rounding error, and gives the threads work whatever the shape. Blocks depend on the shape alone. */
-#include "kernel.h"
+#include "elementwise/functions.h"
+
+/* Folds the middle axis of [outer, length, inner] with add, mul, min or max, then divides by `divisor`. */
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t outer, length, inner, function, divisor;
+} sampan_reduce_args;
+
+typedef struct {
+    const float *in;
+    int64_t *out;
+    int64_t rows, length, smallest, last;
+} sampan_arg_extreme_args;
 
 enum { CHAINS = 4, BLOCK_ROWS = 256, BLOCK_ELEMENTS = 4096, STRIP = 256 };
 
@@ -93,7 +106,9 @@ RANGE(fold_range, reduce_job) {
     }
 }
 
-KERNEL(reduce) {
+BANDS(reduce) { cut_dense_rows(cut, &args->outer, &args->in, args->length * args->inner, &args->out, args->inner); }
+
+KERNEL(reduce, .bands = reduce_bands) {
     reduce_job job = {*args, args, args->inner == 1 ? BLOCK_ELEMENTS : BLOCK_ROWS, 0, ceil_div(args->inner, STRIP)};
     float *partial = NULL;
     do {

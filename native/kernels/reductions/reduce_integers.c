@@ -1,5 +1,18 @@
 /* Reductions of int64. Masks and token counts are small, so these loops are plain. */
-#include "kernel.h"
+#include "elementwise/functions.h"
+
+/* Folds the middle axis of [outer, length, inner], starting from `neutral`. */
+typedef struct {
+    const int64_t *in;
+    int64_t *out;
+    int64_t outer, length, inner, function, neutral;
+} sampan_reduce_integers_args;
+
+typedef struct {
+    const int64_t *in;
+    int64_t *out;
+    int64_t rows, length, smallest, last;
+} sampan_arg_extreme_integers_args;
 
 /* Overflow wraps. */
 INLINE int64_t combine(int64_t function, int64_t a, int64_t b) {

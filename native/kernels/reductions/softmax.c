@@ -1,5 +1,11 @@
 #include "softmax.h"
 
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t rows, length, logarithm;
+} sampan_softmax_args;
+
 RANGE(softmax_rows, sampan_softmax_args) {
     const int64_t length = job->length;
     for (int64_t row = begin; row < end; row++) {
@@ -15,4 +21,8 @@ RANGE(softmax_rows, sampan_softmax_args) {
     }
 }
 
-KERNEL(softmax) { parallel_for(context, args->rows, 60 + 12.0 * (double)args->length / LANES, softmax_rows, args); }
+BANDS(softmax) { cut_dense_rows(cut, &args->rows, &args->in, args->length, &args->out, args->length); }
+
+KERNEL(softmax, .in_place = true, .bands = softmax_bands) {
+    parallel_for(context, args->rows, 60 + 12.0 * (double)args->length / LANES, softmax_rows, args);
+}

@@ -4,6 +4,45 @@
 
 #include "kernel.h"
 
+enum sampan_cell { SAMPAN_CELL_RNN, SAMPAN_CELL_LSTM, SAMPAN_CELL_GRU_RESET_BEFORE, SAMPAN_CELL_GRU_RESET_AFTER };
+
+enum sampan_gate_function {
+    SAMPAN_GATE_AFFINE,
+    SAMPAN_GATE_SIGMOID,
+    SAMPAN_GATE_TANH, /* alpha * tanh(beta * x) */
+    SAMPAN_GATE_RELU, /* 0 below alpha */
+    SAMPAN_GATE_LEAKY_RELU,
+    SAMPAN_GATE_HARD_SIGMOID,
+    SAMPAN_GATE_ELU,
+    SAMPAN_GATE_SOFTSIGN,
+    SAMPAN_GATE_SOFTPLUS
+};
+
+typedef struct {
+    int64_t function;
+    double alpha, beta;
+} sampan_activation;
+
+typedef struct {
+    int64_t reverse;
+    sampan_activation gate, candidate, cell;
+} sampan_direction;
+
+/* The operator Recurrent describes the tensors. Only `in`, `panels` and `out` are always there. Sequence i starts
+ * at i times the sequence stride and is padded to `steps`, or starts at offsets[i] times that stride. */
+typedef struct {
+    const float *in, *panels, *first_hidden, *first_cell, *terms;
+    const int64_t *offsets, *lengths;
+    float *out, *last_hidden, *last_cell, *cells;
+    int64_t cell, sequences, steps, width;
+    int64_t in_step_stride, in_sequence_stride, out_step_stride, out_sequence_stride;
+    int64_t gates[4]; /* the positions of input, forget, candidate and output, or of update and reset */
+    int64_t direction_count;
+    sampan_direction directions[2];
+    double clip, cell_clip; /* 0 for none */
+    int64_t coupled, update_renews, clears_empty;
+} sampan_recurrent_args;
+
 /* One sequence at one step. The arrays in scratch memory are padded to whole panels; the caller's are not. */
 typedef struct {
     const float *in, *terms;

@@ -1,6 +1,29 @@
 /* The decoders of sequence labelling: Viterbi over a linear-chain CRF, and the collapse of CTC paths. */
 #include "kernel.h"
 
+/* Sequences that lie between `offsets`, or else are padded to `steps` and have `lengths`. */
+typedef struct {
+    const int64_t *offsets, *lengths;
+    int64_t count, steps;
+} sampan_batch;
+
+/* The best path of tags; with `labels`, whether it meets them. */
+typedef struct {
+    const float *in, *transitions;
+    const int64_t *labels;
+    int64_t *out;
+    sampan_batch batch;
+    int64_t tags;
+} sampan_crf_args;
+
+/* Moves the tokens that stay to the front of each sequence, and fills the rest. */
+typedef struct {
+    const int64_t *in;
+    int64_t *out, *out_lengths;
+    sampan_batch batch;
+    int64_t blank, merges, fill;
+} sampan_ctc_align_args;
+
 enum { BLOCK_VECTORS = 4, BLOCK = BLOCK_VECTORS * LANES };
 
 typedef struct {

@@ -1,6 +1,48 @@
 /* Operators over sequences that lie end to end. The offsets were checked before they came here. */
 #include "reductions/softmax.h"
 
+/* Each run is a first row of `in`, a first row of `out` and a number of rows. `in` moves on by `step` rows. */
+typedef struct {
+    const void *in;
+    void *out;
+    const int64_t *runs;
+    int64_t count, step, row_bytes;
+    int64_t rows; /* about how many are copied, for sharing the work */
+} sampan_copy_runs_args;
+
+enum sampan_summary {
+    SAMPAN_SUMMARY_SUM,
+    SAMPAN_SUMMARY_AVERAGE,
+    SAMPAN_SUMMARY_SQRT,
+    SAMPAN_SUMMARY_MAX,
+    SAMPAN_SUMMARY_FIRST,
+    SAMPAN_SUMMARY_LAST
+};
+
+/* One row for each sequence. An empty one gives `fill`. */
+typedef struct {
+    const float *in;
+    float *out;
+    const int64_t *offsets;
+    int64_t sequences, width, summary;
+    double fill;
+} sampan_sequence_pool_args;
+
+typedef struct {
+    const float *in;
+    float *out;
+    const int64_t *offsets;
+    int64_t sequences;
+} sampan_sequence_softmax_args;
+
+/* Lays `taps` rows side by side, from `start` rows past each one. Outside a sequence lies `padding`, or zeros. */
+typedef struct {
+    const float *in, *padding;
+    float *out;
+    const int64_t *offsets;
+    int64_t sequences, width, start, taps;
+} sampan_sequence_context_args;
+
 RANGE(copy_some_runs, sampan_copy_runs_args) {
     const size_t bytes = (size_t)job->row_bytes;
     for (const int64_t *run = job->runs + 3 * begin; run < job->runs + 3 * end; run += 3) {

@@ -5,6 +5,24 @@
  * transform, multiply by the filter, transform back, and multiply by the chirp again. */
 #include "kernel.h"
 
+/* Signals under two batch axes. The further strides lead to the next sample, and to the imaginary part. */
+typedef struct {
+    float *data;
+    int64_t strides[4];
+    int64_t samples, parts;
+} sampan_signals;
+
+/* Fourier transforms of `length` samples. Missing ones are zeros, or mirror images if the result is real.
+ * The tables are complex. Without a `chirp`, `size` is the length; with one, see the top of this file. */
+typedef struct {
+    const sampan_signals in;
+    sampan_signals out;
+    const float *window; /* may be null */
+    const double *roots, *chirp, *filter;
+    int64_t batch[2];
+    int64_t length, size, inverse;
+} sampan_fourier_args;
+
 enum { SIGNALS = LANES / 2 };
 typedef double wide __attribute__((vector_size(SIGNALS * 8)));
 typedef struct {

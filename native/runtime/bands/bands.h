@@ -3,12 +3,12 @@
  * A chain is a group of steps whose inner tensors nothing else reads. It runs in parts, each just before a later step
  * needs it, so an inner tensor needs only a window: a buffer that holds the rows in use, and slides along.
  *
- * Threads share no window. The chain's order is cut into stretches, and a thread that does not come from the stretch
+ * Threads share no window. The chain's order is cut into chunks, and a thread that does not come from the chunk
  * before first computes the rows that its windows would hold by then. */
 #ifndef SAMPAN_BANDS_H
 #define SAMPAN_BANDS_H
 
-#include "geometry.h"
+#include "banding.h"
 
 enum { LONGEST_CHAIN = 48 };
 
@@ -28,14 +28,15 @@ typedef struct tensor {
 typedef struct use {
     struct step *step;
     tensor *tensor;
-    struct use *earlier;    /* the use of the same tensor before this one */
-    const operand *operand; /* null if it may touch all of the tensor */
+    struct use *earlier;           /* the use of the same tensor before this one */
+    const banded_operand *operand; /* null if it may touch all of the tensor */
     int64_t patch, offset;
     bool writes;
 } use;
 
 typedef struct step {
-    geometry geometry;
+    const sampan_kernel *kernel;
+    banding cut;
     use *uses;
     int64_t use_count, word_count;
     int64_t units, band;
@@ -53,21 +54,21 @@ typedef struct {
 /* The parts from `catch_up` to `own` are for a thread that begins here. The first of them say where each step is. */
 typedef struct {
     int64_t catch_up, own, end;
-} stretch;
+} chunk;
 
 typedef struct chain {
     step *steps[LONGEST_CHAIN]; /* the last first */
     tensor *inner[LONGEST_CHAIN];
     int64_t step_count, inner_count, footprint;
     part *parts;
-    stretch *stretches;
-    int64_t part_count, stretch_count;
+    chunk *chunks;
+    int64_t part_count, chunk_count;
     int64_t buffer, thread_bytes; /* each thread's share of the buffer is a cursor and the windows */
 } chain;
 
 /* How far one thread is. Windows begin at `start` in their tensors, and hold what was written up to `reached`. */
 typedef struct {
-    _Alignas(CACHE_LINE) int64_t next_stretch;
+    _Alignas(CACHE_LINE) int64_t next_chunk;
     int64_t done[LONGEST_CHAIN], start[LONGEST_CHAIN], reached[LONGEST_CHAIN];
 } cursor;
 
@@ -81,6 +82,17 @@ struct sampan_chains {
 
 #define FOR_USES(each, step) for (use *each = (step)->uses; each < (step)->uses + (step)->use_count; each++)
 #define FOR_USERS(each, tensor) for (use *each = (tensor)->last_use; each; each = each->earlier)
+
+/* `words` are a step with its sizes and the addresses of its tables filled in. No pointer that it has is null. */
+void cut_step(banding *cut, const sampan_kernel *kernel, const int64_t *words);
+/* Null if a part may touch all of the tensor behind this field. */
+const banded_operand *find_operand(const banding *cut, const void *pointer);
+/* The lowest offset that the units from `begin` on touch, and the end of what those before `end` touch. */
+int64_t first_byte(const banding *cut, const banded_operand *operand, int64_t begin);
+int64_t end_byte(const banding *cut, const banded_operand *operand, int64_t end);
+/* A part is whole images, or rows of one. These give its sizes to a copy of the step, and move a pointer to it. */
+void narrow_step(const banding *cut, int64_t begin, int64_t end, int64_t *copy);
+int64_t part_offset(const banding *cut, const banded_operand *operand, int64_t begin);
 
 /* The nearest unit, at or before this one, where a part may begin. A band of an image or more takes whole images. */
 int64_t part_start(const step *step, int64_t unit);

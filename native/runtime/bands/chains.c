@@ -19,7 +19,7 @@ static int64_t largest_tensor(const step *step) {
 
 /* Each part reads all weights again, so large ones need larger parts. */
 static int64_t band_count(const step *step, const sampan_cache_plan *cache) {
-    const int64_t bytes = max64(max64(cache->band_bytes, CACHE_LINE), step->geometry.weight_bytes / 2);
+    const int64_t bytes = max64(max64(cache->band_bytes, CACHE_LINE), step->cut.weight_bytes / 2);
     return min64(largest_tensor(step) / bytes, MOST_BANDS);
 }
 
@@ -27,12 +27,12 @@ static int64_t band_count(const step *step, const sampan_cache_plan *cache) {
 static bool can_wait(const step *step) {
     FOR_USES (own, step)
         if (!own->writes && own->tensor->last_writer && own->tensor->last_writer > step) return false;
-    return step->geometry.operand_count > 0;
+    return step->cut.operand_count > 0;
 }
 
 /* Whole, the step's threads would share out its weights. */
 static bool outweighs_its_weights(const step *step, const sampan_cache_plan *cache) {
-    return step->geometry.weight_bytes <= cache->band_bytes || band_count(step, cache) >= cache->threads;
+    return step->cut.weight_bytes <= cache->band_bytes || band_count(step, cache) >= cache->threads;
 }
 
 static void join(chain *chain, step *step) {
@@ -66,7 +66,7 @@ static bool join_as_inner(chain *chain, tensor *inner, use *writers, const sampa
         step->seam_begin = min64(step->seam_end, last_unit_before(writer, low));
         const int64_t seams = max64(1, cache->threads - 1);
         if (step->seam_end - step->seam_begin > step->units / MOST_REPEATED / seams) return false;
-        weights += step->geometry.weight_bytes;
+        weights += step->cut.weight_bytes;
     }
     const int64_t window = min64(inner->bytes / cache->threads, cache->band_bytes + max64(0, high - low));
     const int64_t footprint = chain->footprint + weights + window * cache->threads;
@@ -79,18 +79,17 @@ static bool join_as_inner(chain *chain, tensor *inner, use *writers, const sampa
 
 /* Whether the steps fill the same rows, unit for unit. Then no two threads write the same byte. */
 static bool write_in_step(const use *writers) {
-    const operand *rows = writers->operand;
-    const geometry *shape = &writers->step->geometry;
+    const banded_operand *rows = writers->operand;
+    const banding *cut = &writers->step->cut;
     int64_t low = INT64_MAX, high = 0;
     for (const use *writer = writers; writer; writer = writer->earlier) {
-        const geometry *own = &writer->step->geometry;
-        if (!can_wait(writer->step) || own->images != shape->images || own->rows != shape->rows || own->tile != 1 ||
+        const banding *own = &writer->step->cut;
+        if (!can_wait(writer->step) || own->images != cut->images || own->rows != cut->rows || own->tile != 1 ||
             writer->operand->image_stride != rows->image_stride || writer->operand->row_stride != rows->row_stride)
             return false;
         low = min64(low, writer->offset), high = max64(high, writer->offset + writer->operand->row_bytes);
     }
-    return high - low <= rows->row_stride &&
-           (shape->images == 1 || rows->image_stride >= shape->rows * rows->row_stride);
+    return high - low <= rows->row_stride && (cut->images == 1 || rows->image_stride >= cut->rows * rows->row_stride);
 }
 
 /* The seam lies a little off the middle, since not every real one falls between two images. */
@@ -98,11 +97,11 @@ static void join_as_last(chain *chain, step *step) {
     join(chain, step);
     step->is_last = true;
     step->seam_begin = step->seam_end = part_start(step, step->units / 2 - step->units / 37);
-    chain->footprint += step->geometry.weight_bytes;
+    chain->footprint += step->cut.weight_bytes;
 }
 
 static bool can_end_a_chain(const step *step, const sampan_cache_plan *cache) {
-    return step->units / step->geometry.tile >= LEAST_TILES * cache->threads &&
+    return step->units / step->cut.tile >= LEAST_TILES * cache->threads &&
            band_count(step, cache) >= max64(LEAST_BANDS, cache->threads);
 }
 

@@ -3,7 +3,7 @@
 
 #include "bands.h"
 
-enum { STRETCHES_PER_THREAD = 16 };
+enum { CHUNKS_PER_THREAD = 16 };
 
 typedef struct {
     chain *chain;
@@ -43,7 +43,7 @@ static void add_part(listing *list, cursor *at, const step *step, int64_t end) {
 
 /* A part is whole images, or rows of one. */
 static int64_t part_end(const step *step, int64_t begin, int64_t end) {
-    const int64_t rows = step->geometry.rows, image = begin - begin % rows;
+    const int64_t rows = step->cut.rows, image = begin - begin % rows;
     return begin == image && end - begin >= rows ? end - end % rows : min64(end, image + rows);
 }
 
@@ -52,8 +52,8 @@ static int64_t next_end(const step *step, int64_t done, int64_t target) {
     const int64_t least = ceil_div(step->band, 4), wanted = max64(target - done, least);
     const int64_t end = done + ceil_div(wanted, ceil_div(wanted, step->band + least));
     if (step->units - end < least) return step->units;
-    const int64_t rows = step->geometry.rows, row = end % rows;
-    return end - row + min64(rows, round_up(row, step->band >= rows ? rows : step->geometry.tile));
+    const int64_t rows = step->cut.rows, row = end % rows;
+    return end - row + min64(rows, round_up(row, step->band >= rows ? rows : step->cut.tile));
 }
 
 static void advance(listing *list, cursor *at, const step *step, int64_t target) {
@@ -93,10 +93,10 @@ static void catch_up(listing *list, const cursor *at) {
     list->limits = NULL;
 }
 
-/* More stretches even out the threads' work, but each one that changes hands costs a seam. */
-static int64_t count_stretches(const chain *chain, int64_t threads) {
+/* More chunks even out the threads' work, but each one that changes hands costs a seam. */
+static int64_t count_chunks(const chain *chain, int64_t threads) {
     const step *last = chain->steps[0];
-    int64_t count = min64(threads * STRETCHES_PER_THREAD, last->units / last->geometry.tile), bands = 1;
+    int64_t count = min64(threads * CHUNKS_PER_THREAD, last->units / last->cut.tile), bands = 1;
     for (int64_t slot = 0; slot < chain->step_count; slot++) {
         const step *step = chain->steps[slot];
         count = min64(count, step->units / max64(1, 2 * (step->seam_end - step->seam_begin)));
@@ -109,10 +109,10 @@ static int64_t share(int64_t total, int64_t index, int64_t count) {
     return total / count * index + total % count * index / count;
 }
 
-static void list_stretch(listing *list, cursor *at, int64_t index) {
+static void list_chunk(listing *list, cursor *at, int64_t index) {
     const chain *chain = list->chain;
     const step *last = chain->steps[0];
-    const int64_t begin = at->done[0], end = part_start(last, share(last->units, index + 1, chain->stretch_count));
+    const int64_t begin = at->done[0], end = part_start(last, share(last->units, index + 1, chain->chunk_count));
     const int64_t pieces = max64(1, (end - begin + last->band / 2) / last->band);
     for (int64_t piece = 1; piece <= pieces; piece++)
         for (int64_t slot = chain->step_count - 1; slot >= 0; slot--)
@@ -123,14 +123,14 @@ static void list_stretch(listing *list, cursor *at, int64_t index) {
 bool order_parts(chain *chain, int64_t threads) {
     listing list = {.chain = chain};
     cursor at = {0};
-    chain->stretch_count = count_stretches(chain, threads);
-    if (!(chain->stretches = calloc((size_t)chain->stretch_count, sizeof(stretch)))) return false;
-    for (int64_t index = 0; index < chain->stretch_count; index++) {
-        stretch *next = &chain->stretches[index];
+    chain->chunk_count = count_chunks(chain, threads);
+    if (!(chain->chunks = calloc((size_t)chain->chunk_count, sizeof(chunk)))) return false;
+    for (int64_t index = 0; index < chain->chunk_count; index++) {
+        chunk *next = &chain->chunks[index];
         next->catch_up = chain->part_count;
         catch_up(&list, &at);
         next->own = chain->part_count;
-        list_stretch(&list, &at, index);
+        list_chunk(&list, &at, index);
         next->end = chain->part_count;
     }
     chain->thread_bytes = sizeof(cursor);

@@ -5,12 +5,6 @@
 
 enum { NOT_NULL = CACHE_LINE };
 
-static const operand *find_operand(const geometry *shape, const int64_t *word) {
-    for (const operand *each = shape->operands; each < shape->operands + shape->operand_count; each++)
-        if (shape->words + each->word == word) return each;
-    return NULL;
-}
-
 static bool is_written(const sampan_plan *plan, const sampan_chains *all, int64_t buffer) {
     return all->tensors[buffer].in_arena || plan->locations[buffer].base >= SAMPAN_BASE_CALLER;
 }
@@ -20,8 +14,8 @@ static void add_uses(const sampan_plan *plan, sampan_chains *all, tensor **curre
                      int64_t end) {
     for (int writing = 0; writing < 2; writing++) {
         for (const sampan_patch *patch = plan->patches + first; patch < plan->patches + end; patch++) {
-            const operand *described = find_operand(&step->geometry, plan->words + patch->word);
-            const bool writes = described ? described->writes : step->geometry.operand_count == 0;
+            const banded_operand *described = find_operand(&step->cut, plan->words + patch->word);
+            const bool writes = step->kernel->access[plan->words + patch->word - step->cut.words] == 'w';
             if (!is_written(plan, all, patch->buffer) || writes != writing) continue;
             tensor *used = current[patch->buffer];
             if (described && writes && used->in_arena && used->last_use && used->last_use->step == step &&
@@ -40,6 +34,7 @@ static void add_uses(const sampan_plan *plan, sampan_chains *all, tensor **curre
 }
 
 static void read_steps(const sampan_plan *plan, int64_t word_count, sampan_chains *all, tensor **current) {
+    const kernel_table kernels = find_kernels(NULL); /* every set cuts alike */
     use *uses = all->uses;
     for (int64_t index = 0, first = 0, end = 0; index < plan->step_count; index++, first = end) {
         const int64_t next = index + 1 < plan->step_count ? plan->starts[index + 1] : word_count;
@@ -50,9 +45,11 @@ static void read_steps(const sampan_plan *plan, int64_t word_count, sampan_chain
                                           : plan->locations[patch.buffer].offset + plan->terms[patch.term];
         }
         step *step = &all->steps[index];
-        describe_step(plan->words + plan->starts[index], &step->geometry);
+        const int64_t *words = plan->words + plan->starts[index];
+        step->kernel = kernels[words[0]];
+        cut_step(&step->cut, step->kernel, words);
         step->uses = uses, step->word_count = next - plan->starts[index];
-        step->units = step->geometry.images * step->geometry.rows;
+        step->units = step->cut.images * step->cut.rows;
         add_uses(plan, all, current, step, first, end);
         uses += step->use_count;
     }
@@ -137,7 +134,7 @@ EXPORT sampan_banded *sampan_band(const sampan_plan *plan, int64_t word_count, i
 EXPORT void sampan_free_banded(sampan_banded *banded) {
     sampan_chains *all = banded->chains;
     for (const step *step = all->steps; step && step < all->steps + all->step_count; step++)
-        if (step->chain && step->slot == 0) free(step->chain->parts), free(step->chain->stretches), free(step->chain);
+        if (step->chain && step->slot == 0) free(step->chain->parts), free(step->chain->chunks), free(step->chain);
     free(all->steps), free(all->tensors), free(all->uses);
     free(banded->patches), free(banded->lifetimes), free(banded->sizes), free(banded);
 }

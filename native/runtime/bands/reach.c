@@ -2,19 +2,19 @@
 #include "bands.h"
 
 int64_t part_start(const step *step, int64_t unit) {
-    const int64_t row = unit % step->geometry.rows;
-    return unit - (step->band >= step->geometry.rows ? row : row % step->geometry.tile);
+    const int64_t row = unit % step->cut.rows;
+    return unit - (step->band >= step->cut.rows ? row : row % step->cut.tile);
 }
 
 int64_t use_begin(const use *use, int64_t begin) {
     if (begin == use->step->units) return use->tensor->bytes;
-    return use->operand ? use->offset + first_byte(&use->step->geometry, use->operand, begin) : 0;
+    return use->operand ? use->offset + first_byte(&use->step->cut, use->operand, begin) : 0;
 }
 
 int64_t use_end(const use *use, int64_t end) {
     if (end == 0) return 0;
     if (!use->operand) return use->tensor->bytes;
-    return min64(use->tensor->bytes, use->offset + end_byte(&use->step->geometry, use->operand, end));
+    return min64(use->tensor->bytes, use->offset + end_byte(&use->step->cut, use->operand, end));
 }
 
 /* The first unit, from `begin` on, after which nothing below `byte` is touched. */
@@ -50,8 +50,8 @@ int64_t lowest_alive(const tensor *inner, const int64_t *done) {
 
 /* The first of several steps that fill the same rows makes room for all of them. */
 int64_t room_needed(const use *use, int64_t end) {
-    const geometry *shape = &use->step->geometry;
-    const bool whole_images = shape->images > 1 && end % shape->rows == 0;
+    const banding *cut = &use->step->cut;
+    const bool whole_images = cut->images > 1 && end % cut->rows == 0;
     const int64_t stride = !use->writes ? 1 : whole_images ? use->operand->image_stride : use->operand->row_stride;
     return min64(round_up(use_end(use, end), max64(1, stride)), use->tensor->bytes);
 }

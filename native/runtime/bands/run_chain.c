@@ -1,10 +1,8 @@
-/* Runs a chain. Each thread takes stretches of it, and runs their parts alone. */
+/* Runs a chain. Each thread takes chunks of it, and runs their parts alone. */
 #include <string.h>
 
 #include "bands.h"
 #include "system.h"
-
-enum { MOST_WORDS = 1 + sizeof(sampan_map_args) / sizeof(int64_t) }; /* no step that can be cut is longer */
 
 typedef struct {
     const chain *chain;
@@ -28,28 +26,27 @@ static void make_room(const use *use, int64_t end, cursor *at) {
 }
 
 static void run_part(sampan_context *alone, const step *step, const part *part, cursor *at) {
-    const geometry *shape = &step->geometry;
-    int64_t words[MOST_WORDS];
-    memcpy(words, shape->words, (size_t)step->word_count * sizeof *words);
-    narrow_step(shape, part->begin, part->end, words);
+    const banding *cut = &step->cut;
+    int64_t words[MOST_BANDED_WORDS];
+    memcpy(words, cut->words, (size_t)step->word_count * sizeof *words);
+    narrow_step(cut, part->begin, part->end, words);
     FOR_USES (own, step) {
         const tensor *inner = own->tensor;
         if (!inner->chain) continue;
         make_room(own, part->end, at);
         words[own->operand->word] = (intptr_t)at + inner->window_offset + own->offset - at->start[inner->slot];
     }
-    for (const operand *each = shape->operands; each < shape->operands + shape->operand_count; each++)
-        if (shape->words[each->word]) words[each->word] += part_offset(shape, each, part->begin);
-    alone->kernels[words[0]](alone, words + 1);
+    for (const banded_operand *each = cut->operands; each < cut->operands + cut->operand_count; each++)
+        if (cut->words[each->word]) words[each->word] += part_offset(cut, each, part->begin);
+    alone->kernels[words[0]]->run(alone, words + 1);
     at->done[step->slot] = part->end;
 }
 
-static void run_stretch(sampan_context *context, sampan_context *alone, const chain_job *job, int64_t index,
-                        cursor *at) {
+static void run_chunk(sampan_context *context, sampan_context *alone, const chain_job *job, int64_t index, cursor *at) {
     const chain *chain = job->chain;
-    const stretch *own = &chain->stretches[index];
+    const chunk *own = &chain->chunks[index];
     const part *next = chain->parts + own->own;
-    if (at->next_stretch != index) {
+    if (at->next_chunk != index) {
         next = chain->parts + own->catch_up;
         for (int64_t slot = 0; slot < chain->step_count; slot++) at->done[slot] = next++->begin;
         empty_windows(chain, at);
@@ -61,14 +58,14 @@ static void run_stretch(sampan_context *context, sampan_context *alone, const ch
         if (job->timed) step->nanoseconds += (int64_t)(1e9 * (system_seconds() - start)) + 1;
         if (alone->status != SAMPAN_DONE) context->status = atomic_exchange(&alone->status, SAMPAN_DONE);
     }
-    at->next_stretch = index + 1;
+    at->next_chunk = index + 1;
 }
 
-static void run_stretches(sampan_context *context, int thread, const void *argument, int64_t begin, int64_t end) {
+static void run_chunks(sampan_context *context, int thread, const void *argument, int64_t begin, int64_t end) {
     const chain_job *job = argument;
     for (int64_t index = begin; index < end; index++)
-        run_stretch(context, context->lone[thread], job, index,
-                    (cursor *)(job->memory + thread * job->chain->thread_bytes));
+        run_chunk(context, context->lone[thread], job, index,
+                  (cursor *)(job->memory + thread * job->chain->thread_bytes));
 }
 
 /* The steps share the chain's time in proportion to their parts'. */
@@ -88,9 +85,9 @@ bool run_if_chained(sampan_context *context, const sampan_plan *plan) {
     const sampan_location location = plan->locations[chain->buffer];
     const chain_job job = {chain, (char *)plan->bases[location.base] + location.offset, plan->seconds};
     for (int64_t thread = 0; thread < context->threads; thread++)
-        ((cursor *)(job.memory + thread * chain->thread_bytes))->next_stretch = -1;
+        ((cursor *)(job.memory + thread * chain->thread_bytes))->next_chunk = -1;
     const double start = system_seconds();
-    parallel_for(context, chain->stretch_count, WATCHED_CYCLES, run_stretches, &job);
+    parallel_for(context, chain->chunk_count, WATCHED_CYCLES, run_chunks, &job);
     if (job.timed) share_time(chain, plan->chains, system_seconds() - start, plan->seconds);
     return true;
 }

@@ -44,8 +44,7 @@ def emit_map(
         {"function": native.enum(kernel), "operands": registers, "alpha": alpha, "beta": beta}
         for kernel, registers, alpha, beta in program
     ]
-    nests = list(kernel_nests(out, *spread))
-    for values, shape, strides in nests:
+    for values, shape, strides in kernel_nests(out, *spread):
         operands = [
             {"data": value, "dtype": dtype_code(value.dtype), "strides": own}
             for value, own in zip(values, strides, strict=True)
@@ -61,8 +60,6 @@ def emit_map(
             inputs=operands[1:],
             instructions=instructions,
         )
-    if len(nests) == 1:
-        steps.allow_in_place(out, spread)
     return out
 
 

@@ -214,7 +214,6 @@ class Lookup(Operator):
         order = prevailing_order([data], data.rank)
         data, out = steps.arranged(data, order), steps.new(Value(data.shape, table.dtype), order)
         steps.call("lookup", **{"in": data}, table=table, out=out, count=data.size)
-        steps.allow_in_place(out, [data])
         return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
 
 
@@ -232,5 +231,4 @@ class AddBytes(Chain):
         )
         low, high = next(((i.alpha, i.beta) for i in self.program if i.kernel == "clip"), (-np.inf, np.inf))
         steps.call("add_bytes", a=a, b=b, out=out, count=outs[0].size, low=low, high=high)
-        steps.allow_in_place(values[2], values[:2])
         return values[2:]

@@ -44,7 +44,7 @@ class Indexing(Operator):
         own = self.addressing(steps, table, indices)
         sizes = {"rank": len(own["shape"]), "components": len(own["limits"])}
         widths = {"index_bytes": indices.dtype.itemsize, "item_bytes": table.dtype.itemsize}
-        return {"table": table, "rows": rows} | own | sizes | widths
+        return {"table": table, "rows": rows, "at": own | sizes | widths}
 
 
 def _checked(indices: Array, limit: int) -> Array:
@@ -192,7 +192,7 @@ class _Scatter(Indexing):
         combining = {}
         if self.reduction != "none":
             combining = {"function": native.enum(self.reduction), "dtype": dtype_code(out.dtype)}
-        steps.call("scatter_at", at=self.arguments(steps, out, indices, steps.arranged(updates)), **combining)
+        steps.call("scatter_at", **self.arguments(steps, out, indices, steps.arranged(updates)), **combining)
         return [out]
 
     def compute(self, data: Array, indices: Array, updates: Array) -> list[Array]:

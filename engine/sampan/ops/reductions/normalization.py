@@ -54,7 +54,6 @@ class Softmax(Operator):
         data, order, rows, length = rows_along(steps, data, self.axes(data.rank))
         out = steps.new(outs[0], order)
         steps.call("softmax", **{"in": data}, out=out, rows=rows, length=length, logarithm=self.logarithm)
-        steps.allow_in_place(out, [data])
         return [out]
 
     def compute(self, data: Array) -> list[Array]:
@@ -109,7 +108,6 @@ class Normalize(Operator):
         steps.call(
             "normalize", out=out, rows=rows, length=length, centered=self.centered, epsilon=self.epsilon, **arguments
         )
-        steps.allow_in_place(out, arguments.values())
         for name, factor in () if fused else factors.items():
             out = Elementwise(function="Mul" if name == "scale" else "Add").apply(steps, out, factor)
         return [out]

@@ -18,7 +18,6 @@ from ...graph.tracing import Trace, Traced, lift, pin
 from ...graph.value import Buffer, Value
 from ...ops.steps import Step, Steps
 from ..linker import LinkedProgram
-from . import KERNELS
 from .constants import Panels, address_on_device
 from .device import CUDADeviceContext
 
@@ -56,7 +55,7 @@ class SplitProgram:
         self._on_host, self._on_device = set(inputs), set[Buffer]()
         self._read_only = set(inputs)
 
-        numbered = groupby(enumerate(steps), lambda pair: pair[1].kernel in KERNELS)
+        numbered = groupby(enumerate(steps), lambda pair: pair[1].kernel in native.cuda_kernels())
         groups = [(on_device, dict(group)) for on_device, group in numbered]
         used = [_buffers(list(group.values())) for _, group in groups]
         for number, (on_device, group) in enumerate(groups):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ... import native
 from ..profile import StepTime
 from ..segment import step_times
-from . import KERNELS
 from .plan import CudaPlan
 
 
@@ -35,7 +35,7 @@ class StepTimer:
                 else:
                     emitted[origin] += spent
         steps = [
-            step if step.kernel in KERNELS else step._replace(kernel=f"{step.kernel} (cpu)")
+            step if step.kernel in native.cuda_kernels() else step._replace(kernel=f"{step.kernel} (cpu)")
             for step in step_times(self._plan, emitted)
         ]
         return steps + [StepTime("copies", "Copy", direction, spent, 0, ()) for direction, spent in copies.items()]

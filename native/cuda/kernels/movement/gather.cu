@@ -34,11 +34,12 @@ __global__ void gather_items(SHARED_ARGUMENT sampan_gather_at_args args, SHARED_
         int64_t offsets[2];
         nest.locate(index, offsets);
         bool valid = true;
-        for (int64_t i = 0; valid && i < args.components; i++) {
-            const int64_t given = index_at(args.indices, args.index_bytes, offsets[1] + i), limit = args.limits[i];
+        for (int64_t i = 0; valid && i < args.at.components; i++) {
+            const int64_t given = index_at(args.at.indices, args.at.index_bytes, offsets[1] + i),
+                          limit = args.at.limits[i];
             valid = given >= -limit && given < limit;
             if (valid)
-                offsets[0] += (given < 0 ? given + limit : given) * args.steps[i];
+                offsets[0] += (given < 0 ? given + limit : given) * args.at.steps[i];
             else
                 fail(given, limit);
         }
@@ -48,13 +49,13 @@ __global__ void gather_items(SHARED_ARGUMENT sampan_gather_at_args args, SHARED_
 
 KERNEL(gather_at) {
     Nest<2> nest;
-    int64_t count = args.row_items;
-    nest.wrap(args.row_items, {1, 0});
-    for (int64_t axis = args.rank - 1; axis >= 0; axis--) {
-        nest.wrap(args.shape[axis], {args.table_strides[axis], args.index_strides[axis]});
-        count *= args.shape[axis];
+    int64_t count = args.at.row_items;
+    nest.wrap(args.at.row_items, {1, 0});
+    for (int64_t axis = args.at.rank - 1; axis >= 0; axis--) {
+        nest.wrap(args.at.shape[axis], {args.at.table_strides[axis], args.at.index_strides[axis]});
+        count *= args.at.shape[axis];
     }
-    with_word(args.item_bytes, [&](auto item) {
+    with_word(args.at.item_bytes, [&](auto item) {
         launch(context, gather_items<decltype(item)>, {count}, BLOCK, args, nest, count, context.reporter());
     });
 }

@@ -11,6 +11,17 @@
 #include "products/gemm.h"
 #include "window.h"
 
+/* A 3 x 3 convolution in output tiles of 2 x 2 or 4 x 4. */
+typedef struct {
+    sampan_window window;
+    const float *panels; /* from winograd_pack */
+    const float *direct; /* those of the direct sum, for the tiles that the transforms would spoil */
+    const float *gains;  /* from winograd_survey */
+    int64_t tile, in_channels, out_channels;
+    int64_t paired; /* only with tiles of 2: the panels are pairs, and the transformed input is rounded to match */
+    sampan_epilogue epilogue;
+} sampan_winograd_args;
+
 /* Even data have a ratio of 2 to 4. The rounding error grows with its square root. */
 #define MOST_ENERGY_RATIO 128.0f
 /* Below this, squares may have been flushed. */

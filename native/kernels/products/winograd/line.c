@@ -5,6 +5,16 @@
  * Under dilation d, the outputs at each remainder of d are a convolution of their own. Their tiles alternate. */
 #include "winograd.h"
 
+/* The same as sampan_winograd_args along the width alone, for any kernel from 3 taps up and any dilation, in tiles
+ * of 4. */
+typedef sampan_winograd_args sampan_winograd_line_args;
+
+typedef struct {
+    const float *in;
+    float *out;
+    int64_t taps, in_channels, out_channels;
+} sampan_winograd_line_pack_args;
+
 enum { OUTPUTS = 4, MOST_POINTS = 8 };
 
 INLINE int64_t chunks_of(int64_t taps) { return ceil_div(taps - 1, OUTPUTS); }
@@ -188,7 +198,15 @@ INLINE void convolve_tiles(const int points, sampan_context *context, int thread
 PRODUCT_RANGE(convolve_three_taps, line_job) { convolve_tiles(6, context, thread, job, begin, end); }
 PRODUCT_RANGE(convolve_chunks, line_job) { convolve_tiles(8, context, thread, job, begin, end); }
 
-KERNEL(winograd_line) {
+BANDS(winograd_line) {
+    const sampan_axis *width = &args->window.width;
+    cut_winograd(cut, args, 2 * width->kernel);
+    if (cut->row_count != &width->out) return;
+    cut->tile = OUTPUTS * width->dilation;
+    cut->window.span = round_up(width->kernel - 1, OUTPUTS) * width->dilation + 1;
+}
+
+KERNEL(winograd_line, .bands = winograd_line_bands) {
     const sampan_axis *width = &args->window.width;
     const int64_t lines = line_count(&args->window);
     const int64_t tiles = ceil_div(width->out, OUTPUTS * width->dilation) * width->dilation;

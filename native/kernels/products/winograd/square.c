@@ -5,6 +5,13 @@
 
 #include "pairs.h"
 
+typedef struct {
+    const float *in; /* the panels of a 3 x 3 convolution */
+    float *out;
+    int64_t tile, in_channels, out_channels;
+    int64_t paired; /* only with tiles of 2: both sides are pairs, which `in_channels` then counts */
+} sampan_winograd_pack_args;
+
 enum { MOST_SIDE = 6 };
 
 INLINE void transform_kernel(const int m, vec *x) {
@@ -198,7 +205,12 @@ PRODUCT_RANGE(convolve_2x2, winograd_job) { convolve_tiles(2, false, context, th
 PRODUCT_RANGE(convolve_pairs, winograd_job) { convolve_tiles(2, true, context, thread, job, begin, end); }
 PRODUCT_RANGE(convolve_4x4, winograd_job) { convolve_tiles(4, false, context, thread, job, begin, end); }
 
-KERNEL(winograd) {
+BANDS(winograd) {
+    cut_winograd(cut, args, (args->tile + 2) * (args->tile + 2));
+    cut->tile = args->tile;
+}
+
+KERNEL(winograd, .bands = winograd_bands) {
     const sampan_window *window = &args->window;
     winograd_job job = {.args = args,
                         .finish = make_finisher(&args->epilogue),

@@ -2,6 +2,22 @@
 #include "kernel.h"
 #include "pairs.h"
 
+/* What is measured of each filter, which is all the weights of one output channel. */
+enum sampan_survey {
+    SAMPAN_SURVEY_ENERGY,     /* the sum of squares */
+    SAMPAN_SURVEY_RARER_SIGN, /* how many weights have the less common sign */
+    SAMPAN_SURVEY_FRACTIONS,  /* how many are no multiple of 1 / 256 */
+    SAMPAN_SURVEY_LEAST_TAP,  /* the fewest weights other than zero that one tap has */
+    SAMPAN_SURVEY_MEASURES
+};
+
+typedef struct {
+    const float *in; /* the panels of a convolution */
+    float *filters;  /* [measures, out_channels] */
+    float *gains;    /* for each input channel: its shares of the filters' energies, summed */
+    int64_t taps, in_channels, out_channels, paired;
+} sampan_winograd_survey_args;
+
 INLINE vec weights_at(const sampan_winograd_survey_args *args, int64_t filter, int64_t tap, int64_t channel) {
     const int64_t depth = ceil_div(args->in_channels, 1 + args->paired), word = channel >> args->paired;
     const vec weights = load(args->in + ((filter / PANEL * args->taps + tap) * depth + word) * PANEL + filter % PANEL);

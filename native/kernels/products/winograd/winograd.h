@@ -91,4 +91,11 @@ INLINE gemm_split split_tiles(const sampan_context *context, const sampan_winogr
     return split;
 }
 
+/* An output's rounding depends on its place in a tile and on all that the tile reads, so the caller sets the tile. */
+static inline void cut_winograd(banding *cut, const sampan_winograd_args *args, int64_t points) {
+    cut_window(cut, &args->window, args->in_channels, args->out_channels);
+    cut_alike(cut, &args->epilogue.residual, &args->window.out);
+    cut->weight_bytes = points * args->in_channels * args->out_channels * FLOAT_BYTES / (args->paired ? 2 : 1);
+}
+
 #endif
