@@ -180,7 +180,7 @@ SWISH = [
 def test_functions_of_one_byte_become_a_table(isa, dtype, factor):
     constants = DATA | RESULT | {"xz": dtype(20), "gs": np.float32(1 / 255), "k": powers(*factor) * 100}
     runs = [{"x": np.arange(rows * 259).reshape(rows, 259).astype(dtype)} for rows in (1, 33, 0)]
-    assert types(check(SWISH, runs, constants)) == ["Lookup"]
+    assert types(check(SWISH, runs, constants)) == ["ByteTable"]
 
 
 @pytest.mark.parametrize(("factor", "outputs", "fed"), [((9,), "y", False), ((), "y q p", False), ((), "y", True)])
@@ -192,7 +192,7 @@ def test_table_near_misses(factor, outputs, fed):
 
 def test_two_tensors_of_bytes_make_no_table():
     nodes = [DEQUANTIZE, node("DequantizeLinear", "o xs xz", "b"), node("Sub", "a b", "r"), QUANTIZE]
-    assert "Lookup" not in types(check(nodes, {"x": pixels(9), "o": pixels(9, seed=1)}, DATA | RESULT))
+    assert "ByteTable" not in types(check(nodes, {"x": pixels(9), "o": pixels(9, seed=1)}, DATA | RESULT))
 
 
 def contrib(kind, inputs, **attributes):

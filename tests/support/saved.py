@@ -1,6 +1,7 @@
 """Saved files: round trips, and edits that keep the checksums right."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from support.recordings import read_archive
 FOLDER = Path(__file__).parents[1] / "loaders/saved"
 
 
+@cache
 def kept_cases():
     """Files that releases wrote, with the results that they gave. They must never be written again."""
     sampan.register_operator(
@@ -35,6 +37,16 @@ def unpacked(data):
 
 def repacked(document, weights):
     return b"".join(container_parts(json.dumps(document).encode(), [weights]))
+
+
+def first_node(kind):
+    """The JSON and the weights of the first file that has this operator, and the node itself."""
+    for case in kept_cases().values():
+        document, weights = unpacked(case["file:model.sampan"].tobytes())
+        for stored in document["graph"]["nodes"]:
+            if stored["type"] == kind:
+                return document, weights, stored
+    raise LookupError(kind)
 
 
 def reloaded(predictor):

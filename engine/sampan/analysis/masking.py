@@ -16,7 +16,7 @@ from ..graph.value import Value
 from ..ops.attention.fused import Attention
 from ..ops.attention.heads import GroupedAttention, KeyMask, MergeHeads, ProjectionBias, Rotate, SplitHeads
 from ..ops.base import Operator
-from ..ops.elementwise.functions import FUNCTIONS
+from ..ops.elementwise.functions import FUNCTION_OF_KERNEL
 from ..ops.elementwise.maps import Cast, Chain, Elementwise
 from ..ops.movement.axes import EndOfAxis
 from ..ops.movement.copies import Concat
@@ -28,7 +28,6 @@ from .factors import Unproved
 
 MOST_TERMS = 1 << 20  # of a sum whose length varies
 UNDERFLOW = -110  # exp gives exactly 0 in float32 below this
-_BY_KERNEL = {entry.kernel: name for name, entry in reversed(FUNCTIONS.items())}
 
 
 class Operands(NamedTuple):
@@ -74,9 +73,9 @@ def _(op: Elementwise, given: Operands) -> Bounds:
 @result_bounds.register
 def _(op: Chain, given: Operands) -> Bounds:
     registers = [bounds.stored_as(FLOAT32) for bounds in given.bounds]
-    for kernel, operands, alpha, beta in op.program:
-        function = _BY_KERNEL.get(kernel, "")
-        result = apply(function, *[registers[register] for register in operands], alpha=alpha, beta=beta)
+    for step in op.program:
+        operands = [registers[register] for register in step.operands]
+        result = apply(FUNCTION_OF_KERNEL[step.kernel], *operands, alpha=step.alpha, beta=step.beta)
         registers.append(result.stored_as(FLOAT32))
     return registers[-1]
 

@@ -1,11 +1,10 @@
 """A model as a list of nodes in running order, over named tensors that are each written once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Self, TypeVar, dataclass_transform
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from .dtypes import Array, DType, dtype_name
+from .fields import HasFields, Unsaved
 from .shapes import show
 from .value import Packed
 
@@ -25,23 +24,12 @@ class TensorInfo(NamedTuple):
         return dtype_name(self.dtype) + ("" if self.shape is None else " " + show(self.shape))
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Attributed:
-    """Takes its annotated attributes as keywords. A dataclass would do, but slows the import for each class."""
+class Node(HasFields, abstract=True):
+    """An empty name stands for an optional input or output that is left out. The graph saves these three."""
 
-    def __init__(self, **attributes: Any) -> None:
-        self.__dict__.update(attributes)
-
-    def replaced(self, **attributes: Any) -> Self:
-        return type(self)(**self.__dict__ | attributes)
-
-
-class Node(Attributed):
-    """An empty name stands for an optional input or output that is left out."""
-
-    name: str = ""
-    inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
+    name: Unsaved[str] = ""
+    inputs: Unsaved[tuple[str, ...]] = ()
+    outputs: Unsaved[tuple[str, ...]] = ()
 
 
 N = TypeVar("N", bound=Node)

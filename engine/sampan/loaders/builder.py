@@ -14,7 +14,6 @@ from ..ops.elementwise.conversion import conversion
 from ..ops.elementwise.maps import Elementwise
 from ..ops.host.containers import Forward
 from ..ops.movement.views import Identity
-from .saved.schema import check_operand_count
 
 
 class Unsupported(Exception):
@@ -75,15 +74,14 @@ class GraphBuilder:
             given.pop()
         op.name, op.inputs, op.outputs = self.node_name, tuple(given), ("",) * count
         dtypes = [self.dtype(name) if name else None for name in given]
-        check_operand_count(op, dtypes)
-        op.check_kinds(dtypes)
+        op.check_operands(dtypes)
         results = op.output_dtypes(*dtypes)
         if any(dtype is None for dtype in results):
             raise OperandError("an input that it needs is left out")
         if len(results) < count:
             raise OperandError(f"it has {len(results)} outputs, not {count}")
-        running = [None if dtype is None else widened(dtype) for dtype in dtypes] if op.widens else dtypes
-        if not op.has_kernel(*running) and not op.computes and op.__class__.evaluate is Operator.evaluate:
+        running = [None if dtype is None else widened(dtype) for dtype in dtypes] if op.widens_halves else dtypes
+        if not op.runs_on(running):
             raise Unsupported(f"on {dtype_name(self.dtype(given[0]))}")
         names = []
         for dtype in results[:count]:

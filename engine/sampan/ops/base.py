@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from inspect import CO_VARARGS
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from ..errors import OperandError
 from ..graph.dtypes import MOVABLE, Array, DType, dtype_name, kind_of
+from ..graph.fields import Unsaved
 from ..graph.graph import Graph, Node
 from ..graph.limits import check_shape, check_shape_operand
 from ..graph.lod import Lod
@@ -60,12 +64,12 @@ class ShapeCache:
         self.refresh = refresh  # brings the signature up to date after a replayed plan
 
 
-class Operator(Node):
+class Operator(Node, abstract=True):
     """One node of the op list.
 
-    A subclass gives `output_shapes`, and `emit` for C kernels or `compute` for NumPy, or both. Each takes the
-    operands in order, with None for one that is left out. Shape rules are pure integer arithmetic, so that they
-    can be traced.
+    A subclass declares its fields as annotations. It gives `output_shapes`, and `emit` for C kernels or `compute` for
+    NumPy, or both. Their parameters are its operands, and one with a default may be left out, as None. It has as many
+    outputs as `output_dtypes` gives. Shape rules are pure integer arithmetic, so that they can be traced.
     """
 
     shape_inputs: ClassVar[tuple[int, ...]] = ()  # the operands whose values decide the shapes
@@ -73,15 +77,15 @@ class Operator(Node):
     data_dependent: ClassVar[bool] = False  # the shapes are known only once `compute` has run
     deterministic: ClassVar[bool] = True
     takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
-    arithmetic: ClassVar[bool] = False  # it takes real numbers only
-    widens: ClassVar[bool] = True  # it may be given float32 for float16 and bfloat16
+    real_only: ClassVar[bool] = False  # it takes real numbers only
+    widens_halves: ClassVar[bool] = True  # it may be given float32 for float16 and bfloat16
     optional_outputs: ClassVar[bool] = False  # it saves work if its last outputs are dropped
-    enlarges: ClassVar[bool] = False  # a few numbers can make its result as large as they like
-    tabulates: ClassVar[bool] = False  # planning builds tables that grow with its result
+    unbounded_size: ClassVar[bool] = False  # a few numbers can make its result as large as they like
+    builds_tables: ClassVar[bool] = False  # planning builds tables that grow with its result
     reads_elements: ClassVar[bool] = True
     moves_elements: ClassVar[bool] = False  # `compute` only rearranges, so it can take traced elements
 
-    shape_cache: ShapeCache | None = None
+    shape_cache: Unsaved[ShapeCache | None] = None
 
     @property
     def type(self) -> str:
@@ -134,7 +138,7 @@ class Operator(Node):
             cache.misses += 1
             shapes = self.output_shapes(*inputs)
             for shape in shapes:
-                check_shape(shape, self.enlarges)
+                check_shape(shape, self.unbounded_size)
             given = [value for value in inputs if value]
             lods = [value.lod for value in given]
             signature = Signature([value.shape for value in given], lods, shapes, self.output_lods(shapes, *inputs))
@@ -160,16 +164,46 @@ class Operator(Node):
 
     # The rules
 
+    @classmethod
+    @cache
+    def operand_counts(cls) -> tuple[int, int, float]:
+        """How many operands its rules need, how many they name, and how many they all take."""
+        needed, named, most = 0, 0, math.inf
+        for rule, before in ((cls.output_dtypes, 1), (cls.output_shapes, 1), (cls.compute, 1), (cls.emit, 3)):
+            count = rule.__code__.co_argcount - before
+            needed, named = max(needed, count - len(rule.__defaults__ or ())), max(named, count)
+            most = most if rule.__code__.co_flags & CO_VARARGS else min(most, count)
+        return needed, named, most
+
+    def check_operands(self, dtypes: Sequence[DType | None]) -> None:
+        needed, named, most = self.operand_counts()
+        if len(dtypes) > most:
+            raise OperandError(f"it takes at most {most} inputs")
+        for position in [*range(needed), *range(named, len(dtypes))]:
+            if position >= len(dtypes) or dtypes[position] is None:
+                raise OperandError(f"an input that it needs is left out: number {position}")
+        self.check_kinds(dtypes)
+
     def check_kinds(self, dtypes: Sequence[DType | None]) -> None:
         for dtype in [dtype for dtype in dtypes if dtype is not None]:
             if dtype.names and not self.takes_containers:
                 raise OperandError(f"it takes tensors, not a {dtype_name(dtype)}")
-            if self.arithmetic and kind_of(dtype) not in "biuf":
+            if self.real_only and kind_of(dtype) not in "biuf":
                 raise OperandError(f"it takes real numbers, not {dtype_name(dtype)}")
 
     def output_dtypes(self, *dtypes: Any, **_: Any) -> list[DType]:
         """Also the place to refuse dtypes, which are all known at load."""
-        return [dtypes[0]] * max(1, len(self.outputs))
+        return [dtypes[0]]
+
+    def check_saved(self, graph: OpGraph) -> None:
+        """Checks what it trusts the loaders and passes to get right, and a saved file can only claim."""
+
+    def constant_shape(self, position: int, graph: OpGraph) -> Shape:
+        require(self.inputs[position] in graph.constants, f"its operand {position} must be a constant")
+        return graph.constants[self.inputs[position]].shape
+
+    def runs_on(self, dtypes: Sequence[DType | None]) -> bool:
+        return self.has_kernel(*dtypes) or self.computes or self.__class__.evaluate is not Operator.evaluate
 
     def output_shapes(self, *inputs: Any, **_: Any) -> list[Shape]:
         return [inputs[0].shape]
@@ -260,6 +294,11 @@ class Operator(Node):
         with np.errstate(all="ignore"):
             results = zip(outs, self.compute(*arrays), strict=False)
             return [np.asarray(result, out.dtype).ravel().tolist() for out, result in results]
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise OperandError(fault)
 
 
 def only_element(operand: Array | None, role: str) -> Any:

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import BOOL, INT64, Array, DType, container_of, dtype_name, is_container, plain_array
+from ..graph.dtypes import BOOL, INT64, Array, DType, container_of, content_of, dtype_name, is_container, plain_array
+from ..graph.fields import Axis, Count
 from ..graph.graph import TensorInfo
 from ..graph.shapes import normalize_axis
-from .base import Host, Operator, OpGraph, only_element
+from .base import Host, Operator, OpGraph, only_element, require
 from .host.containers import element_of, present
 
 
@@ -23,19 +24,19 @@ class If(Operator):
     shape_inputs = (0,)
     data_dependent = True
     takes_containers = True
-    widens = False
-    branches: tuple[OpGraph, ...]  # then, else
+    widens_halves = False
+    branches: tuple[OpGraph, OpGraph]  # then, else
 
     @property
     def subgraphs(self) -> tuple[OpGraph, ...]:
         return self.branches
 
     def with_subgraphs(self, graphs: Sequence[OpGraph]) -> Self:
-        return self.replaced(branches=tuple(graphs))
+        return self.replaced(branches=(graphs[0], graphs[1]))
 
-    def output_dtypes(self, *dtypes: DType) -> list[DType]:
-        if dtypes[0].names:
-            raise OperandError(f"the condition must be a tensor, not {dtype_name(dtypes[0])}")
+    def output_dtypes(self, condition: DType, *captured: DType) -> list[DType]:
+        if condition.names:
+            raise OperandError(f"the condition must be a tensor, not {dtype_name(condition)}")
         then, otherwise = ([output.dtype for output in branch.outputs] for branch in self.branches)
         if list(map(present, then)) != list(map(present, otherwise)):
             raise OperandError("the branches must give the same number and types of outputs")
@@ -48,13 +49,19 @@ class If(Operator):
         branch, given = self.chosen(arrays[0].ravel().tolist()), dict(zip(self.inputs, arrays, strict=True))
         return host.run_graph(branch, [given[info.name] for info in branch.inputs])
 
+    def check_saved(self, graph: OpGraph) -> None:
+        for branch in self.branches:
+            read = {info.name for info in branch.inputs}
+            require(read <= set(self.inputs), "a branch reads a tensor that it is not given")
+            require(len(branch.outputs) == len(self.outputs), "its branches must give all of its outputs")
 
-class Repeat(Operator):
+
+class Repeat(Operator, abstract=True):
     """Runs one graph again and again. The outer tensors that it uses are the last inputs of both."""
 
     data_dependent = True
     takes_containers = True
-    widens = False
+    widens_halves = False
     body: OpGraph
 
     @property
@@ -63,6 +70,11 @@ class Repeat(Operator):
 
     def with_subgraphs(self, graphs: Sequence[OpGraph]) -> Self:
         return self.replaced(body=graphs[0])
+
+    def check_body(self, given: Sequence[DType]) -> None:
+        """Segments run the kernels that their inputs' declared types call for."""
+        declared = [present(info.dtype) for info in self.body.inputs]
+        require(declared == list(map(present, given)), "its body declares other inputs than it is given")
 
 
 def _result_dtypes(carried: Sequence[DType], results: Sequence[TensorInfo]) -> list[DType]:
@@ -104,18 +116,16 @@ class Loop(Repeat):
     first one, as in ONNX Runtime: that is how exporters write a `for` loop with a `break`.
     """
 
-    carried: int
+    carried: Count
 
-    def output_dtypes(self, *dtypes: DType) -> list[DType]:
-        if any(dtype is None for dtype in dtypes[2:]):
-            raise OperandError("a value that it carries is left out")
+    def output_dtypes(self, limit: DType | None = None, going: DType | None = None, *values: DType) -> list[DType]:
         if not self.body.outputs:
             raise OperandError("the body must give a condition")
         condition, *results = self.body.outputs
-        for dtype, wanted in zip((condition.dtype, *dtypes), (BOOL, INT64, BOOL), strict=False):
+        for dtype, wanted in zip((condition.dtype, limit, going), (BOOL, INT64, BOOL), strict=True):
             if dtype is not None and dtype != wanted:
                 raise OperandError(f"the limit must be int64 and the conditions bool, not {dtype_name(dtype)}")
-        return _result_dtypes(dtypes[2 : 2 + self.carried], results)
+        return _result_dtypes(values[: self.carried], results)
 
     def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Array]:
         limit, condition = (*arrays, None, None)[:2]
@@ -134,16 +144,20 @@ class Loop(Repeat):
             stacks.add(results[self.carried :])
         return [*values, *map(stacks.stacked, range(len(declared)))]
 
+    def check_saved(self, graph: OpGraph) -> None:
+        require(self.carried <= len(self.inputs[2:]), "it carries more values than it has")
+        self.check_body([INT64, BOOL, *[graph.dtypes[name] for name in self.inputs[2:]]])
+
 
 class Scan(Repeat):
     """Takes the `carried` values, then the tensors that the body gets slice by slice. Axes come with a direction."""
 
-    carried: int
-    input_axes: tuple[tuple[int, bool], ...]  # each with whether it is read backwards
-    output_axes: tuple[tuple[int, bool], ...]
+    carried: Count
+    input_axes: tuple[tuple[Axis, bool], ...]  # each with whether it is read backwards
+    output_axes: tuple[tuple[Axis, bool], ...]
 
-    def output_dtypes(self, *dtypes: DType) -> list[DType]:
-        return _result_dtypes(dtypes[: self.carried], self.body.outputs)
+    def output_dtypes(self, first: DType, *others: DType) -> list[DType]:
+        return _result_dtypes((first, *others)[: self.carried], self.body.outputs)
 
     def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
         values, captured = arrays[: self.carried], arrays[self.carried + len(self.input_axes) :]
@@ -161,12 +175,19 @@ class Scan(Repeat):
             stacks.add(results[self.carried :])
         return [*values, *[stacks.stacked(position, *way) for position, way in enumerate(self.output_axes)]]
 
+    def check_saved(self, graph: OpGraph) -> None:
+        given, count = [graph.dtypes[name] for name in self.inputs], len(self.input_axes)
+        scanned = given[self.carried : self.carried + count]
+        fits = len(scanned) == count > 0 and self.carried + len(self.output_axes) == len(self.body.outputs)
+        require(fits and not any(map(is_container, scanned)), "its axes do not suit its operands")
+        self.check_body(given)
+
 
 class SequenceMap(Repeat):
     """Applies the body to each element of the sequences among its operands. Tensors reach it whole."""
 
-    def output_dtypes(self, *dtypes: DType) -> list[DType]:
-        element_of(dtypes[0])
+    def output_dtypes(self, sequence: DType, *others: DType) -> list[DType]:
+        element_of(sequence)
         return [container_of("sequence", info.dtype) for info in self.body.outputs]
 
     def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Any]:
@@ -180,6 +201,11 @@ class SequenceMap(Repeat):
             for i in range(lengths.pop())
         ]
         return [[results[i] for results in rounds] for i in range(len(self.body.outputs))]
+
+    def check_saved(self, graph: OpGraph) -> None:
+        require(len(self.inputs) == len(self.body.inputs), "its body declares other inputs than it is given")
+        given = [(graph.dtypes[name], info.dtype) for name, info in zip(self.inputs, self.body.inputs, strict=True)]
+        self.check_body([content_of(a) if is_container(a, "sequence") and not is_container(b) else a for a, b in given])
 
 
 def _truth(condition: Any) -> bool:

@@ -1,10 +1,10 @@
 """The geometry of convolutions and pooling."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from ..errors import OperandError
-from ..graph.graph import Attributed
+from ..graph.fields import Record
 from ..graph.shapes import Shape, ceil_div, show
 from ..graph.tracing import maximum
 from ..graph.value import Value
@@ -12,7 +12,7 @@ from ..graph.value import Value
 LARGEST_STEP = 1 << 24  # far above any real window, and far below what could overflow in a kernel
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     out: int
     kernel: int
     stride: int = 1
@@ -25,16 +25,16 @@ class Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
 
-class Window(Attributed):
+class Window(Record):
     """Empty tuples stand for the defaults. `pads` has all leading amounts, then all trailing ones."""
 
     strides: tuple[int, ...] = ()
     dilations: tuple[int, ...] = ()
     pads: tuple[int, ...] = ()
-    same: str = ""  # "upper" or "lower": pad to keep the size, with the odd unit at that end
+    same: Annotated[str, ("", "upper", "lower")] = ""  # pad to keep the size, with the odd unit at that end
     ceil_mode: bool = False
 
-    def declared_axes(self, kernel: Sequence[int]) -> list[Axis]:
+    def declared_axes(self, kernel: Sequence[int]) -> list[WindowAxis]:
         count = len(kernel)
         strides, dilations = self.strides or (1,) * count, self.dilations or (1,) * count
         pads = self.pads or (0,) * 2 * count
@@ -44,13 +44,13 @@ class Window(Attributed):
             raise OperandError(f"window sizes, strides and dilations must be from 1 to {LARGEST_STEP}")
         if not all(abs(pad) <= LARGEST_STEP for pad in pads):
             raise OperandError(f"pads must be at most {LARGEST_STEP}")
-        return [Axis(0, kernel[i], strides[i], dilations[i], pads[i], pads[i + count]) for i in range(count)]
+        return [WindowAxis(0, kernel[i], strides[i], dilations[i], pads[i], pads[i + count]) for i in range(count)]
 
     def split_padding(self, total: int) -> tuple[int, int]:
         half = total // 2
         return (half, total - half) if self.same == "upper" else (total - half, half)
 
-    def axes(self, shape: Shape, kernel: Sequence[int]) -> list[Axis]:
+    def axes(self, shape: Shape, kernel: Sequence[int]) -> list[WindowAxis]:
         """How the window slides over a [batch, channels, ...] tensor."""
         if len(shape) != len(kernel) + 2:
             raise OperandError(
@@ -58,7 +58,7 @@ class Window(Attributed):
             )
         return [self._slide(axis, size) for axis, size in zip(self.declared_axes(kernel), shape[2:], strict=True)]
 
-    def _slide(self, axis: Axis, size: int) -> Axis:
+    def _slide(self, axis: WindowAxis, size: int) -> WindowAxis:
         if self.same:
             out = ceil_div(size, axis.stride)
             total = axis.span - 1 if axis.stride == 1 else maximum((out - 1) * axis.stride + axis.span - size, 0)
@@ -79,7 +79,7 @@ class LooseWindow(Window):
     What counts as padding at the end of an axis is as much as there is at its start.
     """
 
-    def _slide(self, axis: Axis, size: int) -> Axis:
+    def _slide(self, axis: WindowAxis, size: int) -> WindowAxis:
         if self.same or size == 0:
             axis = super()._slide(axis, size)
             return axis._replace(pad_after=axis.pad)
@@ -89,13 +89,13 @@ class LooseWindow(Window):
         return axis._replace(out=room // axis.stride + 1 if room >= 0 else 1, pad_after=axis.pad)
 
 
-def window_arguments(data: Value, out: Value, axes: Sequence[Axis]) -> dict[str, Any]:
+def window_arguments(data: Value, out: Value, axes: Sequence[WindowAxis]) -> dict[str, Any]:
     """A sampan_window, for values whose channels are contiguous."""
     described = [
         axis._asdict() | {"in": data.shape[i], "in_stride": data.strides[i], "out_stride": out.strides[i]}
         for i, axis in enumerate(axes, 2)
     ]
-    unit = Axis(1, 1)._asdict() | {"in": 1}
+    unit = WindowAxis(1, 1)._asdict() | {"in": 1}
     # The kernels work along the width, so a last axis of one pixel makes way for the axis before it.
     while len(described) > 1 and all(described[-1][key] == value for key, value in unit.items()):
         described.pop()

@@ -8,6 +8,7 @@ from ..graph.dtypes import FLOAT32
 from ..ops.base import Operator, OpGraph
 from ..ops.elementwise.maps import Cast, Elementwise
 from ..ops.host.containers import Forward
+from ..ops.images.sampling import Sampling
 from ..ops.movement.views import Identity
 from .matcher import Index
 from .prune import prune
@@ -63,7 +64,7 @@ def _repeated(op: Operator, seen: dict[Any, Operator]) -> tuple[str, ...]:
     if not op.deterministic or op.subgraphs or not all(op.outputs):
         return ()
     attributes = [item for item in vars(op).items() if item[0] not in ("name", "outputs")]
-    if not all(isinstance(value, int | str | tuple | np.dtype | None) for _, value in attributes):
+    if not all(isinstance(value, int | str | tuple | np.dtype | Sampling | None) for _, value in attributes):
         return ()
     earlier = seen.setdefault((op.__class__, len(op.outputs), frozenset(attributes)), op)
     return () if earlier is op else earlier.outputs

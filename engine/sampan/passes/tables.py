@@ -7,7 +7,7 @@ import numpy as np
 from ..graph.dtypes import COMPUTABLE, Array, plain_array
 from ..ops.base import OpGraph
 from ..ops.elementwise.maps import Elementwise
-from ..ops.elementwise.quantization import BYTES, UINT8, Lookup, ScalarDequantize, ScalarQuantize
+from ..ops.elementwise.quantization import BYTES, UINT8, ByteTable, ScalarDequantize, ScalarQuantize
 from .matcher import Index
 
 
@@ -27,7 +27,7 @@ def tabulate_bytes(graph: OpGraph) -> None:
         tables[op.outputs[0]] = table
         if isinstance(op, ScalarQuantize):
             inputs = table.source, graph.add_constant(op.name + ".table", table.results)
-            graph.nodes[position] = Lookup(name=op.name, inputs=inputs, outputs=op.outputs, least_rank=table.rank)
+            graph.nodes[position] = ByteTable(name=op.name, inputs=inputs, outputs=op.outputs, least_rank=table.rank)
 
 
 def _table_of(op: Elementwise, tables: dict[str, _Table], index: Index) -> _Table | None:

@@ -50,7 +50,7 @@ class _Widener:
 
     def _needs_wide(self, op: Operator) -> bool:
         """What only moves or resamples elements follows its readers."""
-        if not op.widens or not op.reads_elements or isinstance(op, Cast | Convert) or self._looks_up(op):
+        if not op.widens_halves or not op.reads_elements or isinstance(op, Cast | Convert) or self._looks_up(op):
             return False
         follows = op.moves_elements or isinstance(op, Pad | Resize)
         return not follows or not self.wanted_wide.isdisjoint(op.outputs)
@@ -62,7 +62,7 @@ class _Widener:
         return op.inputs[0] in self.graph.constants and op.inputs[1] not in self.graph.constants
 
     def _runs_wide(self, op: Operator) -> bool:
-        if self.halves.isdisjoint(op.inputs) or not op.widens:
+        if self.halves.isdisjoint(op.inputs) or not op.widens_halves:
             return False
         return self._needs_wide(op) or not self.born_wide.isdisjoint(op.inputs)
 

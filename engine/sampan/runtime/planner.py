@@ -71,7 +71,7 @@ class Planner:
         elif all(out.size == 0 for out in outs):
             results = list(map(self.steps.new, outs))
         else:
-            if op.tabulates:  # the comparison leaves a guard, so no replay builds such tables either
+            if op.builds_tables:  # the comparison leaves a guard, so no replay builds such tables either
                 self.device.check_memory(outs[0].size * outs[0].dtype.itemsize)
             results, flops = op.emit(self.steps, outs, *inputs), op.flops(outs, *inputs)
         return [result.with_lod(out.lod) for result, out in zip(results, outs, strict=True)], flops

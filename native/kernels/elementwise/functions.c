@@ -29,8 +29,11 @@ INLINE vec round_to_float16(vec x) {
     return (vec)((vec_bits)rounded | ((vec_bits)x & 0x80000000u));
 }
 
+/* The switch has no default, so that a function without a case does not compile. */
+#pragma GCC diagnostic error "-Wswitch"
 INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float beta) {
-    switch (function) {
+    switch ((enum sampan_function)function) {
+    case SAMPAN_IDENTITY: return x;
     case SAMPAN_CLIP: return vclamp(x, alpha, beta);
     case SAMPAN_HARD_SWISH: return x * vclamp(fmadd(x, splat(alpha), splat(beta)), 0, 1);
     case SAMPAN_HARD_SIGMOID: return vclamp(fmadd(x, splat(alpha), splat(beta)), 0, 1);
@@ -91,8 +94,13 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
     case SAMPAN_OR: return truth((x != 0) | (y != 0));
     case SAMPAN_XOR: return truth((x != 0) ^ (y != 0));
     case SAMPAN_WHERE: return choose(x != 0, y, z);
-    default: return x;
+    case SAMPAN_BIT_AND:
+    case SAMPAN_BIT_OR:
+    case SAMPAN_BIT_XOR:
+    case SAMPAN_SHIFT_LEFT:
+    case SAMPAN_SHIFT_RIGHT: break; /* they take integers only */
     }
+    return splat(NAN);
 }
 
 INLINE void apply(const int function, float alpha, float beta, const float_rows *in, float *out, int64_t out_stride,

@@ -1,54 +1,22 @@
 """Files that an earlier release wrote must keep working, however the operators are rearranged."""
 
-import pkgutil
+import subprocess
+import sys
 from importlib import import_module
 
 import numpy as np
 import pytest
 
 import sampan
-from sampan import ops
-from sampan.loaders.saved.schema import ENTRIES
-from sampan.ops.base import Operator
+from sampan.graph.fields import CLASSES
+from sampan.ops.catalog import operator_modules
+from sampan.ops.reductions.normalization import Softmax
 from support import ROOT
+from support.models import model, node, noise
 from support.recordings import tensors
-from support.saved import FOLDER, kept_cases, same_bits, saved_bytes, unpacked
+from support.saved import FOLDER, first_node, kept_cases, repacked, same_bits, saved_bytes, unpacked
 
 CASES = kept_cases()
-
-# What is not stored, and why nothing is lost.
-DERIVED = {
-    "bf16": "the precision is chosen at load",
-    "weight_scale": "it is multiplied into float32 panels",
-    "rules": "a custom operator is registered by the loading process",
-    "results": "it follows from the dtype rule",
-}
-FIXED = {("ScalarDequantize", "function"), ("SwapLastAxes", "permutation"), ("MatrixAxes", "permutation")}
-
-
-def declared_fields(cls):
-    annotations = {name: kind for base in cls.__mro__ for name, kind in vars(base).get("__annotations__", {}).items()}
-    own = {name for name, kind in annotations.items() if "ClassVar" not in str(kind)}
-    return own - {"name", "inputs", "outputs", "shape_cache"}
-
-
-@pytest.mark.parametrize("name", ENTRIES)
-def test_an_entry_stores_all_fields_of_its_class(name):
-    """A field that is added or renamed needs a new version of the format, and a conversion of the older files."""
-    entry = ENTRIES[name]
-    declared = {field for field in declared_fields(entry.implementation()) if (name, field) not in FIXED}
-    assert declared - DERIVED.keys() <= entry.fields.keys() <= declared
-
-
-def test_every_operator_has_an_entry():
-    for module in pkgutil.walk_packages(ops.__path__, "sampan.ops."):
-        import_module(module.name)
-    classes = [Operator]
-    for cls in classes:
-        classes += cls.__subclasses__()
-    leaves = {cls for cls in classes if not cls.__subclasses__() and cls.__module__.startswith("sampan.ops.")}
-    stored = {entry.implementation() for entry in ENTRIES.values()}
-    assert {cls.__name__ for cls in leaves - stored} == {"UnsizedCustom"}  # it is stored as Custom
 
 
 def types_in(value):
@@ -57,10 +25,51 @@ def types_in(value):
     return own.union(*map(types_in, children))
 
 
-def test_the_files_hold_every_entry():
-    """Reading is strict about fields, so they then pin each entry. A new one needs a file in another archive."""
-    found = set().union(*[types_in(unpacked(case["file:model.sampan"].tobytes())[0]) for case in CASES.values()])
-    assert found == ENTRIES.keys()
+def test_no_file_can_name_a_mere_base_class():
+    for module in operator_modules():
+        import_module(module)
+    released = set().union(*[types_in(unpacked(case["file:model.sampan"].tobytes())[0]) for case in CASES.values()])
+    bases = {name for name, cls in CLASSES.items() if cls.__subclasses__()}
+    assert bases <= released <= CLASSES.keys(), "declare a base class with abstract=True"
+
+
+def test_a_new_process_finds_a_rare_operator(tmp_path):
+    document, weights, _ = first_node("Hardmax")
+    (tmp_path / "model").write_bytes(repacked(document, weights))
+    subprocess.run([sys.executable, "-c", "import sampan; sampan.load('model')"], cwd=tmp_path, check=True)
+
+
+def softmax_file(**fields):
+    source = model([node("Softmax", "x")], {"x": noise(2, 3)})
+    document, weights = unpacked(saved_bytes(sampan.load(source)))
+    [stored] = document["graph"]["nodes"]
+    document["graph"]["nodes"] = [{key: stored[key] for key in ("type", "name", "inputs", "outputs")} | fields]
+    return repacked(document, weights)
+
+
+def test_a_field_that_a_file_lacks_takes_its_default():
+    x = noise(2, 3)
+    np.testing.assert_allclose(sampan.load(softmax_file()).run({"x": x})["y"].sum(-1), 1, 1e-6)
+    np.testing.assert_allclose(sampan.load(softmax_file(axis=0)).run({"x": x})["y"].sum(0), 1, 1e-6)
+
+
+def test_a_field_without_a_default_is_needed():
+    document, weights, stored = first_node("Cast")
+    del stored["to"]
+    with pytest.raises(sampan.ModelError, match="it lacks 'to'"):
+        sampan.load(repacked(document, weights))
+
+
+def test_a_changed_meaning_is_upgraded_and_then_checked(monkeypatch):
+    def upgrade(cls, stored, version):
+        assert version == 1
+        return {"axis": stored["axis_from_one"] - 1}
+
+    first, far = softmax_file(axis_from_one=1), softmax_file(axis_from_one=100)
+    monkeypatch.setattr(Softmax, "upgrade", classmethod(upgrade))
+    np.testing.assert_allclose(sampan.load(first).run({"x": noise(2, 3)})["y"].sum(0), 1, 1e-6)
+    with pytest.raises(sampan.ModelError, match="axis must be a whole number from -64 to 64, not 99"):
+        sampan.load(far)
 
 
 def test_version_1_files_give_their_results(isa):

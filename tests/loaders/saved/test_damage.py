@@ -11,7 +11,7 @@ from sampan.loaders.files import open_model
 from sampan.loaders.saved.container import open_container
 from support.models import model, node, noise
 from support.recordings import tensors
-from support.saved import kept_cases, repacked, saved_bytes, unpacked
+from support.saved import first_node, kept_cases, repacked, saved_bytes, unpacked
 
 CASES = kept_cases()
 SMALL = saved_bytes(sampan.load(model([node("MatMul", "x w")], {"x": noise(1, 2)}, {"w": noise(2, 1)})))
@@ -51,16 +51,6 @@ def test_other_json_is_refused(document):
         sampan.load(repacked(document, b""))
 
 
-def first_node(kind):
-    """The JSON and the weights of the first file that has this operator, and the node itself."""
-    for case in CASES.values():
-        document, weights = unpacked(case["file:model.sampan"].tobytes())
-        for stored in document["graph"]["nodes"]:
-            if stored["type"] == kind:
-                return document, weights, stored
-    raise LookupError(kind)
-
-
 def function(name):
     return {"type": "Elementwise", "function": name, "alpha": 0, "beta": 0, "least_rank": 0}
 
@@ -73,26 +63,31 @@ def program(kernel, *operands):
     ("kind", "changes", "message"),
     [
         ("Conv", {"type": "os.system"}, "operator 'os.system', which this sampan does not know"),
-        ("Conv", {"groups": "1"}, "'1' stands where a whole number"),
+        ("Conv", {"groups": "1"}, "groups must be a whole number from 1 to .*, not '1'"),
         ("Conv", {"groups": 17}, "in 17 groups"),
-        ("Conv", {"bf16": True}, "no other fields"),
-        ("Conv", {"least_rank": 1 << 40}, "from -64 to 64"),
+        ("Conv", {"bf16": True}, "has no field 'bf16'"),
+        ("Conv", {"least_rank": 1 << 40}, "from 0 to 64"),
         ("Conv", {"activation": function("Add")}, "activation must take one operand"),
-        ("Conv", {"window": function("Abs")}, "stands where Window or LooseWindow belongs"),
+        ("Conv", {"window": function("Abs")}, "'Elementwise' stands where a Window belongs"),
         ("Conv", {"inputs": ["x", "nothing"]}, "cannot read 'nothing'"),
         ("Conv", {"inputs": ["x"]}, "is left out: number 1"),
         ("Conv", {"outputs": ["x"]}, "'x' is defined twice"),
         ("Conv", {"outputs": ["a", "b"]}, "cannot have 2 outputs"),
         ("Chain", {"program": program("add", 0, 9)}, "cannot read the registers"),
-        ("Chain", {"program": program("int64", 0)}, "'int64' is missing or unknown"),
+        ("Chain", {"program": program("int64", 0)}, "must be a known name, not 'int64'"),
         ("Chain", {"program": program("abs", 0) * 13}, "13 instructions"),
         ("AddBytes", {"result": "float32"}, "no sum of bytes"),
         ("IntegerMatMul", {"real": True, "weight_scale": 0}, "a float32 scale for each output channel"),
         ("Recurrent", {"cell": "lstm", "gates": "iiii"}, "gates or directions"),
-        ("Random", {"distribution": "__reduce__"}, "normal or uniform"),
+        ("Random", {"distribution": "__reduce__"}, "'normal' or 'uniform'"),
         ("LodReset", {"inputs": None}, "a list of texts"),
         ("Forward", {"dtype": "optional(sequence(float64))"}, "cannot change a type"),
         ("Cast", {"to": "object"}, "a dtype"),
+        ("BitCast", {"to": "sequence(float32)"}, "same width"),
+        ("Conv", {"type": "Product"}, "operator 'Product', which this sampan does not know"),
+        ("Conv", {"type": "Window"}, "operator 'Window', which this sampan does not know"),
+        ("Conv", {"activation": function("Cosh")}, "and run in C"),
+        ("Chain", {"program": program("bit_and", 0, 0)}, "cannot have the instruction 'bit_and'"),
         ("Custom", {"title": "com.example.Absent"}, "custom operator 'com.example.Absent'.*register_operator"),
     ],
 )
@@ -109,11 +104,11 @@ def test_lying_fields_are_refused(kind, changes, message):
         (lambda d: d["arrays"][0].update(shape=[3, 1]), "panels do not suit"),
         (lambda d: d["arrays"][0].update(shape=[2, 1, 1]), "must be a matrix"),
         (lambda d: d["arrays"][0].update(shape=[1 << 40, 1]), "larger than the file"),
-        (lambda d: d["arrays"][0].update(dtype="uint8"), "operand 1 cannot be uint8"),
+        (lambda d: d["arrays"][0].update(dtype="uint8"), "and the weights uint8"),
         (lambda d: d["arrays"][0]["panels"][0].update(offset=64), "cannot lie at 64"),
         (lambda d: d["arrays"][0]["panels"][0].update(offset=-64), "whole number from 0"),
         (lambda d: d["arrays"][0]["panels"].clear(), "panels do not suit"),
-        (lambda d: d["graph"]["inputs"][0].update(dtype="int8"), "operand 0 cannot be int8"),
+        (lambda d: d["graph"]["inputs"][0].update(dtype="int8"), "the input is int8"),
         (lambda d: d["graph"]["outputs"][0].update(dtype="float64"), "no float64 tensor 'y'"),
         (lambda d: d["graph"]["nodes"][0]["inputs"].reverse(), "cannot read 'w"),
         (lambda d: d.update(choices=[1]), "choices are malformed"),

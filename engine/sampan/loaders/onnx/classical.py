@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, Array, kind_of
 from ...graph.limits import check_sparse
-from ...ops.host.classical import AsRows, Forest, Lookup, Probit, ZipMap
+from ...ops.host.classical import AsRows, Forest, KeyTable, Probit, ZipMap
 from ...ops.movement.copies import Gather
 from ...ops.movement.views import Reshape
 from ...ops.products.matmul import MatMul
@@ -103,7 +103,7 @@ def _encode(g: GraphBuilder, node: OnnxNode) -> str:
     fallback = node.get("default_tensor", np.array(node.get(f"default_{name}", default), values.dtype))
     if fallback.dtype != values.dtype:
         raise OperandError("its default must have the type of its values")
-    return g.add(Lookup(keys=keys, values=np.append(values, fallback)), *node.inputs)
+    return g.add(KeyTable(keys=keys, values=np.append(values, fallback)), *node.inputs)
 
 
 @lowers("ZipMap", domain=DOMAIN)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...errors import ConfigError
-from ...ops.host.custom import REGISTERED, Rules, custom_operator
+from ...ops.host.custom import REGISTERED, Custom, Rules
 from ..builder import GraphBuilder, Unsupported
 from ..protobuf import Message
 from .node import LOWERINGS, OnnxNode
@@ -38,7 +38,7 @@ def register_operator(
     def lower(g: GraphBuilder, node: OnnxNode) -> list[str]:
         if any(isinstance(value, Message) for value in node.attributes.values()):
             raise Unsupported("with a graph or a type as an attribute")
-        op = custom_operator(rules, name, node.attributes, len(node.inputs))
+        op = Custom(title=name, rules=rules, attributes=node.attributes, arity=len(node.inputs))
         return g.add_many(op, node.inputs, len(node.outputs))
 
     _registered.add(key)

@@ -147,7 +147,7 @@ def _regex(g: GraphBuilder, node: OnnxNode) -> str:
 @lowers("TfIdfVectorizer")
 def _tf_idf(g: GraphBuilder, node: OnnxNode) -> str:
     pool, starts = node.texts("pool_strings") or node.ints("pool_int64s"), node.ints("ngram_counts")
-    grams = [
+    grams: list[tuple[Any, ...]] = [
         tuple(pool[start : start + length])
         for length, (first, end) in enumerate(pairwise([*starts, len(pool)]), 1)
         for start in range(max(first, 0), min(end, len(pool)), length)

@@ -5,35 +5,36 @@ from ...graph.dtypes import INT64
 from ...ops.movement.copies import Concat
 from ...ops.movement.views import Flatten, Reshape, Split, Transpose
 from ...ops.products.matmul import MatMul
-from ...ops.sequences.recurrent import Activation, Direction, Recurrent
+from ...ops.sequences.recurrent import Direction, GateFunction, Recurrent
 from ..builder import GraphBuilder, Unsupported
 from .node import OnnxNode, lowers
 
 # By lower-case name: the activation with its default parameters, and how many of them a node may give.
 ACTIVATIONS = {
-    "sigmoid": (Activation("sigmoid"), 0),
-    "tanh": (Activation("tanh", 1.0, 1.0), 0),
-    "relu": (Activation("relu"), 0),
-    "affine": (Activation("affine", 1.0), 2),
-    "leakyrelu": (Activation("leaky_relu", 0.01), 1),
-    "thresholdedrelu": (Activation("relu", 1.0), 1),
-    "scaledtanh": (Activation("tanh", 1.0, 1.0), 2),
-    "hardsigmoid": (Activation("hard_sigmoid", 0.2, 0.5), 2),
-    "elu": (Activation("elu", 1.0), 1),
-    "softsign": (Activation("softsign"), 0),
-    "softplus": (Activation("softplus"), 0),
+    "sigmoid": (GateFunction("sigmoid"), 0),
+    "tanh": (GateFunction("tanh", 1.0, 1.0), 0),
+    "relu": (GateFunction("relu"), 0),
+    "affine": (GateFunction("affine", 1.0), 2),
+    "leakyrelu": (GateFunction("leaky_relu", 0.01), 1),
+    "thresholdedrelu": (GateFunction("relu", 1.0), 1),
+    "scaledtanh": (GateFunction("tanh", 1.0, 1.0), 2),
+    "hardsigmoid": (GateFunction("hard_sigmoid", 0.2, 0.5), 2),
+    "elu": (GateFunction("elu", 1.0), 1),
+    "softsign": (GateFunction("softsign"), 0),
+    "softplus": (GateFunction("softplus"), 0),
 }
 
 
-def _activations(node: OnnxNode) -> list[Activation]:
+def _activations(node: OnnxNode) -> list[GateFunction]:
     alphas, betas = iter(node.floats("activation_alpha")), iter(node.floats("activation_beta"))
-    activations: list[Activation] = []
+    activations: list[GateFunction] = []
     for name in node.texts("activations"):
         if name.lower() not in ACTIVATIONS:
             raise Unsupported(f"with the activation {name!r}")
-        (function, alpha, beta), count = ACTIVATIONS[name.lower()]
-        alpha, beta = next(alphas, alpha) if count > 0 else alpha, next(betas, beta) if count > 1 else beta
-        activations.append(Activation(function, alpha, beta))
+        usual, count = ACTIVATIONS[name.lower()]
+        alpha = next(alphas, usual.alpha) if count > 0 else usual.alpha
+        beta = next(betas, usual.beta) if count > 1 else usual.beta
+        activations.append(usual.replaced(alpha=alpha, beta=beta))
     return activations
 
 

@@ -26,12 +26,12 @@ def _if(g: GraphBuilder, node: PaddleNode) -> list[str]:
         # Where one branch does not set a variable, Paddle leaves a float in its place.
         found = [g.dtype(tensor) for scope, v in zip(scopes, variables, strict=True) if (tensor := scope.find(v))]
         dtypes.append(min(found, key=lambda dtype: (dtype.kind == "f", dtype != FLOAT32), default=FLOAT32))
-    branches = tuple(
+    then, otherwise = (
         scope.leave([_held(scope, variable, dtype) for variable, dtype in zip(block.results, dtypes, strict=True)])
         for scope, block in zip(scopes, blocks, strict=True)
     )
     captured = dict.fromkeys(name for scope in scopes for name in scope.captured)
-    return g.add_many(If(branches=branches), [g.cast(node["Cond"], BOOL), *captured], len(dtypes))
+    return g.add_many(If(branches=(then, otherwise)), [g.cast(node["Cond"], BOOL), *captured], len(dtypes))
 
 
 @lowers("while(Condition *X) *Out")

@@ -6,7 +6,7 @@ from ...ops.elementwise.maps import relu
 from ...ops.movement.copies import Concat
 from ...ops.movement.views import Slice, Split, Squeeze, Transpose
 from ...ops.products.matmul import MatMul
-from ...ops.sequences.recurrent import IDENTITY, RELU, SIGMOID, TANH, Activation, Direction, Recurrent
+from ...ops.sequences.recurrent import IDENTITY, RELU, SIGMOID, TANH, Direction, GateFunction, Recurrent
 from ..builder import GraphBuilder
 from ..documents import at
 from .compose import reshaped, unsqueezed
@@ -22,7 +22,7 @@ _MODES = {
 }
 
 
-def _activation(node: PaddleNode, attribute: str, default: str) -> Activation:
+def _activation(node: PaddleNode, attribute: str, default: str) -> GateFunction:
     if node.type == "gru_unit":
         return at(list(_ACTIVATIONS.values()), node.get(attribute, list(_ACTIVATIONS).index(default)))  # type: ignore[no-any-return]
     return _ACTIVATIONS[node.choice(attribute, default, *_ACTIVATIONS) if node.get(attribute, default) else "identity"]
@@ -96,7 +96,7 @@ def _gru(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
     return {"Hidden": g.add(op.replaced(ragged=True), x, _joined(g, matrices), "", _stacked(g, node.input("H0")))}
 
 
-def _activated(g: GraphBuilder, activation: Activation, x: str) -> str:
+def _activated(g: GraphBuilder, activation: GateFunction, x: str) -> str:
     if activation in (IDENTITY, RELU):
         return x if activation == IDENTITY else g.add(relu(), x)
     return g.apply(activation.function.title(), x)

@@ -22,6 +22,7 @@ _HEADER_BYTES = _LEAD.size + _SIZES.size
 
 class Container(NamedTuple):
     label: str  # for messages
+    version: int
     graph: bytes
     weights: Array
     weights_checksum: int
@@ -52,7 +53,7 @@ def open_container(file: ModelFile) -> Container:
         raise ModelError(f"{label} is damaged: its header and graph do not match their checksum.")
     if len(data) > start + weights_bytes:
         raise ModelError(f"{label} is damaged: {len(data) - start - weights_bytes:,} bytes follow its end.")
-    return Container(label, bytes(data[_HEADER_BYTES:start]), _aligned(data[start:]), weights_checksum)
+    return Container(label, version, bytes(data[_HEADER_BYTES:start]), _aligned(data[start:]), weights_checksum)
 
 
 def _aligned(data: memoryview) -> Array:

@@ -1,25 +1,29 @@
 """Builds the graph of a saved file. Its checksums prove nothing about its maker, so all of it is checked."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ...errors import ModelError, OperandError, printable
 from ...graph.dtypes import Array, DType, dtype_name
+from ...graph.fields import FieldType, HasFields
 from ...graph.graph import Graph
 from ...graph.value import Packed
-from ...ops.base import Operator, OpGraph
-from ...ops.host.custom import Rules, custom_operator
+from ...ops.base import Operator, OpGraph, require
+from ...ops.catalog import saved_class
+from ...ops.host.custom import Custom, Rules
 from ..documents import at, parse, refusal, typed
 from ..files import ModelFile
 from . import values
-from .checks import check_operator
 from .container import Container, open_container
 from .panels import checked_forms
-from .schema import ENTRIES, OPERATORS
 from .values import integer, texts
 
+T = TypeVar("T", bound=HasFields)
+
+_PLAIN = (int, str, bool)  # JSON has these as they are
+_NODE_KEYS = ("type", "name", "inputs", "outputs")
 _PROVENANCE = dict.fromkeys(("producer_name", "domain", "description", "graph_name", "graph_description"), str)
 
 
@@ -35,14 +39,14 @@ class SavedModel(NamedTuple):
 def read_saved(file: ModelFile, rules: Mapping[str, Rules]) -> SavedModel:
     """`rules` are those of the custom operators that the file may name."""
     container = open_container(file)
-    reader = _Reader(container, rules)
+    reader = _GraphReader(container, rules)
     try:
         return reader.model(parse(container.graph))
     except OperandError as cause:
         raise ModelError(printable(f"{file.label} has a damaged graph{reader.place}: {cause}.")) from cause
 
 
-class _Reader:
+class _GraphReader:
     def __init__(self, container: Container, rules: Mapping[str, Rules]) -> None:
         self.container, self.rules = container, rules
         self.place = ""  # for messages
@@ -62,11 +66,13 @@ class _Reader:
         graph.provenance = {
             key: typed(value, at(kinds, key)) for key, value in typed(at(document, "provenance"), dict).items()
         }
+        if (precision := at(document, "precision")) not in ("fp32", "bf16"):
+            raise refusal(precision, "fp32 or bf16")
         return SavedModel(
             self.container,
             graph,
             typed(at(document, "optimized"), bool),
-            self._value("fp32|bf16", at(document, "precision")),
+            precision,
             texts(at(document, "unused_inputs")),
             typed(at(document, "choices"), list),
         )
@@ -112,18 +118,19 @@ class _Reader:
 
     def _node(self, stored: Any, graph: OpGraph, known: set[str], panels: Mapping[str, list[Array]]) -> Operator:
         kind, name = typed(at(stored, "type"), str), typed(at(stored, "name"), str)
-        if kind not in OPERATORS:
+        cls = saved_class(kind)
+        if cls is None or not issubclass(cls, Operator):
             raise ModelError(
                 printable(f"{self.container.label} has the operator {kind!r:.60}, which this sampan does not know.")
             )
         self.place = place = f" at node '{name}' ({kind})"
-        op: Operator = self._record(stored, extra_keys=3)
+        op = self._instance(cls, {key: value for key, value in stored.items() if key not in _NODE_KEYS})
         self.place = place
         op.name, op.inputs, op.outputs = name, texts(at(stored, "inputs")), texts(at(stored, "outputs"))
         for position, operand in enumerate(op.inputs):
             if (operand and operand not in known) or (operand in panels and not (position == 1 and op.packs)):
                 raise OperandError(f"it cannot read '{operand}'")
-        for output, dtype in zip(op.outputs, check_operator(kind, op, graph), strict=False):
+        for output, dtype in zip(op.outputs, _checked_outputs(op, graph), strict=False):
             if output:
                 self._define(output, dtype, known)
         if op.packs and isinstance(packed := graph.constants.get(op.inputs[1]), Packed):
@@ -133,52 +140,54 @@ class _Reader:
             packed.forms = forms
         return op
 
-    def _record(self, stored: Any, extra_keys: int = 0) -> Any:
-        entry = ENTRIES[at(stored, "type")]
-        fields = {field: self._value(kind, at(stored, field)) for field, kind in entry.fields.items()}
-        if len(stored) > 1 + len(fields) + extra_keys:
-            raise OperandError(f"a {stored['type']} has no other fields than {', '.join(['type', *fields])}")
-        if at(stored, "type") != "Custom":
-            return entry.implementation()(**fields)
-        if fields["title"] not in self.rules:
+    def _instance(self, cls: type[T], stored: dict[str, Any]) -> T:
+        """A field that the file lacks takes its default. The class checks the values."""
+        declared, fields = cls.saved_fields(), {}
+        for name, value in cls.upgrade(stored, self.container.version).items():
+            if name not in declared:
+                raise OperandError(f"a {cls.saved_name} has no field {name!r:.60} in this sampan")
+            fields[name] = self._value(declared[name], value)
+        if len(fields) < len(declared) and (missing := cls.required_fields() & declared.keys() - fields.keys()):
+            raise OperandError(f"it lacks '{min(missing)}'")
+        if cls is Custom:
+            fields["rules"] = self._custom_rules(typed(fields["title"], str))
+        return cls(**fields)
+
+    def _custom_rules(self, title: str) -> Rules:
+        if title not in self.rules:
             raise ModelError(
                 printable(
-                    f"{self.container.label} has the custom operator '{fields['title']}'. A saved model holds no code, "
+                    f"{self.container.label} has the custom operator '{title}'. A saved model holds no code, "
                     "so call sampan.register_operator before loading it."
                 )
             )
-        return custom_operator(self.rules[fields["title"]], **fields)
+        return self.rules[title]
 
-    def _value(self, kind: str, stored: Any) -> Any:
-        if kind in ("int", "count", "rank"):
-            return integer(stored, kind)
-        if kind == "float":
+    def _value(self, field: FieldType, stored: Any) -> Any:
+        base = field.base
+        if base in _PLAIN or stored is None:
+            return stored
+        if base is float:
             return values.real(stored)
-        if kind == "bool":
-            return typed(stored, bool)
-        if kind[-1] == "?":
-            return None if stored is None else self._value(kind[:-1], stored)
-        if kind[0] == "[":
-            return tuple([self._value(kind[1:-1], item) for item in typed(stored, list)])
-        if kind[0] == "(":
-            if len(typed(stored, list)) != len(kinds := kind[1:-1].split()):
-                raise refusal(stored, f"a list of {len(kinds)}")
-            return tuple(map(self._value, kinds, stored))
-        if kind[0] == "<":
-            if at(stored, "type") not in kind[1:-1].split("|"):
-                raise refusal(at(stored, "type"), kind[1:-1].replace("|", " or "))
-            return self._record(stored)
-        if "|" in kind and stored not in kind.split("|"):
-            raise refusal(stored, " or ".join(filter(None, kind.split("|"))))
-        if kind == "dtype":
+        if base is tuple:
+            if len(items := field.items(len(typed(stored, list)))) != len(stored):
+                raise refusal(stored, f"a list of {len(items)}")
+            return tuple(map(self._value, items, stored))
+        if base is np.dtype:
             return values.dtype_named(stored)
-        if kind == "array":
+        if base is np.ndarray:
             return self._array(stored)
-        if kind == "graph":
+        if base is Graph:
             return self._graph(stored)
-        if kind == "attributes":
+        if base is dict:
             return {name: self._attribute(item) for name, item in typed(stored, dict).items()}
-        return integer(stored, "int") if kind == "label" and type(stored) is int else typed(stored, str)
+        options = field.parts or [field]
+        if not issubclass(options[0].base, HasFields):
+            return self._value(options[0], stored)  # the others are None, or as plain as this one
+        cls = saved_class(typed(at(stored, "type"), str))
+        if cls is None or not issubclass(cls, tuple(option.base for option in options)):
+            raise refusal(stored["type"], str(field))
+        return self._instance(cls, {key: value for key, value in stored.items() if key != "type"})
 
     def _array(self, number: Any) -> Array:
         if integer(number, "count") not in self._views:
@@ -189,5 +198,18 @@ class _Reader:
         if type(stored) is list:
             return tuple(map(self._attribute, stored))
         if type(stored) is not dict:
-            return self._value("label", stored)
-        return self._value("array", at(stored, "array")) if "array" in stored else values.real(at(stored, "float"))
+            return integer(stored, "int") if type(stored) is int else typed(stored, str)
+        return self._array(stored["array"]) if "array" in stored else values.real(at(stored, "float"))
+
+
+def _checked_outputs(op: Operator, graph: OpGraph) -> list[DType]:
+    """Their dtypes. Shapes are checked by the operators themselves, at each run."""
+    dtypes = [graph.dtypes[name] if name else None for name in op.inputs]
+    op.check_operands(dtypes)
+    results = op.output_dtypes(*dtypes)
+    if not 1 <= len(op.outputs) <= len(results):
+        raise OperandError(f"it cannot have {len(op.outputs)} outputs")
+    require(op.takes_containers or not any(dtype.names for dtype in results), "it gives tensors, not containers")
+    require(op.runs_on(dtypes), "it cannot run on operands of these types")
+    op.check_saved(graph)
+    return results

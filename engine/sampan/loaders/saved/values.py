@@ -19,7 +19,7 @@ _PLAIN_TYPES = """bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16
 _DTYPES = {name: np.dtype(name) for name in _PLAIN_TYPES.split()} | {"string": STRING}
 _NARROW_TYPES = """bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float6_e2m3fn
     float6_e3m2fn float4_e2m1fn int4 uint4 int2 uint2""".split()
-_RANGES = {"int": range(-1 << 63, 1 << 63), "count": range(1 << 63), "rank": range(-64, 65)}
+_RANGES = {"int": range(-1 << 63, 1 << 63), "count": range(1 << 63)}
 
 
 def texts(values: Any) -> tuple[str, ...]:

@@ -2,22 +2,20 @@
 
 import json
 import math
-import operator
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any
 
 import numpy as np
 
 from ...graph.dtypes import STRING, Array, dtype_name
-from ...graph.graph import TensorInfo, UsualSize
+from ...graph.fields import FieldType, HasFields
+from ...graph.graph import Graph, TensorInfo, UsualSize
 from ...graph.value import Packed
 from ...ops.base import Operator, OpGraph
 from ...ops.steps import WeightSteps
 from .container import ALIGNMENT, container_parts
 from .panels import stored_panels
-from .schema import ENTRIES
-
-_NAMES = {entry.home: name for name, entry in ENTRIES.items()} | {"host.custom.UnsizedCustom": "Custom"}
 
 
 def saved_parts(graph: OpGraph, notes: Mapping[str, Any], steps: WeightSteps) -> list[Any]:
@@ -53,30 +51,25 @@ class _Writer:
             "outputs": list(map(_info, graph.outputs)),
             "constants": {name: self._array(constant, packers.get(name)) for name, constant in graph.constants.items()},
             "nodes": [
-                self._record(op) | {"name": op.name, "inputs": op.inputs, "outputs": op.outputs} for op in graph.nodes
+                self._instance(op) | {"name": op.name, "inputs": op.inputs, "outputs": op.outputs} for op in graph.nodes
             ],
         }
 
-    def _record(self, record: Any) -> dict[str, Any]:
-        name = _NAMES[f"{type(record).__module__.removeprefix('sampan.ops.')}.{type(record).__name__}"]
-        fields = ENTRIES[name].fields
-        return {"type": name} | {field: self._value(kind, getattr(record, field)) for field, kind in fields.items()}
+    def _instance(self, instance: HasFields) -> dict[str, Any]:
+        fields = instance.saved_fields().items()
+        return {"type": instance.saved_name} | {name: self._value(own, getattr(instance, name)) for name, own in fields}
 
-    def _value(self, kind: str, value: Any) -> Any:
-        if kind[-1] == "?":
-            return None if value is None else self._value(kind[:-1], value)
-        if kind[0] == "[":
-            return [self._value(kind[1:-1], item) for item in value]
-        if kind[0] == "(":
-            return list(map(self._value, kind[1:-1].split(), value))
-        if kind[0] == "<":
-            return self._record(value)
-        if kind in ("int", "count", "rank"):
-            return operator.index(value)
-        if kind == "attributes":
+    def _value(self, field: FieldType, value: Any) -> Any:
+        if isinstance(value, HasFields):
+            return self._instance(value)
+        if field.base is UnionType:
+            return self._value(next(part for part in field.parts if part.holds(value)), value)
+        if field.base is tuple:
+            return list(map(self._value, field.items(len(value)), value))
+        if field.base is dict:
             return {name: self._attribute(item) for name, item in value.items()}
-        ways: Any = {"bool": bool, "float": _float, "dtype": dtype_name, "array": self._array, "graph": self.graph}
-        return ways[kind](value) if kind in ways else value
+        ways: Any = {float: _float, np.dtype: dtype_name, np.ndarray: self._array, Graph: self.graph}
+        return None if value is None else ways.get(field.base, field.base)(value)
 
     def _attribute(self, value: Any) -> Any:
         """A custom operator's attributes have no declared kinds, so floats and arrays say what they are."""

@@ -3,6 +3,7 @@
 import math
 
 from ...graph.dtypes import FLOAT32, DType
+from ...graph.fields import Axis, Unsaved
 from ...graph.shapes import Shape, broadcast
 from ...graph.value import Value
 from ..base import Operator
@@ -17,16 +18,16 @@ class Attention(Operator):
     """softmax(query @ key * scale + mask) @ value, where `key` is already [..., depth, keys]."""
 
     scale: float = 1.0
-    axis: int = -1  # of the softmax
+    axis: Axis = -1  # of the softmax
     flattens: bool = False
-    bf16: bool = False  # the products round their operands to bfloat16
+    bf16: Unsaved[bool] = False  # the products round their operands to bfloat16
     zero_masked_rows: bool = False  # a row whose softmax is NaN attends to nothing
     # These two need the kernel: matrices, a softmax along the keys, and a mask that does not widen the scores.
     zero_hidden_rows: bool = False  # a key whose mask is -infinity is not read, and a row without keys gives zeros
     cap: float = 0.0  # above 0, the scaled scores become cap * tanh(score / cap)
 
-    def has_kernel(self, query: DType, *_: DType | None) -> bool:
-        return bool(query == FLOAT32)
+    def has_kernel(self, *dtypes: DType | None) -> bool:
+        return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)
 
     def score_shape(self, query: Value, key: Value, mask: Value | None) -> Shape:
         shape = matmul_shape(query.shape, key.shape)

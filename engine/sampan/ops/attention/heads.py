@@ -113,7 +113,7 @@ class Band(Operator):
     """
 
     shape_inputs = (0, 1)
-    enlarges = True
+    unbounded_size = True
     before: int | None = None
     after: int | None = None
 

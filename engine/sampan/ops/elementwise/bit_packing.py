@@ -4,6 +4,7 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64, Array, DType
+from ...graph.fields import Axis, Count
 from ...graph.shapes import Shape, ceil_div, normalize_axis, replace
 from ...graph.value import Value
 from ..base import Operator
@@ -12,12 +13,12 @@ from ..movement.selection import only_integer
 UINT8 = np.dtype(np.uint8)
 
 
-class Packing(Operator):
+class Packing(Operator, abstract=True):
     """Each `group` of codes is stored as the number that has them as its digits."""
 
-    axis: int = -1
-    radix: int
-    group: int = 1
+    axis: Axis = -1
+    radix: Count
+    group: Count = 1
 
     @property
     def width(self) -> int:

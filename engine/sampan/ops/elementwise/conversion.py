@@ -1,7 +1,7 @@
 """Conversions that involve strings, or the narrow types of ml_dtypes."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Convert(Operator):
     to: DType
     saturate: bool = True
     saturate_infinity: bool = True
-    rounding: str = "up"  # or down, nearest
+    rounding: Annotated[str, ("up", "down", "nearest")] = "up"
 
     @property
     def type(self) -> str:
@@ -103,11 +103,11 @@ def _written(number: Any) -> str:
 class BitCast(Operator):
     """Reads each element's bits as another type of the same width."""
 
-    widens = False
+    widens_halves = False
     to: DType
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
-        if STRING in (dtype, self.to) or bit_width(dtype) != bit_width(self.to):
+        if STRING in (dtype, self.to) or self.to.names or bit_width(dtype) != bit_width(self.to):
             raise OperandError(f"{dtype} and {self.to} do not have the same width")
         return [self.to]
 

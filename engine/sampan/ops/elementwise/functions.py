@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...graph.dtypes import BOOL, FLOAT16, Array, DType, kind_of, narrow_type
+from ...graph.dtypes import BOOL, FLOAT16, FLOAT32, INT64, Array, DType, kind_of, narrow_type
 
 
 class Function(NamedTuple):
@@ -124,17 +124,27 @@ FUNCTIONS = {
     "Xor": _comparison(np.logical_xor, "xor"),
 }
 
+FUNCTION_OF_KERNEL = {entry.kernel: name for name, entry in reversed(FUNCTIONS.items()) if entry.kernel}
+
 TWO_OPERANDS = frozenset(
     """Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal FMod Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or
     Pow PRelu ShiftLeft ShiftRight Sub Xor""".split()
 )
 
 
+def arity(function: str) -> int:
+    return 3 if function == "Where" else 2 if function in TWO_OPERANDS else 1
+
+
+def runs_in_c(function: str, domain: DType) -> bool:
+    """Whether C has it for the type that a map computes in: float32, float64 or int64."""
+    entry = FUNCTIONS.get(function)
+    if not entry or not entry.kernel:
+        return False
+    return domain == INT64 if entry.integers_only else entry.wide or domain == FLOAT32
+
+
 def takes(function: str, dtype: DType) -> bool:
     if dtype == BOOL:
         return FUNCTIONS[function].wide and function not in ("Neg", "Sign", "Sub")
     return kind_of(dtype) in "iuf" or function in ("Equal", "Where")
-
-
-def arity(function: str) -> int:
-    return 3 if function == "Where" else 2 if function in TWO_OPERANDS else 1

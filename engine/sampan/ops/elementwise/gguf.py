@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, Array, DType
+from ...graph.fields import Count
 from ...graph.shapes import Shape, show
 from ...graph.value import Value
 from ..base import Operator
@@ -71,39 +72,37 @@ def _mxfp4(b: Array) -> Array:
     return _scaled(_TWICE_FLOAT4[bit_fields(b[:, 1:], 4, 16)], np.ldexp(np.float32(1), b[:, :1].astype(int) - 128))
 
 
-class Format(NamedTuple):
+class GgufFormat(NamedTuple):
     elements: int
     size: int  # in bytes
     decode: Callable[[Array], Array]
 
 
 FORMATS = {
-    "q4_0": Format(32, 18, lambda b: _number(b, 0) * (bit_fields(b[:, 2:], 4, 16) - 8)),
-    "q4_1": Format(32, 20, lambda b: _number(b, 0) * bit_fields(b[:, 4:], 4, 16) + _number(b, 2)),
-    "q5_0": Format(32, 22, lambda b: _number(b, 0) * (_five_bits(b[:, 2:]) - 16)),
-    "q5_1": Format(32, 24, lambda b: _number(b, 0) * _five_bits(b[:, 4:]) + _number(b, 2)),
-    "q8_0": Format(32, 34, lambda b: _number(b, 0) * b[:, 2:].view(INT8)),
-    "q8_1": Format(32, 36, lambda b: _number(b, 0) * b[:, 4:].view(INT8)),
-    "q2_k": Format(256, 84, _q2_k),
-    "q3_k": Format(256, 110, _q3_k),
-    "q4_k": Format(256, 144, _q4_k),
-    "q5_k": Format(256, 176, _q4_k),
-    "q6_k": Format(256, 210, _q6_k),
-    "q8_k": Format(256, 292, lambda b: _number(b, 0, "<f4") * b[:, 4:260].view(INT8)),
-    "iq4_nl": Format(32, 18, lambda b: _number(b, 0) * _NONLINEAR[bit_fields(b[:, 2:], 4, 16)]),
-    "iq4_xs": Format(256, 136, _iq4_xs),
-    "tq2_0": Format(256, 66, lambda b: _number(b, 64) * (bit_fields(b[:, :64], 2, 32) - 1)),
-    "mxfp4": Format(32, 17, _mxfp4),
+    "q4_0": GgufFormat(32, 18, lambda b: _number(b, 0) * (bit_fields(b[:, 2:], 4, 16) - 8)),
+    "q4_1": GgufFormat(32, 20, lambda b: _number(b, 0) * bit_fields(b[:, 4:], 4, 16) + _number(b, 2)),
+    "q5_0": GgufFormat(32, 22, lambda b: _number(b, 0) * (_five_bits(b[:, 2:]) - 16)),
+    "q5_1": GgufFormat(32, 24, lambda b: _number(b, 0) * _five_bits(b[:, 4:]) + _number(b, 2)),
+    "q8_0": GgufFormat(32, 34, lambda b: _number(b, 0) * b[:, 2:].view(INT8)),
+    "q8_1": GgufFormat(32, 36, lambda b: _number(b, 0) * b[:, 4:].view(INT8)),
+    "q2_k": GgufFormat(256, 84, _q2_k),
+    "q3_k": GgufFormat(256, 110, _q3_k),
+    "q4_k": GgufFormat(256, 144, _q4_k),
+    "q5_k": GgufFormat(256, 176, _q4_k),
+    "q6_k": GgufFormat(256, 210, _q6_k),
+    "q8_k": GgufFormat(256, 292, lambda b: _number(b, 0, "<f4") * b[:, 4:260].view(INT8)),
+    "iq4_nl": GgufFormat(32, 18, lambda b: _number(b, 0) * _NONLINEAR[bit_fields(b[:, 2:], 4, 16)]),
+    "iq4_xs": GgufFormat(256, 136, _iq4_xs),
+    "tq2_0": GgufFormat(256, 66, lambda b: _number(b, 64) * (bit_fields(b[:, :64], 2, 32) - 1)),
+    "mxfp4": GgufFormat(32, 17, _mxfp4),
 }
 
 
 class DequantizePacked(Operator):
-    format: str
-    shape: Shape
+    format: Annotated[str, FORMATS]
+    shape: tuple[Count, ...]
 
     def output_dtypes(self, data: DType) -> list[DType]:
-        if self.format not in FORMATS:
-            raise OperandError(f"there is no format {self.format!r:.60}")
         if data != UINT8:
             raise OperandError(f"the blocks must be uint8, not {data}")
         return [FLOAT32]

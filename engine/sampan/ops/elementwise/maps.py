@@ -3,27 +3,28 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, dtype_name
+from ...graph.fields import Count, Rank, Record
 from ...graph.shapes import Shape, broadcast, with_rank
 from ...graph.tracing import fits_bits, maximum, minimum, peek
 from ...graph.value import Value
-from ..base import Operator
+from ..base import Operator, OpGraph, require
 from ..flow import Flow, along, broadcasting
 from ..steps import Steps, dtype_code, kernel_nests, prevailing_order
-from .functions import FUNCTIONS, arity, takes
+from .functions import FUNCTION_OF_KERNEL, FUNCTIONS, arity, runs_in_c, takes
 
 
-class Instruction(NamedTuple):
+class Instruction(Record):
     """Operands number the map's inputs first, then the results of the instructions."""
 
-    kernel: str
-    operands: tuple[int, ...]
+    kernel: Annotated[str, ("identity", *FUNCTION_OF_KERNEL)]
+    operands: tuple[Count, ...]
     alpha: float = 0.0
     beta: float = 0.0
 
@@ -38,11 +39,13 @@ def emit_map(
     steps: Steps, like: Value, inputs: Sequence[Value], program: Sequence[Instruction], domain: DType | None = None
 ) -> Value:
     domain = computing_type([value.dtype for value in inputs]) if domain is None else domain
+    for i in program:
+        if i.kernel != "identity" and not runs_in_c(FUNCTION_OF_KERNEL[i.kernel], domain):
+            raise TypeError(f"C has no '{i.kernel}' for {domain}")
     out = steps.new(like, prevailing_order(inputs, like.rank))
     spread = [value.expanded(out.shape) for value in inputs]
     instructions = [
-        {"function": native.enum(kernel), "operands": registers, "alpha": alpha, "beta": beta}
-        for kernel, registers, alpha, beta in program
+        {"function": native.enum(i.kernel), "operands": i.operands, "alpha": i.alpha, "beta": i.beta} for i in program
     ]
     for values, shape, strides in kernel_nests(out, *spread):
         operands = [
@@ -90,19 +93,17 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 class Elementwise(Operator):
     """One function of the table. `least_rank` is the rank of constants that a fusion has absorbed."""
 
-    function: str
+    function: Annotated[str, FUNCTIONS]
     alpha: float = 0.0
     beta: float = 0.0
-    least_rank: int = 0
+    least_rank: Rank = 0
 
     @property
     def type(self) -> str:
         return self.function
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
-        if self.function not in FUNCTIONS:
-            raise OperandError(f"there is no function {self.function!r:.60}")
-        if len(dtypes) != arity(self.function) or any(dtype is None for dtype in dtypes):
+        if len(dtypes) != arity(self.function):
             raise OperandError(f"it takes {arity(self.function)} operands")
         if self.function == "Where" and dtypes[0] != BOOL:
             raise OperandError(f"the condition must be bool, not {dtypes[0]}")
@@ -187,7 +188,7 @@ class Cast(Operator):
 class ChannelAffine(Operator):
     """Scales and shifts each channel: batch normalisation at inference."""
 
-    arithmetic = True
+    real_only = True
 
     def output_shapes(self, data: Value, scale: Value, shift: Value) -> list[Shape]:
         if data.rank == 0:
@@ -218,7 +219,7 @@ class Chain(Operator):
     program: tuple[Instruction, ...]
     names: tuple[str, ...]
     result: DType
-    least_rank: int = 0
+    least_rank: Rank = 0
 
     @property
     def type(self) -> str:
@@ -250,16 +251,16 @@ class Chain(Operator):
                     values[source] = produce(source, Value(shapes[source], FLOAT32))
             numbers = {old: new for new, old in enumerate(sources + members)}
             program = [self.program[member - len(inputs)] for member in members]
-            renumbered = [i._replace(operands=tuple(numbers[r] for r in i.operands)) for i in program]
+            renumbered = [i.replaced(operands=tuple(numbers[r] for r in i.operands)) for i in program]
             return emit_map(steps, like, [values[source] for source in sources], renumbered, FLOAT32)
 
         return [produce(len(shapes) - 1, outs[0])]
 
     def compute(self, *arrays: Array) -> list[Array]:
         registers = [array.astype(FLOAT32) for array in arrays]
-        for kernel, operands, alpha, beta in self.program:
-            function = next(name for name, entry in FUNCTIONS.items() if entry.kernel == kernel)
-            [result] = Elementwise(function=function, alpha=alpha, beta=beta).compute(*[registers[r] for r in operands])
+        for i in self.program:
+            op = Elementwise(function=FUNCTION_OF_KERNEL[i.kernel], alpha=i.alpha, beta=i.beta)
+            [result] = op.compute(*[registers[r] for r in i.operands])
             registers.append(result.astype(FLOAT32))
         return [np.broadcast_to(registers[-1], self.shape_for(*arrays))]
 
@@ -270,3 +271,14 @@ class Chain(Operator):
             for operand in self.program[register - len(self.inputs)].operands if register in members else ():
                 (members if joins(operand) else sources).add(operand)
         return sorted(members), sorted(sources)
+
+    def check_saved(self, graph: OpGraph) -> None:
+        dtypes = [self.result, *[graph.dtypes[name] for name in self.inputs]]
+        require(COMPUTABLE.issuperset(dtypes), "a chain cannot compute with these types")
+        count = len(self.program)
+        require(0 < count <= native.MAP_INSTRUCTIONS, f"a chain cannot have {count} instructions")
+        for register, i in enumerate(self.program, len(self.inputs)):
+            if not runs_in_c(function := FUNCTION_OF_KERNEL.get(i.kernel, ""), FLOAT32):
+                raise OperandError(f"a chain cannot have the instruction '{i.kernel}'")
+            if len(i.operands) != arity(function) or max(i.operands) >= register:
+                raise OperandError(f"the instruction '{i.kernel}' cannot read the registers {list(i.operands)}")

@@ -1,15 +1,16 @@
 """Linear quantisation: real = (quantised - zero) * scale."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, Array, DType, dtype_name, kind_of
+from ...graph.fields import Count, Rank, Unsaved
 from ...graph.shapes import Shape, ceil_div, normalize_axis, replace, show, with_rank
 from ...graph.tracing import minimum
 from ...graph.value import Value
-from ..base import Operator
+from ..base import Operator, OpGraph, require
 from ..flow import Flow, along, broadcasting
 from ..movement.views import View
 from ..steps import Steps, dtype_code, prevailing_order, scalar
@@ -28,16 +29,16 @@ def limits(dtype: DType) -> tuple[float, float]:
     return float(info.min), float(info.max)
 
 
-class Scaled(Operator):
+class Scaled(Operator, abstract=True):
     """The operands are the data, the scale and an optional zero point.
 
     There is one scale for the tensor, one for each position along `axis`, or one for each block along that axis.
     """
 
-    arithmetic = True
+    real_only = True
     to: DType
-    axis: int = 1
-    block_size: int = 0
+    axis: int = 1  # a single scale does not look at it
+    block_size: Count = 0
 
     def output_shapes(self, data: Value, scale: Value, zero: Value | None = None) -> list[Shape]:
         for what, given in (("scale", scale), ("zero point", zero)):
@@ -164,18 +165,22 @@ class DynamicQuantize(Operator):
 class ScalarQuantize(Elementwise):
     """float32 to bytes, with `alpha` as the scale and `beta` as the zero point, so that it can join a chain."""
 
+    function: Annotated[str, ("QuantizeInt8", "QuantizeUint8")]
     to: DType
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        require(dtypes == (FLOAT32,), "it takes one float32 operand")
+        require(self.function == "Quantize" + self.to.name.capitalize(), "it must quantise to its function's type")
         return [self.to]
 
 
 class ScalarDequantize(Elementwise):
     """The way back."""
 
-    function: str = "Dequantize"
+    function: Unsaved[str] = "Dequantize"
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
+        require(len(dtypes) == 1 and dtypes[0] in BYTES, "it takes one int8 or uint8 operand")
         return [FLOAT32]
 
     def has_kernel(self, *dtypes: DType) -> bool:
@@ -188,16 +193,16 @@ class ScalarDequantize(Elementwise):
 class AlongAxis(View):
     """Shapes the scales of a matrix to broadcast: one is a scalar, and a vector gets `trailing` axes of size 1."""
 
-    trailing: int = 0
+    trailing: Rank = 0
 
     def output_shapes(self, scales: Value) -> list[Shape]:
         return [() if scales.size == 1 else scales.shape + (1,) * (self.trailing * (scales.rank == 1))]
 
 
-class Lookup(Operator):
+class ByteTable(Operator):
     """Any function from bytes to bytes. The second operand has a result for each bit pattern."""
 
-    least_rank: int = 0
+    least_rank: Rank = 0
 
     def output_dtypes(self, data: DType, table: DType) -> list[DType]:
         return [table]
@@ -216,6 +221,10 @@ class Lookup(Operator):
         steps.call("lookup", **{"in": data}, table=table, out=out, count=data.size)
         return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
 
+    def check_saved(self, graph: OpGraph) -> None:
+        require(all(graph.dtypes[name] in BYTES for name in self.inputs), "its operands must be int8 or uint8")
+        require(self.constant_shape(1, graph) == (256,), "its table must have 256 entries")
+
 
 class AddBytes(Chain):
     """The chain that dequantises its two inputs, adds them, may clip the sum, and quantises it."""
@@ -232,3 +241,11 @@ class AddBytes(Chain):
         low, high = next(((i.alpha, i.beta) for i in self.program if i.kernel == "clip"), (-np.inf, np.inf))
         steps.call("add_bytes", a=a, b=b, out=out, count=outs[0].size, low=low, high=high)
         return values[2:]
+
+    def check_saved(self, graph: OpGraph) -> None:
+        super().check_saved(graph)
+        require([graph.dtypes[name] in BYTES for name in self.inputs] == [True] * 2, "it takes two tensors of bytes")
+        kernels = [instruction.kernel for instruction in self.program]
+        usual = kernels[:3] == ["dequantize", "dequantize", "add"] and kernels[3:-1] in ([], ["clip"])
+        fits = usual and kernels[-1] == "quantize_" + self.result.name and self.program[1].operands[0] < 2
+        require(fits, "its program is no sum of bytes")

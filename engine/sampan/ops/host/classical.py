@@ -1,6 +1,6 @@
 """Operators of classical machine learning, as converters of scikit-learn and boosted trees write them."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class AsRows(View):
         return [data.shape if data.rank > 1 else (1, *data.shape)]
 
 
-class Lookup(Operator):
+class KeyTable(Operator):
     """Maps each element to the value of the last equal key, or else to the value after the last. NaN equals NaN."""
 
     keys: Array
@@ -45,7 +45,7 @@ class Lookup(Operator):
 class ZipMap(ContainerOperator):
     """Turns each row of scores into a dict by label."""
 
-    arithmetic = True
+    real_only = True
     labels: tuple[int | str, ...]
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
@@ -58,7 +58,7 @@ class ZipMap(ContainerOperator):
 
 
 class Probit(Operator):
-    arithmetic = True
+    real_only = True
 
     def compute(self, data: Array) -> list[Array]:
         from statistics import NormalDist
@@ -72,7 +72,7 @@ class Probit(Operator):
 class Forest(Operator):
     """Decision trees. A child or a root is a node's number, or the complement of a leaf's."""
 
-    arithmetic = True
+    real_only = True
     roots: Array
     features: Array
     modes: Array  # positions in COMPARISONS, or MEMBER
@@ -81,7 +81,7 @@ class Forest(Operator):
     children: Array  # [nodes, 2]: if false, if true
     missing_is_true: Array
     votes: Array  # [leaves, targets], with NaN where a leaf has none
-    aggregate: str = "sum"  # or mean, min, max
+    aggregate: Annotated[str, ("sum", "mean", "min", "max")] = "sum"
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
         count, lists = self.features.size, (self.features, self.modes, self.splits, self.missing_is_true)

@@ -7,16 +7,17 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, INT64, Array, DType, container_of, content_of, dtype_name, is_container
+from ...graph.fields import Axis
 from ...graph.shapes import normalize_axis, replace, show
-from ..base import Operator, only_element
+from ..base import Operator, OpGraph, only_element, require
 
 Tensors: TypeAlias = list[Array]
 
 
-class ContainerOperator(Operator):
+class ContainerOperator(Operator, abstract=True):
     data_dependent = True
     takes_containers = True
-    widens = False
+    widens_halves = False
 
 
 def element_of(sequence: DType) -> DType:
@@ -42,6 +43,10 @@ class Forward(ContainerOperator):
         if value is None and not is_container(self.dtype, "optional"):
             raise OperandError("the optional value is empty")
         return [value]
+
+    def check_saved(self, graph: OpGraph) -> None:
+        given = [present(graph.dtypes[name]) for name in self.inputs if name]
+        require(given in ([], [present(self.dtype)]), "it cannot change a type")
 
 
 class OptionalHasElement(ContainerOperator):
@@ -120,7 +125,7 @@ class SequenceErase(ContainerOperator):
 class SplitToSequence(ContainerOperator):
     """Cuts an axis into parts of one size, or of the listed sizes, or else into single slices."""
 
-    axis: int = 0
+    axis: Axis = 0
     keep_dims: bool = True
 
     def output_dtypes(self, data: DType, sizes: DType | None = None) -> list[DType]:
@@ -146,7 +151,7 @@ class SplitToSequence(ContainerOperator):
 
 
 class ConcatFromSequence(ContainerOperator):
-    axis: int = 0
+    axis: Axis = 0
     stacks: bool = False
 
     def output_dtypes(self, sequence: DType) -> list[DType]:

@@ -2,15 +2,16 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import ModelError, OperandError, printable
 from ...graph.dtypes import STRING, Array, DType, dtype_name
+from ...graph.fields import Count, Unsaved
 from ...graph.shapes import Shape, show
 from ...graph.value import Value
-from ..base import Host, Operator
+from ..base import Host, Operator, require
 
 
 class Rules(NamedTuple):
@@ -26,17 +27,26 @@ class Custom(Operator):
     """Nothing is known about the function, so it is never folded or merged, and all that it returns is checked."""
 
     deterministic = False
-    widens = False
+    widens_halves = False
 
     title: str
-    rules: Rules
+    rules: Unsaved[Rules]  # the loading process registers them
     attributes: dict[str, Any]
-    arity: int  # the node's inputs, also those at the end that are left out
-    results: Sequence[DType] = ()
+    arity: Count  # the node's inputs, also those at the end that are left out
+    results: Unsaved[Sequence[DType]] = ()
 
     @property
     def type(self) -> str:
         return self.title
+
+    @property
+    def data_dependent(self) -> bool:  # type: ignore[override]
+        return self.rules.shapes is None
+
+    def check_operands(self, dtypes: Sequence[DType | None]) -> None:
+        """Any of them may be left out."""
+        require(len(dtypes) <= self.arity < len(dtypes) + 1024, f"it cannot have {self.arity} operands")
+        self.check_kinds(dtypes)
 
     def output_dtypes(self, *dtypes: DType | None) -> list[DType]:
         if not self.results and self.rules.dtypes:
@@ -82,16 +92,6 @@ class Custom(Operator):
 
     def _fault(self, cause: str) -> ModelError:
         return ModelError(printable(f"node '{self.name}' ({self.title}): {cause}."))
-
-
-class UnsizedCustom(Custom):
-    """One without a shape rule."""
-
-    data_dependent: ClassVar[bool] = True
-
-
-def custom_operator(rules: Rules, title: str, attributes: dict[str, Any], arity: int) -> Custom:
-    return (Custom if rules.shapes else UnsizedCustom)(title=title, rules=rules, attributes=attributes, arity=arity)
 
 
 def _read_only(array: Array | None) -> Array | None:

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, Array, DType
+from ...graph.fields import Count
 from ...graph.shapes import Shape
 from ...graph.value import Value
 from ..base import Host, Operator, only_element
 
 
-class Draw(Operator):
+class Draw(Operator, abstract=True):
     """Draws from the context's generator. A `seed` of its own fixes the draw."""
 
     deterministic = False
-    seed: int | None = None
+    seed: Count | None = None
 
     def generator(self, host: Host) -> "np.random.Generator":
         return host.random if self.seed is None else np.random.default_rng(self.seed)
@@ -26,8 +28,8 @@ class Random(Draw):
     """Numbers in the shape that its operand holds."""
 
     shape_inputs = (0,)
-    distribution: str  # normal(mean, deviation) or uniform(low, high)
-    parameters: tuple[float, float]
+    distribution: Annotated[str, ("normal", "uniform")]
+    parameters: tuple[float, float]  # the mean and the deviation, or the bounds
     dtype: DType
 
     @property
@@ -50,7 +52,7 @@ class Random(Draw):
 class Multinomial(Draw):
     """Draws `count` classes for each row of logits."""
 
-    arithmetic = True
+    real_only = True
     count: int
     dtype: DType
 
@@ -73,7 +75,7 @@ class Multinomial(Draw):
 class Dropout(Draw):
     """Takes the data, the share to drop and whether to drop at all. Also gives which elements were kept."""
 
-    arithmetic = True
+    real_only = True
 
     def output_dtypes(self, data: DType, ratio: DType, training: DType) -> list[DType]:
         return [data, BOOL]

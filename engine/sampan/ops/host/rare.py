@@ -4,6 +4,7 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT64, INT64, Array, DType
+from ...graph.fields import Axis
 from ...graph.shapes import Shape, normalize_axis, show
 from ...graph.value import Value
 from ..base import Operator, only_element
@@ -12,7 +13,7 @@ from ..movement.selection import only_integer
 
 
 class Det(Operator):
-    arithmetic = True
+    real_only = True
 
     def output_shapes(self, data: Value) -> list[Shape]:
         if data.rank < 2 or data.shape[-1] != data.shape[-2]:
@@ -45,8 +46,8 @@ class Eye(Operator):
 class Hardmax(Operator):
     """1 at the first maximum along an axis, or over it and all later ones if it `flattens`; else 0."""
 
-    arithmetic = True
-    axis: int = -1
+    real_only = True
+    axis: Axis = -1
     flattens: bool = False
 
     def compute(self, data: Array) -> list[Array]:
@@ -82,7 +83,7 @@ class Unique(Operator):
     """The distinct elements or slices, where each first occurs, which one each of the input's is, and their counts."""
 
     data_dependent = True
-    axis: int | None = None
+    axis: Axis | None = None
     ascending: bool = True  # else in the order in which they occur
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
@@ -100,14 +101,14 @@ class Unique(Operator):
 class MelWeightMatrix(Operator):
     """Triangular filters over a one-sided spectrum, whose corners are evenly spaced in mels and lie on its bins."""
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (0, 1)
     dtype: DType
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
         return [self.dtype]
 
-    def output_shapes(self, bands: Value, length: Value, *_: Value) -> list[Shape]:
+    def output_shapes(self, bands: Value, length: Value, rate: Value, lowest: Value, highest: Value) -> list[Shape]:
         return [(only_integer(length, "the length") // 2 + 1, only_integer(bands, "the number of bands"))]
 
     def compute(self, *operands: Array) -> list[Array]:
@@ -126,7 +127,10 @@ class MelWeightMatrix(Operator):
 class ChannelMoments(Operator):
     """The mean and the variance of each channel of a [batch, channels, ...] tensor."""
 
-    arithmetic = True
+    real_only = True
+
+    def output_dtypes(self, dtype: DType) -> list[DType]:
+        return [dtype, dtype]
 
     def output_shapes(self, data: Value) -> list[Shape]:
         return [data.shape[1:2] or (1,)] * 2

@@ -2,23 +2,24 @@
 
 import io
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ...errors import OperandError
 from ...extras import import_extra
 from ...graph.dtypes import BOOL, FLOAT32, INT64, STRING, Array, DType, dtype_name
+from ...graph.fields import Count
 from ...graph.shapes import Shape, broadcast, show
 from ...graph.value import Value
-from ..base import Host, Operator
+from ..base import Host, Operator, OpGraph, require
 
 
 def each(function: Callable[[Any], Any], data: Array, dtype: DType) -> Array:
     return np.array(list(map(function, data.ravel().tolist())), dtype).reshape(data.shape)
 
 
-class StringOperator(Operator):
+class StringOperator(Operator, abstract=True):
     def gives(self) -> list[DType]:
         return [STRING]
 
@@ -71,7 +72,7 @@ class StringNormalizer(StringOperator):
     data_dependent = True
     stop_words: tuple[str, ...] = ()
     case_sensitive: bool = False
-    case: str = ""  # or lower, upper
+    case: Annotated[str, ("", "lower", "upper")] = ""
 
     def compute(self, data: Array) -> list[Array]:
         if data.ndim == 0 or data.shape[:-1] not in ((), (1,)):
@@ -113,11 +114,11 @@ def _utf8(text: str) -> bytes:
 class TfIdfVectorizer(Operator):
     """Counts the known n-grams in each row. `grams` holds their tokens and `columns` where each is counted."""
 
-    grams: tuple[tuple[Any, ...], ...]
-    columns: tuple[int, ...]
+    grams: tuple[tuple[int | str, ...], ...]
+    columns: tuple[Count, ...]
     weights: tuple[float, ...]
     most_skips: int = 0
-    width: int
+    width: Count
     counts_once: bool = False
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
@@ -140,12 +141,16 @@ class TfIdfVectorizer(Operator):
         np.add.at(result.T, list(self.columns), ((counts > 0 if self.counts_once else counts) * self.weights).T)
         return [result.reshape(self.shape_for(data))]
 
+    def check_saved(self, graph: OpGraph) -> None:
+        fits = len(self.grams) == len(self.columns) == len(self.weights) and max(self.columns, default=-1) < self.width
+        require(fits, "each n-gram needs a column and a weight")
+
 
 class ImageDecoder(Operator):
     """Gives [height, width, channels], or no pixels at all if the bytes are no image."""
 
     data_dependent = True
-    pixels: str = "RGB"  # or BGR, Grayscale
+    pixels: Annotated[str, ("RGB", "BGR", "Grayscale")] = "RGB"
 
     def output_dtypes(self, dtype: DType) -> list[DType]:
         if dtype != np.uint8:

@@ -1,5 +1,7 @@
 """The last step of object detectors."""
 
+from typing import Annotated
+
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT64, DType
@@ -18,7 +20,7 @@ class Detect(Operator):
     for the numbers of their boxes, the number of rows of each image, and that of all.
     """
 
-    thinning: str = "greedy"  # drops covered boxes; linear and gaussian lower their scores instead
+    thinning: Annotated[str, ("greedy", "linear", "gaussian")] = "greedy"  # the others only lower scores
     background: int = -1  # a class that is left out
     least_score: float = 0.0
     candidates: int = -1  # the most boxes of a class to look at, or -1 for all

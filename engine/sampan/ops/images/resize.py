@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from .sampling import Sampling, Taps, sampling_taps
 _indices, _weights, _inside = map(attrgetter, Taps._fields)
 
 
-class Target(NamedTuple):
+class ResizedAxis(NamedTuple):
     out: int
     scale: float | Fraction | None = None  # None for out / in
     crop: tuple[float, float] = (0.0, 1.0)
@@ -32,10 +32,10 @@ class Resize(Operator):
     """Takes a crop region, scales and sizes, each optional, for `axes` or for all of them."""
 
     shape_inputs = (1, 2, 3)
-    tabulates = True
+    builds_tables = True
     sampling: Sampling = Sampling()
     axes: tuple[int, ...] | None = None
-    aspect: str = "stretch"  # or not_larger, not_smaller: sizes only bound one common scale
+    aspect: Annotated[str, ("stretch", "not_larger", "not_smaller")] = "stretch"  # or sizes bound one common scale
     fill: float = 0.0  # where a crop leaves the input
 
     @property
@@ -44,7 +44,7 @@ class Resize(Operator):
 
     def targets(
         self, data: Value, region: Value | None = None, scales: Value | None = None, sizes: Value | None = None
-    ) -> dict[int, Target]:
+    ) -> dict[int, ResizedAxis]:
         """The axes that change."""
         axes = range(data.rank) if self.axes is None else normalize_axes(self.axes, data.rank)
         given = sizes if sizes and sizes.size else scales
@@ -55,15 +55,15 @@ class Resize(Operator):
             if not all(0 < scale < math.inf for scale in given.numbers):
                 raise OperandError(f"scales must be positive and finite, not {show(given.numbers)}")
             pairs = zip(before, given.numbers, strict=True)
-            targets = [Target(_scaled(size, scale, given.dtype), scale) for size, scale in pairs]
+            targets = [ResizedAxis(_scaled(size, scale, given.dtype), scale) for size, scale in pairs]
             if self.sampling.is_paddles and [target.out for target in targets] == before:
                 return {}  # whatever the scales are
         elif self.aspect == "stretch":
-            targets = [Target(size) for size in given.ints]
+            targets = [ResizedAxis(size) for size in given.ints]
         else:
             ratios = [Fraction(int(out), int(size)) for out, size in zip(given.ints, before, strict=True)]
             scale = min(ratios) if self.aspect == "not_larger" else max(ratios)
-            targets = [Target(math.floor(scale * int(size) + Fraction(1, 2)), scale) for size in before]
+            targets = [ResizedAxis(math.floor(scale * int(size) + Fraction(1, 2)), scale) for size in before]
         if self.crops and region and region.size:
             if region.size != 2 * len(axes):
                 raise OperandError(f"its region must have {2 * len(axes)} numbers, not {region.size}")
@@ -82,8 +82,10 @@ class Resize(Operator):
                 raise OperandError(f"it takes real numbers, not {dtype_name(dtype)}")
         return [data]
 
-    def output_shapes(self, data: Value, *operands: Value | None) -> list[Shape]:
-        targets = self.targets(data, *operands)
+    def output_shapes(
+        self, data: Value, region: Value | None = None, scales: Value | None = None, sizes: Value | None = None
+    ) -> list[Shape]:
+        targets = self.targets(data, region, scales, sizes)
         return [tuple(targets[axis].out if axis in targets else size for axis, size in enumerate(data.shape))]
 
     def axis_flow(self, outs: list[Value], data: Value, *operands: Value | None) -> Flow:

@@ -4,28 +4,15 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, FLOAT64, INT64, Array
+from ...graph.fields import Record
 
 FARTHEST = 2.0**40  # wild coordinates are brought this near, as in the kernels
-
-
-class Sampling(NamedTuple):
-    mode: str = "nearest"  # or linear, cubic, or area, which averages the positions that an output touches
-    coordinates: str = "half_pixel"
-    rounding: str = "round_prefer_floor"  # of nearest; "by_scale" rounds down to enlarge and up to shrink
-    cubic_coefficient: float = -0.75
-    exclude_outside: bool = False
-    antialias: bool = False
-
-    @property
-    def is_paddles(self) -> bool:
-        return self.coordinates in ("ratio", "corner_ratio", "half_pixel_or_edge")
-
 
 COORDINATES = (
     "half_pixel",
@@ -42,6 +29,22 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+_PADDLE_COORDINATES = ("ratio", "corner_ratio", "half_pixel_or_edge")
+
+
+class Sampling(Record):
+    """The mode "area" averages what an output touches. The rounding "by_scale" is down to enlarge and up to shrink."""
+
+    mode: Annotated[str, ("nearest", "linear", "cubic", "area")] = "nearest"
+    coordinates: Annotated[str, COORDINATES + _PADDLE_COORDINATES] = "half_pixel"
+    rounding: Annotated[str, (*ROUNDINGS, "by_scale")] = "round_prefer_floor"  # of "nearest"
+    cubic_coefficient: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
+
+    @property
+    def is_paddles(self) -> bool:
+        return self.coordinates in _PADDLE_COORDINATES
 
 
 class Taps(NamedTuple):

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, dtype_name, kind_of
+from ...graph.fields import Positive
 from ...graph.shapes import Shape, channels_last, show
 from ...graph.tracing import lift
 from ...graph.value import Value
@@ -26,7 +27,7 @@ MOST_SPATIAL_AXES = 4
 MOST_SAMPLES = 1 << 12  # along one axis of a region's bin; far above any real model's
 
 
-class ImageSampler(Operator):
+class ImageSampler(Operator, abstract=True):
     def has_kernel(self, *dtypes: DType | None) -> bool:
         return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)
 
@@ -47,8 +48,8 @@ def _images(steps: Steps, images: Value) -> dict[str, Any]:
 class GridSample(ImageSampler):
     """The grid is [batch, ..., coordinates], from -1 to 1, with the last axis's coordinate first."""
 
-    mode: str = "linear"  # or nearest, cubic
-    border: str = "zeros"  # or edge, reflect
+    mode: Annotated[str, ("nearest", "linear", "cubic")] = "linear"
+    border: Annotated[str, ("zeros", "edge", "reflect")] = "zeros"
     align_corners: bool = False
 
     def output_dtypes(self, images: DType, grid: DType) -> list[DType]:
@@ -112,9 +113,9 @@ class GridSample(ImageSampler):
 class AffineGrid(Operator):
     """The grid that affine maps make of the pixels of images whose shape is the second operand."""
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (1,)
-    tabulates = True
+    builds_tables = True
     align_corners: bool = False
 
     def output_shapes(self, maps: Value, images: Value) -> list[Shape]:
@@ -149,7 +150,7 @@ class RoiPool(ImageSampler):
     """Takes images, regions as (x1, y1, x2, y2), and the number of each region's image."""
 
     bins: tuple[int, ...]
-    pooling: str = "average"  # or max, both of interpolated samples; or max_of_pixels
+    pooling: Annotated[str, ("average", "max", "max_of_pixels")] = "average"  # the first two interpolate
     scale: float = 1.0
     samples: int = 0  # along each axis of a bin; 0 for one a pixel
     half_pixel: bool = False
@@ -199,8 +200,8 @@ class DeformedPatches(ImageSampler):
 
     shape_inputs = (1,)
     window: Window = Window()
-    groups: int = 1
-    offset_groups: int = 1
+    groups: Positive = 1
+    offset_groups: Positive = 1
 
     def has_kernel(self, *dtypes: DType | None) -> bool:
         return super().has_kernel(dtypes[0], *dtypes[2:])
@@ -208,7 +209,7 @@ class DeformedPatches(ImageSampler):
     def output_shapes(self, images: Value, kernel: Value, offsets: Value, mask: Value | None = None) -> list[Shape]:
         self.check_images(images, kernel.size)
         batch, channels = images.shape[:2]
-        if any(count < 1 or channels % count != 0 for count in (self.groups, self.offset_groups)):
+        if any(channels % count != 0 for count in (self.groups, self.offset_groups)):
             raise OperandError(f"{channels} channels do not make {self.groups} and {self.offset_groups} groups")
         taps, sizes = math.prod(kernel.ints), [axis.out for axis in self.window.axes(images.shape, kernel.ints)]
         for name, operand, each in (("offsets", offsets, kernel.size), ("mask", mask, 1)):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import INT64, Array
+from ...graph.fields import Axis, Rank, Unsaved
 from ...graph.lod import Lod
 from ...graph.shapes import Shape, broadcast, normalize_axis, replace
 from ...graph.tracing import minimum
@@ -20,8 +21,8 @@ from .views import Split, Transpose, View
 class MergeAxes(View):
     """Makes one axis of those from `first` to `last`."""
 
-    first: int = 0
-    last: int = -1
+    first: Axis = 0
+    last: Axis = -1
 
     def output_shapes(self, data: Value) -> list[Shape]:
         shape = data.shape or (1,)
@@ -33,6 +34,8 @@ class MergeAxes(View):
 
 class SwapLastAxes(Transpose):
     """Transposes each matrix of a batch. A vector stays as it is."""
+
+    permutation: Unsaved[None] = None
 
     def axes(self, rank: int) -> tuple[int, ...]:
         return (*range(rank - 2), rank - 1, rank - 2) if rank > 1 else tuple(range(rank))
@@ -82,6 +85,9 @@ class MatrixAxes(SwapLastAxes):
 
 
 class WithoutLod(View):
+    def output_shapes(self, data: Value) -> list[Shape]:
+        return [data.shape]
+
     def keeps_rows(self, data: Value) -> bool:
         return False
 
@@ -92,9 +98,9 @@ class EndOfAxis(Operator):
     `axis` counts among the axes that all operands have once their rows are broadcast. Only the first operand is read.
     """
 
-    axis: int = 1
+    axis: Axis = 1
     last: bool = False
-    least_rank: int = 0
+    least_rank: Rank = 0
 
     def _own_axis(self, data: Value, *peers: Value) -> int | None:
         rows = broadcast(*[value.shape[:-1] for value in (data, *peers)])

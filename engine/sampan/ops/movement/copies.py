@@ -1,11 +1,13 @@
 """Operators that copy elements into a new tensor."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import INT32, INT64, Array, DType
+from ...graph.fields import Axis
 from ...graph.lod import Lod
 from ...graph.shapes import Shape, normalize_axes, normalize_axis, replace, show
 from ...graph.tracing import identical, lift
@@ -17,7 +19,7 @@ from ..steps import Steps, prevailing_order, scalar
 
 class Concat(Operator):
     moves_elements = True
-    axis: int = 0
+    axis: Axis = 0
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
         if len(set(dtypes)) != 1:
@@ -54,7 +56,7 @@ class Gather(Operator):
     """Picks slices along an axis. A negative index counts from the end if `wraps`."""
 
     moves_elements = True
-    axis: int = 0
+    axis: Axis = 0
     wraps: bool = True
 
     def output_dtypes(self, data: DType, indices: DType) -> list[DType]:
@@ -114,7 +116,7 @@ def gather(steps: Steps, data: Value, axis: int, indices: Value, out: Value, wra
 
 class Tile(Operator):
     shape_inputs = (1,)
-    enlarges = True
+    unbounded_size = True
     moves_elements = True
 
     def output_shapes(self, data: Value, repeats: Value) -> list[Shape]:
@@ -140,8 +142,8 @@ class Pad(Operator):
     """Takes all the leading amounts, then all the trailing ones; then a fill value and axes. Negative amounts crop."""
 
     shape_inputs = (1, 3)
-    tabulates = True
-    mode: str = "constant"  # or reflect, edge, wrap
+    builds_tables = True
+    mode: Annotated[str, ("constant", "reflect", "edge", "wrap")] = "constant"
 
     def amounts(self, data: Value, pads: Value, axes: Value | None) -> list[tuple[int, int]]:
         chosen = normalize_axes(axes.ints, data.rank) if axes else range(data.rank)

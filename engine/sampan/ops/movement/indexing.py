@@ -1,13 +1,14 @@
 """Reading and writing single elements or slices by index. Negative indices count from the end."""
 
 import math
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from ...graph.fields import Axis
 from ...graph.shapes import Shape, normalize_axis, replace, show
 from ...graph.value import Value
 from ..base import Operator
@@ -17,7 +18,7 @@ from ..steps import Steps, dtype_code
 _REDUCTIONS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
-class Indexing(Operator):
+class Indexing(Operator, abstract=True):
     """A way to pick parts of the first operand by the second."""
 
     whole_elements: ClassVar[bool] = False  # no slices are picked, so the data may lie in any order
@@ -54,11 +55,11 @@ def _checked(indices: Array, limit: int) -> Array:
     return indices
 
 
-class _ByElements(Indexing):
+class _ByElements(Indexing, abstract=True):
     """Each index replaces one coordinate of its own position."""
 
     whole_elements = True
-    axis: int = 0
+    axis: Axis = 0
 
     def picked_shape(self, data: Value, indices: Value) -> Shape:
         axis = normalize_axis(self.axis, data.rank)
@@ -85,7 +86,7 @@ class _ByElements(Indexing):
         return tuple(coordinates)
 
 
-class _ByTuples(Indexing):
+class _ByTuples(Indexing, abstract=True):
     """The last axis of the indices holds coordinates, for the axes that follow the batch's."""
 
     batch_axes: int = 0
@@ -116,10 +117,10 @@ class _ByTuples(Indexing):
         return *batch, *map(_checked, np.moveaxis(indices, -1, 0), shape[self.batch_axes :])
 
 
-class _ByRuns(Indexing):
+class _ByRuns(Indexing, abstract=True):
     """The indices are [batch, count], and name positions along an axis for all the other axes alike."""
 
-    axis: int = -2
+    axis: Axis = -2
 
     def picked_shape(self, data: Value, indices: Value) -> Shape:
         axis = normalize_axis(self.axis, data.rank)
@@ -145,7 +146,7 @@ class _ByRuns(Indexing):
         return *np.indices((*shape[:axis], 1), sparse=True)[:-1], spread
 
 
-class _Gather(Indexing):
+class _Gather(Indexing, abstract=True):
     moves_elements = True
 
     def output_shapes(self, data: Value, indices: Value) -> list[Shape]:
@@ -165,10 +166,10 @@ class _Gather(Indexing):
         return [np.broadcast_to(data[where], shape)]
 
 
-class _Scatter(Indexing):
+class _Scatter(Indexing, abstract=True):
     """Gives the data with the picked parts replaced by the updates, or combined with them."""
 
-    reduction: str = "none"  # or add, mul, min, max, mean
+    reduction: Annotated[str, ("none", "mean", *_REDUCTIONS)] = "none"
 
     def output_shapes(self, data: Value, indices: Value, updates: Value) -> list[Shape]:
         if updates.shape != (wanted := self.picked_shape(data, indices)):
@@ -176,7 +177,7 @@ class _Scatter(Indexing):
         return [data.shape]
 
     @property
-    def arithmetic(self) -> bool:  # type: ignore[override]
+    def real_only(self) -> bool:  # type: ignore[override]
         return self.reduction == "mean"
 
     def has_kernel(self, data: DType, *others: DType) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, COMPUTABLE, INT64, STRING, Array, DType
+from ...graph.fields import Axis, Positive
 from ...graph.shapes import Shape, normalize_axis, replace, show
 from ...graph.value import Value
 from ..base import Operator
@@ -25,7 +26,7 @@ class OneHot(Operator):
     """Takes int64 indices, a depth, and the values for off and on. An index out of range turns nothing on."""
 
     shape_inputs = (1,)
-    axis: int = -1
+    axis: Axis = -1
     wraps: bool = True  # a negative index counts from the end
 
     def output_dtypes(self, indices: DType, depth: DType, values: DType) -> list[DType]:
@@ -103,7 +104,7 @@ class MoveBlocks(Operator):
     """Moves square blocks of an image's positions into its channels, or back if `to_space`."""
 
     moves_elements = True
-    size: int
+    size: Positive
     to_space: bool = False
     channels_first: bool = False  # the positions of a block lie next to each other among the channels
 
@@ -112,8 +113,8 @@ class MoveBlocks(Operator):
         return "DepthToSpace" if self.to_space else "SpaceToDepth"
 
     def output_shapes(self, data: Value) -> list[Shape]:
-        if data.rank != 4 or self.size < 1:
-            raise OperandError("it takes four axes, and a block size above 0")
+        if data.rank != 4:
+            raise OperandError(f"it takes four axes, not {show(data.shape)}")
         (batch, channels, height, width), size = data.shape, self.size
         if channels % size**2 != 0 if self.to_space else height % size != 0 or width % size != 0:
             raise OperandError(f"{show(data.shape)} cannot be cut into blocks of {size} x {size}")

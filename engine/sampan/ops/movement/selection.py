@@ -4,6 +4,7 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, COMPUTABLE, FLOAT32, FLOAT64, INT64, Array, DType
+from ...graph.fields import Axis
 from ...graph.shapes import Shape, normalize_axis, replace
 from ...graph.tracing import maximum, minimum
 from ...graph.value import Value
@@ -22,9 +23,9 @@ def only_integer(operand: Value, name: str) -> int:
 class TopK(Operator):
     """The best values along an axis and their positions, best first. NaN is the largest; the earlier wins a tie."""
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (1,)
-    axis: int = -1
+    axis: Axis = -1
     smallest: bool = False
 
     def output_dtypes(self, data: DType, count: DType) -> list[DType]:

@@ -14,7 +14,7 @@ from ..base import Operator
 from ..steps import Steps, dtype_code
 
 
-class SizeQuery(Operator):
+class SizeQuery(Operator, abstract=True):
     reads_elements = False
 
     def sizes(self, shape: Shape) -> Array:
@@ -39,7 +39,7 @@ class SizeQuery(Operator):
         return [self.sizes(data.shape).astype(INT64)]
 
 
-class ShapeOf(SizeQuery):
+class ShapeOf(SizeQuery, saved_as="Shape"):
     start: int = 0
     end: int | None = None
 
@@ -59,7 +59,7 @@ class Size(SizeQuery):
 class Range(Operator):
     """start, start + delta, ... up to but without limit."""
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (0, 1, 2)
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...errors import OperandError
-from ...graph.dtypes import Array
+from ...graph.dtypes import Array, DType
+from ...graph.fields import Axis
 from ...graph.limits import MOST_RANK
 from ...graph.shapes import Shape, broadcast, ceil_div, normalize_axes, normalize_axis, replace, show
 from ...graph.tracing import lift, maximum, minimum
@@ -16,7 +17,7 @@ from ..flow import Flow, along, broadcasting, from_end
 from ..steps import Steps
 
 
-class View(Operator):
+class View(Operator, abstract=True):
     """Keeps the order of the elements and changes only the shape."""
 
     moves_elements = True
@@ -63,7 +64,7 @@ class Reshape(View):
 class Flatten(View):
     """Makes a matrix whose rows are the axes before `axis`."""
 
-    axis: int = 1
+    axis: Axis = 1
 
     def output_shapes(self, data: Value) -> list[Shape]:
         axis = data.rank if self.axis == data.rank else normalize_axis(self.axis, data.rank)
@@ -96,7 +97,7 @@ class Unsqueeze(View):
 class AlignAxes(View):
     """Appends axes of size 1, so that the input broadcasts against `other` from `axis` on."""
 
-    axis: int = 1
+    axis: Axis = 1
 
     def output_shapes(self, data: Value, other: Value) -> list[Shape]:
         return [data.shape + (1,) * min(other.rank - self.axis - data.rank, MOST_RANK + 1)]
@@ -133,7 +134,7 @@ class Transpose(Operator):
 
 class Expand(Operator):
     shape_inputs = (1,)
-    enlarges = True
+    unbounded_size = True
     moves_elements = True
 
     def output_shapes(self, data: Value, target: Value) -> list[Shape]:
@@ -185,9 +186,11 @@ class Slice(Operator):
             return bound + size if bound + size >= 0 else 0
         return size if bound >= self.BEYOND_ANY_SIZE or bound > size else bound
 
-    def output_shapes(self, data: Value, *bounds: Value) -> list[Shape]:
+    def output_shapes(
+        self, data: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+    ) -> list[Shape]:
         shape = list(data.shape)
-        for axis, _, count, _ in self.ranges(data, *bounds):
+        for axis, _, count, _ in self.ranges(data, starts, ends, axes, steps):
             shape[axis] = count
         return [tuple(shape)]
 
@@ -224,7 +227,7 @@ class Split(Operator):
     shape_inputs = (1,)
     long_shape_inputs = True
     moves_elements = True
-    axis: int = 0
+    axis: Axis = 0
 
     def sizes(self, data: Value, given: Value | None) -> list[int]:
         length, parts = data.shape[normalize_axis(self.axis, data.rank)], len(self.outputs)
@@ -236,6 +239,9 @@ class Split(Operator):
         if len(given.ints) != parts or sum(given.ints) != length:
             raise OperandError(f"an axis of {length} cannot be split into {parts} parts of {show(given.ints)}")
         return given.ints
+
+    def output_dtypes(self, data: DType, given: DType | None = None) -> list[DType]:
+        return [data] * max(1, len(self.outputs))
 
     def output_shapes(self, data: Value, given: Value | None = None) -> list[Shape]:
         return [replace(data.shape, self.axis % data.rank, size) for size in self.sizes(data, given)]

@@ -9,18 +9,19 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, STRING, Array, DType
+from ...graph.fields import Positive
 from ...graph.shapes import Shape, ceil_div, show
 from ...graph.value import Value
 from ..base import Operator
 from ..steps import Steps
-from ..window import Axis, Window
+from ..window import Window, WindowAxis
 from .conv import Conv
 from .conv_transpose import ConvTranspose
 
 Index = tuple[Any, ...]
 
 
-def _taps(axes: Sequence[Axis], windows: Shape, image: Shape) -> Iterator[tuple[Index, Index, Index]]:
+def _taps(axes: Sequence[WindowAxis], windows: Shape, image: Shape) -> Iterator[tuple[Index, Index, Index]]:
     """Each tap that meets the image, with the windows in which it does and the pixels that it meets there."""
     choices: list[list[tuple[int, slice, slice]]] = []
     for axis, count, size in zip(axes, windows, image, strict=True):
@@ -46,7 +47,7 @@ class Col2Im(Operator):
             raise OperandError("strings cannot be added up")
         return [data]
 
-    def axes(self, image: Sequence[int], block: Sequence[int]) -> list[Axis]:
+    def axes(self, image: Sequence[int], block: Sequence[int]) -> list[WindowAxis]:
         """One at a time, since a window has at most three."""
         count, axes = len(image), []
         window = self.window
@@ -78,7 +79,7 @@ class Col2Im(Operator):
 class PlainConvolution(Operator):
     """What `like` computes, in float64."""
 
-    arithmetic = True
+    real_only = True
     like: Conv | ConvTranspose
 
     @property
@@ -112,8 +113,8 @@ class PlainConvolution(Operator):
 class DepthwiseConv1d(Operator):
     """Each channel with its own filter of [channels, 1, taps], unpadded. The input may be one short of a window."""
 
-    arithmetic = True
-    dilation: int = 1
+    real_only = True
+    dilation: Positive = 1
 
     def output_shapes(self, data: Value, weights: Value) -> list[Shape]:
         if data.rank != 3 or weights.shape[:-1] != (data.shape[1], 1):

@@ -6,20 +6,21 @@ from functools import partial
 from typing import Any
 
 from ...errors import OperandError
+from ...graph.fields import Positive
 from ...graph.shapes import Order, Shape, ceil_div, channels_last, show
 from ...graph.tracing import Traced
 from ...graph.value import Value
 from ..steps import Steps
-from ..window import Axis, Window, window_arguments
+from ..window import Window, WindowAxis, window_arguments
 from .product import Product, split_axis
 from .winograd import line_panels, survey_weights, tile_panels, weights_suit_winograd
 
 CACHED_WEIGHT_BYTES = 1 << 20
 
 
-class Convolution(Product):
+class Convolution(Product, abstract=True):
     window: Window = Window()
-    groups: int = 1
+    groups: Positive = 1
 
     def channel_axis(self) -> int:
         return 1
@@ -28,7 +29,7 @@ class Convolution(Product):
         return channels_last(rank)
 
     def check_weights(self, weights: Value) -> None:
-        if weights.rank < 3 or self.groups < 1 or weights.shape[0] % self.groups != 0:
+        if weights.rank < 3 or weights.shape[0] % self.groups != 0:
             raise OperandError(f"weights of {show(weights.shape)} do not suit a convolution in {self.groups} groups")
         self.window.declared_axes(weights.shape[2:])
 
@@ -144,7 +145,7 @@ class Conv(Convolution):
         for_all_sizes = _stays_cached(weights, 2) and isinstance(width["out"], Traced) and width["dilation"] <= 16
         return flat and (for_all_sizes or width["out"] >= max(128, 8 * width["dilation"]))
 
-    def _winograd_tile(self, weights: Value, out: Value, axes: list[Axis]) -> int:
+    def _winograd_tile(self, weights: Value, out: Value, axes: list[WindowAxis]) -> int:
         """4, 2, or 0 for the direct way. Larger tiles save more work, but their larger weights need more use."""
         if not self._may_transform(weights) or [axis[1:4] for axis in axes] != [(3, 1, 1)] * 2:
             return 0

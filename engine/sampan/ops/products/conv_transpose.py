@@ -11,7 +11,7 @@ from ...graph.limits import check_steps
 from ...graph.shapes import Shape, ceil_div, show
 from ...graph.value import Value
 from ..steps import Steps
-from ..window import Axis, window_arguments
+from ..window import WindowAxis, window_arguments
 from .conv import Convolution
 from .product import pack_panels, split_axis
 
@@ -29,7 +29,7 @@ class ConvTranspose(Convolution):
         super().check_weights(weights)
         check_steps(math.prod(self.window.strides))
 
-    def axes(self, data: Value, weights: Value) -> list[Axis]:
+    def axes(self, data: Value, weights: Value) -> list[WindowAxis]:
         declared, axes = self.window.declared_axes(weights.shape[2:]), []
         if data.rank != weights.rank:
             raise OperandError(f"weights of {show(weights.shape)} do not suit an input of {show(data.shape)}")
@@ -98,7 +98,9 @@ class ConvTranspose(Convolution):
                 taps, count = _phase_taps(axis, remainder), ceil_div(axis.out - start, axis.stride)
                 part = part.sliced(i, start, count, axis.stride)
                 pad = (taps.start * axis.dilation - start - axis.pad) // axis.stride
-                plain_axes.append(Axis(count, max(len(taps), 1), 1, -taps.step * axis.dilation // axis.stride, pad))
+                plain_axes.append(
+                    WindowAxis(count, max(len(taps), 1), 1, -taps.step * axis.dilation // axis.stride, pad)
+                )
             residual = epilogue.get("residual")
             steps.call(
                 "conv",
@@ -112,11 +114,11 @@ class ConvTranspose(Convolution):
             )
 
 
-def _merge_phases(axis: Axis, count: int) -> Axis:
-    return Axis(axis.out // count, axis.kernel // count, pad=axis.pad // count)
+def _merge_phases(axis: WindowAxis, count: int) -> WindowAxis:
+    return WindowAxis(axis.out // count, axis.kernel // count, pad=axis.pad // count)
 
 
-def _phase_taps(axis: Axis, remainder: int) -> range:
+def _phase_taps(axis: WindowAxis, remainder: int) -> range:
     """The taps that reach the outputs at this remainder, last first, which is the order of their inputs."""
     step = axis.stride // math.gcd(axis.stride, axis.dilation)
     reaching = [tap for tap in range(axis.kernel) if tap * axis.dilation % axis.stride == remainder]

@@ -30,7 +30,7 @@ class _Factor(NamedTuple):
 
 
 class Einsum(Operator):
-    arithmetic = True
+    real_only = True
     equation: str
 
     def _terms(self) -> tuple[list[str], str]:

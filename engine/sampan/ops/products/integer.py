@@ -5,19 +5,21 @@ from typing import Any
 
 from ... import native
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT32, INT32, DType
+from ...graph.dtypes import FLOAT32, INT32, Array, DType
+from ...graph.fields import Positive
 from ...graph.shapes import Order, Shape, broadcast, ceil_div, channels_last, show, with_rank
 from ...graph.value import Value
+from ..base import OpGraph, require
 from ..elementwise.maps import emit_map
 from ..elementwise.quantization import BYTES, UINT8, ScalarQuantize
 from ..steps import Steps, dtype_code, scalar
-from ..window import Axis, Window, window_arguments
+from ..window import Window, WindowAxis, window_arguments
 from .conv import Conv
 from .matmul import matmul_shape
 from .product import Product, packing_arguments, split_axis
 
 
-class IntegerProduct(Product):
+class IntegerProduct(Product, abstract=True):
     """The sums of (input - its zero point) * (weights - theirs), plus an int32 offset for each output channel.
 
     Fusion makes the result real: the sums are then multiplied by the input's scale and go on as in any `Product`,
@@ -25,6 +27,7 @@ class IntegerProduct(Product):
     offsets and the input's scale.
     """
 
+    weight_scale: Array | None = None  # saved, since bytes cannot absorb it
     real: bool = False
     quantizer: ScalarQuantize | None = None
 
@@ -43,8 +46,17 @@ class IntegerProduct(Product):
     def has_kernel(self, data: DType, *_: DType | None) -> bool:
         return True
 
-    def output_shapes(self, data: Value, weights: Value, *others: Value | None) -> list[Shape]:
-        bias, residual, data_zero, weight_zero, offsets, data_scale = (*others, *[None] * 6)[:6]
+    def output_shapes(
+        self,
+        data: Value,
+        weights: Value,
+        bias: Value | None = None,
+        residual: Value | None = None,
+        data_zero: Value | None = None,
+        weight_zero: Value | None = None,
+        offsets: Value | None = None,
+        data_scale: Value | None = None,
+    ) -> list[Shape]:
         shapes = super().output_shapes(data, weights, bias, residual)
         if offsets:
             super().output_shapes(data, weights, offsets)
@@ -101,6 +113,20 @@ class IntegerProduct(Product):
             **arguments,
         )
         return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
+
+    def check_saved(self, graph: OpGraph) -> None:
+        super().check_saved(graph)
+        if self.quantizer:
+            self.quantizer.output_dtypes(FLOAT32)
+        scale = self.weight_scale
+        fused = self.quantizer or self.activation or scale is not None or any(map(self.operand, (2, 3, 7)))
+        require(self.real or not fused, "integer sums take no scale, bias, residual or activation")
+        if scale is not None or self.operand(2):
+            shape = self.constant_shape(1, graph)
+            require(self.channel_axis() == 1 or len(shape) == 2, "its weights must be a matrix")
+            channels = shape[:1] if self.channel_axis() == 1 else shape[1:]
+            fits = scale is None or (scale.dtype == FLOAT32 and scale.shape == channels)
+            require(fits, "it needs a float32 scale for each output channel")
 
 
 def _pack_bytes(steps: Steps, weights: Value) -> Value:
@@ -177,7 +203,7 @@ class IntegerMatMul(IntegerProduct):
         rows = steps.with_unit_stride(as_rows(data, depth), -1)
         pixels = rows.view((1, depth, count), (0, 1, rows.strides[1])), out.view((1, columns, count), (0, 1, columns))
         return "integer_product", {
-            "window": window_arguments(*pixels, [Axis(count, 1)]),
+            "window": window_arguments(*pixels, [WindowAxis(count, 1)]),
             "groups": groups,
             "in_channels": depth,
             "out_channels": columns,
@@ -192,7 +218,7 @@ class IntegerConv(IntegerProduct):
     """Pads with the input's zero point. The weights may have a zero point for each output channel."""
 
     window: Window = Window()
-    groups: int = 1
+    groups: Positive = 1
 
     @property
     def _real_conv(self) -> Conv:

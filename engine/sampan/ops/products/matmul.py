@@ -13,7 +13,7 @@ from ...graph.limits import check_steps
 from ...graph.shapes import Shape, broadcast, show
 from ...graph.tracing import identical, peek
 from ...graph.value import Value
-from ..base import Operator
+from ..base import Operator, OpGraph, require
 from ..flow import Flow, from_end
 from ..steps import Steps
 from .product import Product
@@ -59,11 +59,15 @@ class Linear(Product):
             epilogue=epilogue,
         )
 
+    def check_saved(self, graph: OpGraph) -> None:
+        super().check_saved(graph)
+        require(len(self.constant_shape(1, graph)) == 2, "its weights must be a matrix")
+
 
 class MatMul(Operator):
     """The product as NumPy defines it, with broadcast batches and vectors."""
 
-    arithmetic = True
+    real_only = True
 
     def output_dtypes(self, a: DType, b: DType) -> list[DType]:
         if a != b:

@@ -1,9 +1,11 @@
 """The product of a one-hot encoding and a matrix, as a lookup."""
 
+import math
+
 from ...graph.dtypes import FLOAT32, DType
 from ...graph.shapes import Shape, broadcast
 from ...graph.value import Value
-from ..base import Operator
+from ..base import Operator, OpGraph, require
 from ..elementwise.maps import Cast, Elementwise, Instruction, emit_map
 from ..flow import Flow, broadcasting
 from ..movement.copies import Gather
@@ -38,3 +40,10 @@ class OneHotProduct(Operator):
         ids = ids.view(ids.shape[:-1], ids.strides[:-1])
         rows = emit_map(steps, ids, [ids, scalar(0, ids.dtype), scalar(classes.size, ids.dtype)], _ROW_OF_ID)
         return [Gather().apply(steps, table, rows)]
+
+    def check_saved(self, graph: OpGraph) -> None:
+        ids, numbers, entries = (graph.dtypes[name] for name in self.inputs)
+        require(ids == numbers and ids.kind == "i", "its ids and classes must be integers of one type")
+        classes, table = self.constant_shape(1, graph), self.constant_shape(2, graph)
+        fits = entries == FLOAT32 and set(classes[:-1]) <= {1} and table[:-1] == (math.prod(classes) + 1,)
+        require(classes and fits, "its table must be float32, with one row to spare")

@@ -6,29 +6,30 @@ from typing import Any
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, Array, DType
+from ...graph.fields import Rank, Unsaved
 from ...graph.lod import Lod
 from ...graph.shapes import Order, Shape, broadcast, ceil_div, with_rank
 from ...graph.value import Value
-from ..base import Operator
-from ..elementwise.functions import FUNCTIONS
+from ..base import Operator, OpGraph, require
+from ..elementwise.functions import FUNCTIONS, arity, runs_in_c
 from ..elementwise.maps import Elementwise, Instruction, emit_map
 from ..flow import MIXED, Flow, from_end
 from ..steps import Steps
 
 
-class Product(Operator):
+class Product(Operator, abstract=True):
     """activation(input * weights * weight_scale + bias + residual) * scale + shift.
 
     The operands are the input, the weights, a bias for each output channel, and the residual.
     """
 
-    weight_scale: Array | None = None  # for each output channel
+    weight_scale: Unsaved[Array | None] = None  # for each output channel; packing multiplies it in
     activation: Elementwise | None = None
     scale: float = 1.0
     shift: float = 0.0
-    least_rank: int = 0  # of the constants that were fused in
+    least_rank: Rank = 0  # of the constants that were fused in
     residual_first: bool = False  # it was the sum's first operand, so its LoD wins
-    bf16: bool = False  # the input and the weights are rounded to bfloat16
+    bf16: Unsaved[bool] = False  # the input and the weights are rounded to bfloat16
 
     @property
     def type(self) -> str:
@@ -125,6 +126,11 @@ class Product(Operator):
         """The input as the kernel reads it: with its channels contiguous, and in pairs for bfloat16."""
         axis = self.channel_axis() % data.rank
         return steps.paired(data, axis) if self.bf16 else steps.with_unit_stride(data, axis)
+
+    def check_saved(self, graph: OpGraph) -> None:
+        if self.activation:
+            name = self.activation.function
+            require(runs_in_c(name, FLOAT32) and arity(name) == 1, "its activation must take one operand, and run in C")
 
 
 def pack_panels(steps: Steps, weights: Value, scale: Array | None = None, paired: bool = False) -> Value:

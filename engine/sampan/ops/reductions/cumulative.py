@@ -16,7 +16,7 @@ from ..steps import Steps, dtype_code
 class Cumulate(Operator):
     """Along the axis in the second operand. An `exclusive` total leaves out its own position."""
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (1,)
     product: bool = False
     exclusive: bool = False

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ...graph.dtypes import FLOAT32, FLOAT64, Array, DType
+from ...graph.fields import Axis
 from ...graph.shapes import Order, Shape, broadcast, normalize_axes, normalize_axis, with_rank
 from ...graph.tracing import peek
 from ...graph.value import Value
@@ -31,8 +32,8 @@ def _lies_channels_last(data: Value) -> bool:
 class Softmax(Operator):
     """Along one axis, or over it and all later ones if it `flattens`."""
 
-    arithmetic = True
-    axis: int = -1
+    real_only = True
+    axis: Axis = -1
     flattens: bool = False
     logarithm: bool = False
 
@@ -69,9 +70,9 @@ class Normalize(Operator):
     The scale and the bias are optional and broadcast. If not `centered`, the mean counts as 0.
     """
 
-    arithmetic = True
+    real_only = True
     axes: tuple[int, ...] | None = None
-    first_axis: int = -1
+    first_axis: Axis = -1
     epsilon: float = 1e-5
     centered: bool = True
 

@@ -1,7 +1,7 @@
 """Pooling over windows, and its inverse."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..elementwise.maps import Cast
 from ..flow import Flow, by_batch
 from ..movement.indexing import ScatterElements
 from ..steps import Steps, scalar
-from ..window import LARGEST_STEP, Axis, Window, window_arguments
+from ..window import LARGEST_STEP, Window, WindowAxis, window_arguments
 
 
 class Pool(Operator):
@@ -26,24 +26,25 @@ class Pool(Operator):
     `average_whole` also by those that `ceil_mode` lets hang over the padding's end.
     """
 
-    arithmetic = True
+    real_only = True
     optional_outputs = True
     kernel: tuple[int, ...]
     window: Window = Window()
-    pooling: str = "max"  # or sum, or one of the averages
+    pooling: Annotated[str, ("max", "sum", "average", "average_padded", "average_whole")] = "max"
     adaptive: bool = False  # `kernel` is the output's size, and the windows divide the input as evenly as they can
-    numbering: str = "tensor"  # of the indices; or "columns" for reversed spatial axes, or "plane" within a channel
+    # The indices count through the tensor, or so with its spatial axes reversed, or within a channel.
+    numbering: Annotated[str, ("tensor", "columns", "plane")] = "tensor"
 
     @property
     def type(self) -> str:
         return self.pooling.partition("_")[0].title() + "Pool"
 
-    def axes(self, shape: Shape) -> list[Axis]:
+    def axes(self, shape: Shape) -> list[WindowAxis]:
         if not self.adaptive:
             return self.window.axes(shape, self.kernel)
         if len(shape) != len(self.window.declared_axes(self.kernel)) + 2 or 0 in shape[2:]:
             raise OperandError(f"{show(shape)} cannot be pooled to {show(self.kernel)}")
-        return [Axis(out, ceil_div(size, out)) for size, out in zip(shape[2:], self.kernel, strict=True)]
+        return [WindowAxis(out, ceil_div(size, out)) for size, out in zip(shape[2:], self.kernel, strict=True)]
 
     def index_steps(self, shape: Shape) -> Shape:
         spatial = range(2, len(shape))
@@ -105,7 +106,7 @@ class Pool(Operator):
             return [result / np.maximum(math.prod(np.ix_(*counts)), 1)]
         return [result, found]
 
-    def _taps(self, axis: Axis, size: int) -> Array:
+    def _taps(self, axis: WindowAxis, size: int) -> Array:
         """The input position of each tap of each window, [taps, windows]."""
         windows = np.arange(axis.out)
         if self.adaptive:
@@ -115,7 +116,7 @@ class Pool(Operator):
             raise OperandError(f"a window of {axis.kernel} is too large")
         return np.asarray(windows * axis.stride - axis.pad + np.arange(axis.kernel)[:, None] * axis.dilation)
 
-    def _counted(self, axis: Axis, taps: Array, size: int) -> Array:
+    def _counted(self, axis: WindowAxis, taps: Array, size: int) -> Array:
         counted = (taps >= 0) & (taps < size) if self.pooling == "average" else taps < size + axis.pad_after
         return np.asarray((counted | (self.pooling == "average_whole")).sum(0))
 
@@ -128,12 +129,12 @@ def _keeps_planes_apart(depth: dict[str, int]) -> bool:
 class MaxUnpool(Operator):
     """Puts each value at its index in a tensor of zeros. The optional third operand is the shape, or its last sizes."""
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (2,)
     kernel: tuple[int, ...]
     strides: tuple[int, ...] = ()
     pads: tuple[int, ...] = ()
-    numbering: str = "tensor"  # or "plane", as in Pool
+    numbering: Annotated[str, ("tensor", "plane")] = "tensor"  # as in Pool
 
     def output_dtypes(self, data: DType, indices: DType, *_: DType) -> list[DType]:
         return ScatterElements().output_dtypes(data, indices, data)

@@ -2,13 +2,14 @@
 
 import math
 from itertools import groupby
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import BOOL, COMPUTABLE, FLOAT32, FLOAT64, INT64, Array, DType
+from ...graph.fields import Axis
 from ...graph.shapes import Shape, normalize_axis, replace
 from ...graph.tracing import fits_bits, identical
 from ...graph.value import Value
@@ -25,9 +26,9 @@ _INTEGERS = {dtype for dtype in COMPUTABLE if dtype.kind in "iub"}
 class Reduce(Operator):
     """Folds the axes in the second operand. Without any, those from `first_axis` on, or none if that is None."""
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (1,)
-    function: str  # Sum, Mean, Prod, Min or Max
+    function: Annotated[str, _KERNELS]
     keep_dims: bool = True
     first_axis: int | None = 0
 
@@ -110,8 +111,8 @@ def _limits(dtype: DType) -> tuple[Any, Any]:
 class ArgExtreme(Operator):
     """The position of the first, or the `last`, extreme along an axis."""
 
-    arithmetic = True
-    axis: int = 0
+    real_only = True
+    axis: Axis = 0
     keep_dims: bool = True
     smallest: bool = False
     last: bool = False

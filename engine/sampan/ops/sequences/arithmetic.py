@@ -1,10 +1,12 @@
 """Arithmetic within each sequence of the innermost LoD level."""
 
 import math
+from typing import Annotated
 
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, DType
+from ...graph.fields import Positive
 from ...graph.lod import Lod
 from ...graph.shapes import Shape, show
 from ...graph.value import Value
@@ -14,7 +16,7 @@ from ..steps import Steps
 from .levels import offsets_of, required_lod, sequence_count
 
 
-class _OverSequences(Operator):
+class _OverSequences(Operator, abstract=True):
     def has_kernel(self, *dtypes: DType) -> bool:
         return all(dtype == FLOAT32 for dtype in dtypes)
 
@@ -28,7 +30,7 @@ class _OverSequences(Operator):
 class SequencePool(_OverSequences):
     """One row for each sequence, which removes the innermost level. An empty sequence gives `fill`."""
 
-    summary: str  # sum, average, sqrt (the sum over the root of the length), max, first or last
+    summary: Annotated[str, ("sum", "average", "sqrt", "max", "first", "last")]  # sqrt: sum / sqrt(length)
     fill: float = 0.0
 
     def output_shapes(self, data: Value) -> list[Shape]:
@@ -66,13 +68,13 @@ class SequenceContext(_OverSequences):
     """
 
     start: int
-    taps: int
+    taps: Positive
 
     def output_shapes(self, data: Value, padding: Value | None = None) -> list[Shape]:
         required_lod(data)
         if data.rank != 2:
             raise OperandError(f"the input must be a matrix, not {show(data.shape)}")
-        if self.taps < 1 or abs(self.start) >= 1 << 31:
+        if abs(self.start) >= 1 << 31:
             raise OperandError(f"no context has {self.taps} rows from row {self.start} on")
         wanted = (max(0, -self.start) + max(0, self.start + self.taps - 1), data.shape[1])
         if padding and padding.shape != wanted:

@@ -6,11 +6,12 @@ import numpy as np
 
 from ...errors import OperandError
 from ...graph.dtypes import Array, DType
+from ...graph.fields import Count, Positive
 from ...graph.lod import Level, Lod
 from ...graph.shapes import Shape, ceil_div, show
 from ...graph.tracing import lift
 from ...graph.value import Value
-from ..base import Host, Operator, ShapeCache
+from ..base import Host, Operator, OpGraph, ShapeCache, require
 from ..flow import Flow, from_end
 from ..steps import Steps
 from ..window import Window
@@ -55,7 +56,7 @@ def checked_offsets(offsets: Sequence[int]) -> Level:
 class LodReset(Operator):
     """Gives its input the second operand's LoD or else `offsets`, in place of its own LoD or below it."""
 
-    offsets: Level = ()
+    offsets: tuple[Count, ...] = ()
     appends: bool = False
 
     def has_kernel(self, data: DType, reference: DType | None = None) -> bool:
@@ -73,14 +74,18 @@ class LodReset(Operator):
     def emit(self, steps: Steps, outs: list[Value], data: Value, reference: Value | None = None) -> list[Value]:
         return [data.view(data.shape, data.strides)]
 
+    def check_saved(self, graph: OpGraph) -> None:
+        ordered = self.offsets[:1] == (0,) and list(self.offsets) == sorted(self.offsets)
+        require(ordered or any(self.inputs[1:]), "its offsets must start at 0 and not decrease")
+
 
 class SequenceReshape(Operator):
     """Cuts the values of each sequence into rows of another width."""
 
-    width: int
+    width: Positive
 
     def output_shapes(self, data: Value) -> list[Shape]:
-        if data.rank != 2 or self.width < 1:
+        if data.rank != 2:
             raise OperandError(f"{show(data.shape)} cannot be cut into rows of {self.width}")
         return [(level_end(self.level(data)), self.width)]
 

@@ -14,7 +14,7 @@ from ..steps import Steps
 from .levels import bad_length, offsets_of, required_lod, sequence_count
 
 
-class _Decoder(Operator):
+class _Decoder(Operator, abstract=True):
     def count(self, data: Value, lengths: Value | None) -> int:
         """The number of sequences."""
         if lengths is None:

@@ -1,38 +1,41 @@
 """LSTM, GRU and plain RNN, over a padded batch or over LoD."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
 from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT64, DType
+from ...graph.fields import Record
 from ...graph.lod import Lod
 from ...graph.shapes import Shape, show
 from ...graph.tracing import peek
 from ...graph.value import Value
-from ..base import Operator
+from ..base import Operator, OpGraph, require
 from ..flow import MIXED, ROWS, SEQUENCES, Flow
 from ..products.product import pack_panels
 from ..steps import Steps
 from .levels import bad_length, offsets_of, required_lod, sequence_count
 
+_GATE_FUNCTIONS = ("affine", "sigmoid", "tanh", "relu", "leaky_relu", "hard_sigmoid", "elu", "softsign", "softplus")
 
-class Activation(NamedTuple):
+
+class GateFunction(Record, saved_as="Activation"):
     """A sampan_gate_function of the header, with its parameters."""
 
-    function: str
+    function: Annotated[str, _GATE_FUNCTIONS]
     alpha: float = 0.0
     beta: float = 0.0
 
 
-SIGMOID, TANH = Activation("sigmoid"), Activation("tanh", 1.0, 1.0)
-RELU, IDENTITY = Activation("relu"), Activation("affine", 1.0)
+SIGMOID, TANH = GateFunction("sigmoid"), GateFunction("tanh", 1.0, 1.0)
+RELU, IDENTITY = GateFunction("relu"), GateFunction("affine", 1.0)
 
 
-class Direction(NamedTuple):
+class Direction(Record):
     reverse: bool = False
-    gate: Activation = SIGMOID
-    candidate: Activation = TANH
-    cell: Activation = TANH
+    gate: GateFunction = SIGMOID
+    candidate: GateFunction = TANH
+    cell: GateFunction = TANH
 
 
 class Recurrent(Operator):
@@ -50,7 +53,7 @@ class Recurrent(Operator):
     """
 
     optional_outputs = True
-    cell: str  # rnn, lstm, gru_reset_before or gru_reset_after (the candidate's product)
+    cell: Annotated[str, ("rnn", "lstm", "gru_reset_before", "gru_reset_after")]  # the candidate's product
     gates: str = ""  # as they lie: an LSTM's Input, Forget, Candidate, Output; a GRU's Update, Reset, then Candidate
     directions: tuple[Direction, ...] = (Direction(),)
     ragged: bool = False
@@ -91,7 +94,15 @@ class Recurrent(Operator):
     def sequences(self, data: Value) -> int:
         return sequence_count(required_lod(data)[-1]) if self.ragged else data.shape[1]
 
-    def output_shapes(self, data: Value, weights: Value, *optional: Value | None) -> list[Shape]:
+    def output_shapes(
+        self,
+        data: Value,
+        weights: Value,
+        lengths: Value | None = None,
+        hidden: Value | None = None,
+        cell: Value | None = None,
+        terms: Value | None = None,
+    ) -> list[Shape]:
         directions, width = len(self.directions), self.width(weights)
         columns = directions * self.gate_count * width
         if data.rank != (2 if self.ragged else 3) or data.shape[-1] != columns:
@@ -107,7 +118,7 @@ class Recurrent(Operator):
                 (3 if self.cell == "lstm" else 1) * width,
             ),
         }
-        for (role, shape), value in zip(wanted.items(), optional, strict=False):
+        for (role, shape), value in zip(wanted.items(), (lengths, hidden, cell, terms), strict=True):
             if value and value.shape != shape:
                 raise OperandError(f"{role} must have the shape {show(shape)}, not {show(value.shape)}")
         every = (*data.shape[:-1], directions * width)
@@ -165,10 +176,15 @@ class Recurrent(Operator):
         )
         return results
 
+    def check_saved(self, graph: OpGraph) -> None:
+        orders = ("",) if self.cell == "rnn" else ("urc", "ruc")
+        fits = sorted(self.gates) == sorted("ifco") if self.cell == "lstm" else self.gates in orders
+        require(fits and 1 <= len(self.directions) <= 2, "its gates or directions do not suit its cell")
+
 
 def _direction_arguments(direction: Direction) -> dict[str, Any]:
     arguments: dict[str, Any] = {"reverse": direction.reverse}
     for role in ("gate", "candidate", "cell"):
-        function, alpha, beta = getattr(direction, role)
-        arguments[role] = {"function": native.enum("gate_" + function), "alpha": alpha, "beta": beta}
+        own = getattr(direction, role)
+        arguments[role] = {"function": native.enum("gate_" + own.function), "alpha": own.alpha, "beta": own.beta}
     return arguments

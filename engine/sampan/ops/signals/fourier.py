@@ -27,7 +27,7 @@ class Frames(Operator):
     """
 
     shape_inputs = (1, 2)
-    enlarges = True
+    unbounded_size = True
 
     def output_shapes(self, signal: Value, step: Value, length: Value) -> list[Shape]:
         hop, size = only_integer(step, "the frame step"), only_integer(length, "the frame length")
@@ -53,9 +53,9 @@ class DFT(Operator):
     A `one_sided` spectrum leaves out the half that mirrors the other one for a real signal.
     """
 
-    arithmetic = True
+    real_only = True
     shape_inputs = (1, 2)
-    tabulates = True
+    builds_tables = True
     inverse: bool = False
     one_sided: bool = False
 
