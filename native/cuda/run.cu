@@ -3,11 +3,7 @@
 
 #include <vector>
 
-#include "kernel_list.h"
 #include "kernels/kernel.cuh"
-
-#define DECLARE(name, number) KERNEL(name);
-FOR_EACH_CUDA_KERNEL(DECLARE)
 
 static void apply_patches(const sampan_plan &plan) {
     for (const sampan_patch *patch = plan.patches; patch < plan.patches + plan.patch_count; patch++) {
