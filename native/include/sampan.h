@@ -1,6 +1,5 @@
 /* The boundary between Python and C. cffi reads this very file, so it holds plain declarations only. */
-#ifndef SAMPAN_H
-#define SAMPAN_H
+#pragma once
 
 #include <stdint.h>
 
@@ -142,5 +141,3 @@ typedef struct {
 const sampan_kernel *sampan_kernel_at(int64_t number);
 /* Whether the sources of the CUDA library have it too. */
 int sampan_has_cuda_form(int64_t number);
-
-#endif

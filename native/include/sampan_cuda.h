@@ -1,7 +1,6 @@
 /* The boundary of the CUDA library. It runs the plans of sampan.h, whose addresses are then the device's.
  * Each function selects its device, and returns null or the reason why it failed. */
-#ifndef SAMPAN_CUDA_H
-#define SAMPAN_CUDA_H
+#pragma once
 
 #include "sampan.h"
 
@@ -37,5 +36,3 @@ const char *sampan_cuda_capture(sampan_cuda_context *context, sampan_plan *plan,
 /* The same as sampan_cuda_run, in one launch. */
 const char *sampan_cuda_replay(sampan_cuda_context *context, sampan_plan *plan, const sampan_cuda_graph *graph);
 const char *sampan_cuda_destroy_graph(sampan_cuda_graph *graph);
-
-#endif

@@ -6,8 +6,7 @@
  * Every field is one 64-bit word, so that any of them can be patched: an int64_t, a double, a pointer, or an array or
  * a struct of those. A kernel only reads through a `const` field, and writes through every other pointer. Strides
  * count elements. No output is empty. */
-#ifndef SAMPAN_KERNEL_H
-#define SAMPAN_KERNEL_H
+#pragma once
 
 #include "bands/banding.h"
 #include "cpu.h"
@@ -55,5 +54,3 @@
                                const job_type *job, int64_t begin, int64_t end)
 
 enum { PANEL = SAMPAN_PANEL };
-
-#endif

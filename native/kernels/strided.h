@@ -1,6 +1,5 @@
 /* Walks over tensors with arbitrary strides. */
-#ifndef SAMPAN_STRIDED_H
-#define SAMPAN_STRIDED_H
+#pragma once
 
 #include "kernel.h"
 
@@ -35,5 +34,3 @@ void next_block(const loop_nest *nest, nest_block *block);
 /* Copies a matrix of 4-byte items at any alignment, to rows that are contiguous. */
 void copy_words(const void *in, int64_t row_stride, int64_t column_stride, void *out, int64_t out_stride, int64_t rows,
                 int64_t columns);
-
-#endif

@@ -1,6 +1,5 @@
 /* Sliding windows, for convolution and pooling. */
-#ifndef SAMPAN_WINDOW_H
-#define SAMPAN_WINDOW_H
+#pragma once
 
 #include "kernel.h"
 
@@ -74,5 +73,3 @@ static inline void cut_window(banding *cut, const sampan_window *window, int64_t
     cut_operand(cut, &window->in, FLOAT_BYTES, window->in_batch_stride, along->in_stride, in)->picks_rows = true;
     cut_operand(cut, &window->out, FLOAT_BYTES, window->out_batch_stride, along->out_stride, out);
 }
-
-#endif

@@ -48,27 +48,27 @@ static void release(scratch_area *area) {
     *area = (scratch_area){0};
 }
 
-static void drop_lone_contexts(sampan_context *context) {
-    for (int thread = 0; context->lone && thread < context->threads; thread++)
-        if (context->lone[thread]) sampan_destroy_context(context->lone[thread]);
-    free(context->lone);
-    context->lone = NULL;
+static void drop_serial_contexts(sampan_context *context) {
+    for (int thread = 0; context->serial && thread < context->threads; thread++)
+        if (context->serial[thread]) sampan_destroy_context(context->serial[thread]);
+    free(context->serial);
+    context->serial = NULL;
 }
 
-bool make_lone_contexts(sampan_context *context) {
-    bool made = context->lone || (context->lone = calloc((size_t)context->threads, sizeof *context->lone));
+bool make_serial_contexts(sampan_context *context) {
+    bool made = context->serial || (context->serial = calloc((size_t)context->threads, sizeof *context->serial));
     for (int thread = 0; made && thread < context->threads; thread++) {
-        sampan_context **lone = &context->lone[thread];
-        if (!(made = *lone || (*lone = new_context(context->kernels, 1)))) break;
-        (*lone)->deadline = context->deadline, (*lone)->is_interrupted = context->is_interrupted;
-        (*lone)->next_question = 0;
+        sampan_context **serial = &context->serial[thread];
+        if (!(made = *serial || (*serial = new_context(context->kernels, 1)))) break;
+        (*serial)->deadline = context->deadline, (*serial)->is_interrupted = context->is_interrupted;
+        (*serial)->next_poll = 0;
     }
     if (!made) context->status = SAMPAN_NO_MEMORY;
     return made;
 }
 
 EXPORT void sampan_release_scratch(sampan_context *context) {
-    drop_lone_contexts(context);
+    drop_serial_contexts(context);
     release(&context->shared_scratch);
     for (int thread = 0; thread < context->threads; thread++) release(&context->scratch[thread]);
 }

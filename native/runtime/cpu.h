@@ -1,6 +1,5 @@
 /* The few instructions that the runtime needs from the processor itself. */
-#ifndef SAMPAN_CPU_H
-#define SAMPAN_CPU_H
+#pragma once
 
 #include <stdint.h>
 
@@ -33,5 +32,3 @@ static inline uint64_t swap_float_mode(uint64_t mode) {
     __asm__ volatile("" ::: "memory");
     return before;
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Cores with no cache in common take several times as long to hand over a job, and its tensors after it. A model of
  * short steps then runs faster on one. Threads and virtual cores move, so the handover is timed again and again. */
-#ifndef SAMPAN_DISTANCE_H
-#define SAMPAN_DISTANCE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -30,5 +29,3 @@ static inline void record_handover(distance *d, double seconds) {
     if (d->handovers++ == 0 || seconds < d->quickest_seconds) d->quickest_seconds = seconds;
     if (d->handovers == TIMED_HANDOVERS) *d = (distance){.far = d->quickest_seconds > FAR_SECONDS};
 }
-
-#endif

@@ -13,7 +13,7 @@ enum { TASKS_PER_THREAD = 16 };
 static const double LEAST_TASK_CYCLES = 2500;
 static const double BUSY_SECONDS = 50e-6; /* waiting longer than this lets other processes run */
 static const double SPIN_SECONDS = 1e-3;  /* waiting longer than this sleeps */
-static const double QUESTION_SECONDS = 0.1;
+static const double POLL_SECONDS = 0.1;
 
 /* One atomic word, so that a claim also proves that the job is current and admits the claiming thread. */
 typedef union {
@@ -46,11 +46,11 @@ static _Thread_local struct {
     double unwatched_cycles;
 } this_thread;
 
-/* A run shorter than one interval is never held up by a question. */
+/* A run shorter than one interval is never held up by a poll. */
 static bool is_interrupted(sampan_context *context, double now) {
-    if (this_thread.is_worker || !context->is_interrupted || now < context->next_question) return false;
-    const bool due = context->next_question > 0;
-    context->next_question = now + QUESTION_SECONDS;
+    if (this_thread.is_worker || !context->is_interrupted || now < context->next_poll) return false;
+    const bool due = context->next_poll > 0;
+    context->next_poll = now + POLL_SECONDS;
     return due && context->is_interrupted();
 }
 
@@ -162,7 +162,7 @@ static bool hold_pool(sampan_context *context) {
 void release_pool(sampan_context *context) {
     if (context->holds_pool) atomic_store(&pool.held, false);
     context->holds_pool = false;
-    context->next_question = 0;
+    context->next_poll = 0;
 }
 
 void parallel_for(sampan_context *context, int64_t count, double cycles, range_function function, const void *job) {

@@ -1,6 +1,5 @@
 /* What kernels get from the runtime. */
-#ifndef SAMPAN_RUNTIME_H
-#define SAMPAN_RUNTIME_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -33,9 +32,9 @@ struct sampan_context {
     distance workers;
     atomic_int status;
     int64_t bad_index, bad_limit;
-    double deadline, next_question; /* 0 for none */
+    double deadline, next_poll; /* 0 for none */
     int (*is_interrupted)(void);
-    sampan_context **lone; /* null until a chain needs them */
+    sampan_context **serial; /* null until a chain needs them */
     scratch_area shared_scratch;
     scratch_area scratch[]; /* one for each thread */
 };
@@ -57,7 +56,7 @@ void *thread_scratch(sampan_context *context, int thread, int64_t bytes);
 void *shared_scratch(sampan_context *context, int64_t bytes);
 
 /* Gives each thread a context in which it runs kernels alone. False, with the run marked as failed, if it cannot. */
-bool make_lone_contexts(sampan_context *context);
+bool make_serial_contexts(sampan_context *context);
 
 /* Whether the plan's current step belongs to a chain. The chain runs in the place of its last step. */
 bool run_if_chained(sampan_context *context, const sampan_plan *plan);
@@ -75,5 +74,3 @@ static inline int64_t even_block(int64_t total, int64_t most, int64_t unit) {
     int64_t blocks = max64(1, ceil_div(total, max64(unit, most / unit * unit)));
     return max64(unit, round_up(ceil_div(total, blocks), unit));
 }
-
-#endif

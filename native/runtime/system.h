@@ -1,6 +1,5 @@
 /* The operating system, as the runtime needs it. */
-#ifndef SAMPAN_SYSTEM_H
-#define SAMPAN_SYSTEM_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -16,5 +15,3 @@ void system_after_fork(void (*in_child)(void));
 /* Whether the CPU and the system support the kernel set of this name. */
 bool system_supports(const char *isa);
 bool system_has_byte_dot(void);
-
-#endif

@@ -158,8 +158,8 @@ def test_bands_need_a_fraction_of_the_memory():
 
 
 @pytest.mark.parametrize("name", CHAINS)
-def test_threads_may_begin_at_any_stretch(name):
-    """More threads than cores are descheduled at random, so their stretches are stolen."""
+def test_threads_may_begin_at_any_chunk(name):
+    """More threads than cores are descheduled at random, so their chunks are stolen."""
     source, feeds = load_chain(name, 40)
     plain = sampan.load(source, l3_size=0)
     wanted = plain.run(feeds)["y"]

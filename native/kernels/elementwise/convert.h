@@ -1,6 +1,5 @@
 /* Moves blocks between a tensor's own type and the type that a map computes in: float32, float64 or int64. */
-#ifndef SAMPAN_CONVERT_H
-#define SAMPAN_CONVERT_H
+#pragma once
 
 #include "kernel.h"
 
@@ -14,5 +13,3 @@ void read_block(const tensor_block *from, int64_t domain, void *dense);
 
 #define write_block FOR_ISA(write_block)
 void write_block(const tensor_block *to, int64_t domain, const void *dense);
-
-#endif

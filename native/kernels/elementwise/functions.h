@@ -1,6 +1,5 @@
 /* Float functions over blocks of rows, for maps and epilogues. */
-#ifndef SAMPAN_FUNCTIONS_H
-#define SAMPAN_FUNCTIONS_H
+#pragma once
 
 #include "kernel.h"
 
@@ -102,5 +101,3 @@ INLINE int arity_of(int64_t function) { return function < SAMPAN_ADD ? 1 : funct
 /* `in` holds the instruction's operands in order. `out` may be one of them. */
 void apply_function(const sampan_instruction *instruction, const float_rows *in, float *out, int64_t out_stride,
                     int64_t rows, int64_t columns);
-
-#endif

@@ -1,6 +1,5 @@
 /* Floats to 8-bit integers. */
-#ifndef SAMPAN_QUANTIZE_H
-#define SAMPAN_QUANTIZE_H
+#pragma once
 
 #include "bytes.h"
 #include "kernel.h"
@@ -16,5 +15,3 @@ INLINE vec quantized(vec x, float scale, float zero, float lowest) {
 INLINE uvec quantized_bytes(vec x, float scale, float zero, float lowest) {
     return (uvec)(quantized(x, scale, zero, lowest) + ROUNDER);
 }
-
-#endif

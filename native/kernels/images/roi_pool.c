@@ -26,8 +26,8 @@ typedef struct {
 
 static bin_axis aligned_bin(const sampan_roi_pool_args *args, const float *corners, int axis, int64_t bin) {
     const float scale = (float)args->scale, shift = args->half_pixel ? 0.5f : 0;
-    const float start = tamed(corners[1 - axis] * scale - shift),
-                extent = tamed(corners[3 - axis] * scale - shift) - start;
+    const float start = clamp_coordinate(corners[1 - axis] * scale - shift),
+                extent = clamp_coordinate(corners[3 - axis] * scale - shift) - start;
     bin_axis found = {.length = (args->half_pixel || extent > 1 ? extent : 1) / (float)args->bins[axis]};
     found.start = start + (float)bin * found.length;
     found.samples = args->samples > 0 ? args->samples : max64(0, (int64_t)ceilf(found.length));
@@ -89,8 +89,8 @@ static void pool_aligned(sampan_context *context, const sampan_roi_pool_args *ar
 }
 
 static span whole_pixel_bin(const sampan_roi_pool_args *args, const float *corners, int axis, int64_t bin) {
-    const int64_t start = (int64_t)roundf(tamed(corners[1 - axis] * (float)args->scale));
-    const int64_t end = (int64_t)roundf(tamed(corners[3 - axis] * (float)args->scale)) + 1;
+    const int64_t start = (int64_t)roundf(clamp_coordinate(corners[1 - axis] * (float)args->scale));
+    const int64_t end = (int64_t)roundf(clamp_coordinate(corners[3 - axis] * (float)args->scale)) + 1;
     const float length = (float)max64(end - start, 1) / (float)args->bins[axis];
     return (span){clamp64(start + (int64_t)floorf((float)bin * length), 0, args->images.sizes[axis]),
                   clamp64(start + (int64_t)ceilf((float)(bin + 1) * length), 0, args->images.sizes[axis])};

@@ -1,6 +1,5 @@
 /* Sampling images at computed places. Each result is a weighted sum of a few pixels, taken for all channels at once. */
-#ifndef SAMPAN_TAPS_H
-#define SAMPAN_TAPS_H
+#pragma once
 
 #include "window.h"
 
@@ -28,7 +27,7 @@ typedef struct {
 } image_taps;
 
 /* Brings a coordinate, even NaN, to where it converts to an integer. */
-INLINE float tamed(float x) { return x > 0x1p40f ? 0x1p40f : x > -0x1p40f ? x : -0x1p40f; }
+INLINE float clamp_coordinate(float x) { return x > 0x1p40f ? 0x1p40f : x > -0x1p40f ? x : -0x1p40f; }
 
 INLINE void start_taps(image_taps *taps, int64_t image, float weight) {
     taps->count = 1, taps->pixels[0] = image, taps->weights[0] = weight;
@@ -75,7 +74,7 @@ INLINE int64_t reflected(int64_t position, int64_t size, bool on_pixels) {
 
 /* Taps that fall on zeros are left out. */
 INLINE axis_taps taps_around(float x, int64_t size, const int64_t count, int64_t border, bool align_corners) {
-    x = tamed(x);
+    x = clamp_coordinate(x);
     const float base = count == 1 ? nearbyintf(x) : floorf(x), rest = x - base;
     axis_taps taps = {0};
     for (int64_t i = 0; i < count; i++) {
@@ -116,5 +115,3 @@ INLINE void sample(const sampan_images *images, int64_t image, const float *plac
     }
     blend(images->data + channel, images->channels, taps.pixels, taps.weights, taps.count, count, out);
 }
-
-#endif

@@ -31,8 +31,8 @@ INLINE int64_t index_at(const sampan_indexing *args, int64_t at) {
 }
 
 /* Acts on each pair of rows, in the runs that the innermost axis makes. */
-INLINE void pair_rows(sampan_context *context, const sampan_indexing *given, char *table, char *rows, int64_t begin,
-                      int64_t end, const int64_t components, const int64_t bytes, row_action act) {
+INLINE void visit_rows(sampan_context *context, const sampan_indexing *given, char *table, char *rows, int64_t begin,
+                       int64_t end, const int64_t components, const int64_t bytes, row_action act) {
     const sampan_indexing args = *given; /* a copy, which no store can alias */
     const int64_t last = args.rank - 1;
     for (int64_t row = begin; row < end;) {
@@ -57,13 +57,13 @@ INLINE void pair_rows(sampan_context *context, const sampan_indexing *given, cha
     }
 }
 
-INLINE void pair_any_rows(sampan_context *context, const sampan_indexing *args, char *table, char *rows, int64_t begin,
-                          int64_t end, row_action act) {
+INLINE void visit_any_rows(sampan_context *context, const sampan_indexing *args, char *table, char *rows, int64_t begin,
+                           int64_t end, row_action act) {
     const int64_t bytes = args->row_items * args->item_bytes;
     if (args->components == 1 && bytes == 4)
-        pair_rows(context, args, table, rows, begin, end, 1, 4, act);
+        visit_rows(context, args, table, rows, begin, end, 1, 4, act);
     else
-        pair_rows(context, args, table, rows, begin, end, args->components, bytes, act);
+        visit_rows(context, args, table, rows, begin, end, args->components, bytes, act);
 }
 
 static int64_t row_count(const sampan_indexing *args) {
@@ -82,7 +82,7 @@ INLINE void write_row(char *table_row, char *row, int64_t items, int64_t bytes) 
 }
 
 RANGE(read_rows, sampan_gather_at_args) {
-    pair_any_rows(context, &job->at, (char *)job->table, job->rows, begin, end, read_row);
+    visit_any_rows(context, &job->at, (char *)job->table, job->rows, begin, end, read_row);
 }
 
 KERNEL(gather_at) {
@@ -118,11 +118,11 @@ COMBINERS(int64_t, uint64_t)
 KERNEL(scatter_at) {
     const int64_t rows = row_count(&args->at);
     if (args->function == SAMPAN_IDENTITY) {
-        pair_any_rows(context, &args->at, args->table, (char *)args->rows, 0, rows, write_row);
+        visit_any_rows(context, &args->at, args->table, (char *)args->rows, 0, rows, write_row);
         return;
     }
     const row_action combine = args->dtype == SAMPAN_FLOAT32 ? combiner_float(args->function)
                                : args->dtype == SAMPAN_INT32 ? combiner_int32_t(args->function)
                                                              : combiner_int64_t(args->function);
-    pair_any_rows(context, &args->at, args->table, (char *)args->rows, 0, rows, combine);
+    visit_any_rows(context, &args->at, args->table, (char *)args->rows, 0, rows, combine);
 }

@@ -1,5 +1,5 @@
+#include "top_k.h"
 #include "elementwise/convert.h"
-#include "ranking.h"
 
 /* The best `count` of each row, best first. NaN is larger than any number, and the earlier one wins a tie. */
 typedef struct {
@@ -11,7 +11,7 @@ typedef struct {
 
 enum { BLOCK = 256 };
 
-static void offer_converted(shortlist *list, const sampan_top_k_args *args, int64_t row) {
+static void push_converted(top_k_list *list, const sampan_top_k_args *args, int64_t row) {
     const bool real = args->dtype == SAMPAN_FLOAT16 || args->dtype == SAMPAN_FLOAT64;
     for (int64_t first = 0; first < args->length; first += BLOCK) {
         const int64_t count = min64(BLOCK, args->length - first);
@@ -23,28 +23,30 @@ static void offer_converted(shortlist *list, const sampan_top_k_args *args, int6
                    real ? SAMPAN_FLOAT64 : SAMPAN_INT64, block);
         for (int64_t i = 0; i < count; i++) {
             const int64_t key = real ? ordered_key(block[i].real) : block[i].whole;
-            offer(list, args->smallest ? ~key : key, first + i);
+            push_key(list, args->smallest ? ~key : key, first + i);
         }
     }
 }
 
-RANGE(rank_rows, sampan_top_k_args) {
-    const int64_t wanted = job->count, length = job->length, bytes = job->item_bytes;
-    ranked *const memory = thread_scratch(context, thread, shortlist_bytes(wanted));
+RANGE(select_rows, sampan_top_k_args) {
+    const int64_t k = job->count, length = job->length, bytes = job->item_bytes;
+    indexed_key *const memory = thread_scratch(context, thread, top_k_bytes(k));
     if (!memory) return;
     for (int64_t row = begin; row < end; row++) {
         const char *in = (const char *)job->in + row * length * bytes;
-        shortlist list = start_shortlist(memory, wanted);
+        top_k_list list = start_top_k(memory, k);
         if (job->dtype == SAMPAN_FLOAT32)
-            offer_floats(&list, (const float *)in, length, job->smallest ? -1 : 1, NULL);
+            push_floats(&list, (const float *)in, length, job->smallest ? -1 : 1, NULL);
         else
-            offer_converted(&list, job, row);
-        cut_shortlist(&list);
-        for (int64_t i = 0; i < wanted; i++) {
-            job->indices[row * wanted + i] = list.entries[i].index;
-            memcpy((char *)job->values + (row * wanted + i) * bytes, in + list.entries[i].index * bytes, (size_t)bytes);
+            push_converted(&list, job, row);
+        trim_top_k(&list);
+        for (int64_t i = 0; i < k; i++) {
+            job->indices[row * k + i] = list.entries[i].index;
+            memcpy((char *)job->values + (row * k + i) * bytes, in + list.entries[i].index * bytes, (size_t)bytes);
         }
     }
 }
 
-KERNEL(top_k) { parallel_for(context, args->rows, (double)args->length + 200 * (double)args->count, rank_rows, args); }
+KERNEL(top_k) {
+    parallel_for(context, args->rows, (double)args->length + 200 * (double)args->count, select_rows, args);
+}

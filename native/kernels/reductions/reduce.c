@@ -70,7 +70,7 @@ INLINE void fold_columns(const int function, const float *in, int64_t rows, int6
 }
 
 /* A sum can overflow where its mean does not. */
-static void mend_means(const sampan_reduce_args *args, int64_t outer, int64_t first, int64_t end) {
+static void redo_overflowed_means(const sampan_reduce_args *args, int64_t outer, int64_t first, int64_t end) {
     for (int64_t column = first; column < end; column++) {
         float *mean = args->out + outer * args->inner + column;
         if (isfinite(*mean)) continue;
@@ -93,7 +93,7 @@ INLINE void fold_items(const int function, const reduce_job *job, int64_t begin,
             *out = fold_row(function, in, rows) / divisor;
         else
             fold_columns(function, in, rows, args->inner, min64(STRIP, args->inner - column), divisor, out);
-        if (args->divisor > 1) mend_means(job->whole, result, column, min64(column + STRIP, args->inner));
+        if (args->divisor > 1) redo_overflowed_means(job->whole, result, column, min64(column + STRIP, args->inner));
     }
 }
 

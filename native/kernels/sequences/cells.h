@@ -1,6 +1,5 @@
 /* The arithmetic of recurrent cells, on one row and a range of its hidden units. */
-#ifndef SAMPAN_CELLS_H
-#define SAMPAN_CELLS_H
+#pragma once
 
 #include "kernel.h"
 
@@ -168,5 +167,3 @@ INLINE void run_cell(int phase, const cell_kind kind, const cell_row *row, int64
     default: run_phase(GRU_UPDATE, kind, row, begin, end);
     }
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* How a step can be cut into parts that give the same bits as the whole, and which bytes each part touches.
  * A kernel says so in its BANDS, with the functions here. These take the addresses of its arguments' fields. */
-#ifndef SAMPAN_BANDING_H
-#define SAMPAN_BANDING_H
+#pragma once
 
 #include "runtime.h"
 
@@ -54,5 +53,3 @@ void cut_nest(banding *cut, const void *pointer, int64_t item, int64_t rank, con
               const int64_t *strides);
 /* How many elements these axes span; negative if one runs backwards, which keeps the step whole. */
 int64_t items_spanned(int64_t rank, const int64_t *shape, const int64_t *strides);
-
-#endif

@@ -5,8 +5,7 @@
  *
  * Threads share no window. The chain's order is cut into chunks, and a thread that does not come from the chunk
  * before first computes the rows that its windows would hold by then. */
-#ifndef SAMPAN_BANDS_H
-#define SAMPAN_BANDS_H
+#pragma once
 
 #include "banding.h"
 
@@ -43,7 +42,7 @@ typedef struct step {
     struct chain *chain; /* null if it runs whole */
     int64_t slot;
     bool is_last;                 /* it writes the chain's result */
-    int64_t seam_begin, seam_end; /* the units that two threads would both compute */
+    int64_t halo_begin, halo_end; /* the units that two threads would both compute */
     _Atomic int64_t nanoseconds;
 } step;
 
@@ -108,5 +107,3 @@ void empty_windows(const chain *chain, cursor *at);
 /* Each is false if memory is short. */
 bool form_chains(sampan_chains *all);
 bool order_parts(chain *chain, int64_t threads);
-
-#endif

@@ -56,16 +56,16 @@ static chain *sole_reader(const tensor *tensor, use **writers) {
 static bool join_as_inner(chain *chain, tensor *inner, use *writers, const sampan_cache_plan *cache) {
     int64_t low = inner->bytes, high = 0, count = chain->step_count, weights = 0;
     for (const use *reader = inner->last_use; reader != writers; reader = reader->earlier) {
-        low = min64(low, use_begin(reader, reader->step->seam_begin));
-        high = max64(high, use_end(reader, reader->step->seam_end));
+        low = min64(low, use_begin(reader, reader->step->halo_begin));
+        high = max64(high, use_end(reader, reader->step->halo_end));
     }
     for (const use *writer = writers; writer; writer = writer->earlier, count++) {
         step *step = writer->step;
         if (!can_wait(step) || !outweighs_its_weights(step, cache)) return false;
-        step->seam_end = first_unit_past(writer, 0, high);
-        step->seam_begin = min64(step->seam_end, last_unit_before(writer, low));
-        const int64_t seams = max64(1, cache->threads - 1);
-        if (step->seam_end - step->seam_begin > step->units / MOST_REPEATED / seams) return false;
+        step->halo_end = first_unit_past(writer, 0, high);
+        step->halo_begin = min64(step->halo_end, last_unit_before(writer, low));
+        const int64_t halos = max64(1, cache->threads - 1);
+        if (step->halo_end - step->halo_begin > step->units / MOST_REPEATED / halos) return false;
         weights += step->cut.weight_bytes;
     }
     const int64_t window = min64(inner->bytes / cache->threads, cache->band_bytes + max64(0, high - low));
@@ -92,11 +92,11 @@ static bool write_in_step(const use *writers) {
     return high - low <= rows->row_stride && (cut->images == 1 || rows->image_stride >= cut->rows * rows->row_stride);
 }
 
-/* The seam lies a little off the middle, since not every real one falls between two images. */
+/* The halo lies a little off the middle, since not every real one falls between two images. */
 static void join_as_last(chain *chain, step *step) {
     join(chain, step);
     step->is_last = true;
-    step->seam_begin = step->seam_end = part_start(step, step->units / 2 - step->units / 37);
+    step->halo_begin = step->halo_end = part_start(step, step->units / 2 - step->units / 37);
     chain->footprint += step->cut.weight_bytes;
 }
 

@@ -93,13 +93,13 @@ static void catch_up(listing *list, const cursor *at) {
     list->limits = NULL;
 }
 
-/* More chunks even out the threads' work, but each one that changes hands costs a seam. */
+/* More chunks even out the threads' work, but each one that changes hands costs a halo. */
 static int64_t count_chunks(const chain *chain, int64_t threads) {
     const step *last = chain->steps[0];
     int64_t count = min64(threads * CHUNKS_PER_THREAD, last->units / last->cut.tile), bands = 1;
     for (int64_t slot = 0; slot < chain->step_count; slot++) {
         const step *step = chain->steps[slot];
-        count = min64(count, step->units / max64(1, 2 * (step->seam_end - step->seam_begin)));
+        count = min64(count, step->units / max64(1, 2 * (step->halo_end - step->halo_begin)));
         bands = max64(bands, step->units / step->band);
     }
     return threads == 1 ? 1 : max64(1, min64(count, bands) / threads) * threads;

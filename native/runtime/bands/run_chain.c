@@ -25,7 +25,7 @@ static void make_room(const use *use, int64_t end, cursor *at) {
     *reached = needed;
 }
 
-static void run_part(sampan_context *alone, const step *step, const part *part, cursor *at) {
+static void run_part(sampan_context *serial, const step *step, const part *part, cursor *at) {
     const banding *cut = &step->cut;
     int64_t words[MOST_BANDED_WORDS];
     memcpy(words, cut->words, (size_t)step->word_count * sizeof *words);
@@ -38,11 +38,12 @@ static void run_part(sampan_context *alone, const step *step, const part *part, 
     }
     for (const banded_operand *each = cut->operands; each < cut->operands + cut->operand_count; each++)
         if (cut->words[each->word]) words[each->word] += part_offset(cut, each, part->begin);
-    alone->kernels[words[0]]->run(alone, words + 1);
+    serial->kernels[words[0]]->run(serial, words + 1);
     at->done[step->slot] = part->end;
 }
 
-static void run_chunk(sampan_context *context, sampan_context *alone, const chain_job *job, int64_t index, cursor *at) {
+static void run_chunk(sampan_context *context, sampan_context *serial, const chain_job *job, int64_t index,
+                      cursor *at) {
     const chain *chain = job->chain;
     const chunk *own = &chain->chunks[index];
     const part *next = chain->parts + own->own;
@@ -54,9 +55,9 @@ static void run_chunk(sampan_context *context, sampan_context *alone, const chai
     for (; next < chain->parts + own->end && !must_stop(context, WATCHED_CYCLES / 8); next++) {
         step *step = chain->steps[next->slot];
         const double start = job->timed ? system_seconds() : 0;
-        run_part(alone, step, next, at);
+        run_part(serial, step, next, at);
         if (job->timed) step->nanoseconds += (int64_t)(1e9 * (system_seconds() - start)) + 1;
-        if (alone->status != SAMPAN_DONE) context->status = atomic_exchange(&alone->status, SAMPAN_DONE);
+        if (serial->status != SAMPAN_DONE) context->status = atomic_exchange(&serial->status, SAMPAN_DONE);
     }
     at->next_chunk = index + 1;
 }
@@ -64,7 +65,7 @@ static void run_chunk(sampan_context *context, sampan_context *alone, const chai
 static void run_chunks(sampan_context *context, int thread, const void *argument, int64_t begin, int64_t end) {
     const chain_job *job = argument;
     for (int64_t index = begin; index < end; index++)
-        run_chunk(context, context->lone[thread], job, index,
+        run_chunk(context, context->serial[thread], job, index,
                   (cursor *)(job->memory + thread * job->chain->thread_bytes));
 }
 
@@ -81,7 +82,7 @@ bool run_if_chained(sampan_context *context, const sampan_plan *plan) {
     const step *step = &plan->chains->steps[plan->step];
     const chain *chain = step->chain;
     if (!chain || step->slot > 0) return chain;
-    if (!make_lone_contexts(context)) return true;
+    if (!make_serial_contexts(context)) return true;
     const sampan_location location = plan->locations[chain->buffer];
     const chain_job job = {chain, (char *)plan->bases[location.base] + location.offset, plan->seconds};
     for (int64_t thread = 0; thread < context->threads; thread++)

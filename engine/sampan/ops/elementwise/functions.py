@@ -13,7 +13,7 @@ class Function(NamedTuple):
     """`numpy` takes the operands, then alpha and beta if the function `has_parameters`."""
 
     numpy: Callable[..., Any]
-    kernel: str = ""  # the name in sampan.h, if C has it for floats
+    kernel: str = ""  # the name in sampan_function, if C has it for floats
     wide: bool = False  # C also has it for integers and float64
     gives_bool: bool = False
     has_parameters: bool = False

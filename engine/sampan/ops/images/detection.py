@@ -60,17 +60,17 @@ class Detect(Operator):
     ) -> list[Value]:
         results = dict(zip(("rows", "indices", "counts", "total"), map(steps.new, outs), strict=True))
         steps.call(
-            "detect",
+            "multiclass_nms",
             boxes=steps.arranged(boxes),
             scores=steps.arranged(scores, (1, 0) if counts else None),
             box_counts=counts and steps.arranged(counts),
-            thinning=native.enum("thinning_" + self.thinning),
+            method=native.enum("nms_" + self.thinning),
             background=self.background,
-            least_score=self.least_score,
+            score_threshold=self.least_score,
             border=float(self.in_pixels),
-            most_overlap=self.most_overlap,
-            tightening=self.tightening,
-            least_decayed=self.least_decayed,
+            iou_threshold=self.most_overlap,
+            eta=self.tightening,
+            post_threshold=self.least_decayed,
             sigma=self.sigma,
             **results,
             **self._sizes(boxes, scores, counts),

@@ -161,11 +161,11 @@ class NonMaxSuppression(Operator):
     ) -> list[Value]:
         selected, count = map(steps.new, outs)
         steps.call(
-            "suppress",
+            "nms",
             boxes=steps.arranged(boxes),
             scores=steps.arranged(scores),
-            most_overlap=overlap if overlap and overlap.size else scalar(0, FLOAT32),
-            least_score=score if score and score.size else None,
+            iou_threshold=overlap if overlap and overlap.size else scalar(0, FLOAT32),
+            score_threshold=score if score and score.size else None,
             selected=selected,
             count=count,
             batch=scores.shape[0],

@@ -1,20 +1,20 @@
 /* Non-maximum suppression. Each candidate is compared with a vector of kept boxes at a time. */
-#include "ranking.h"
+#include "top_k.h"
 
-/* Non-maximum suppression of boxes[batch, length, 4] by scores[batch, classes, length], keeping `most` of a class.
- * `selected` receives `*count` triples of batch, class and box. A null `least_score` lets every box take part. */
+/* Selects from boxes[batch, length, 4] by scores[batch, classes, length], keeping `most` of a class.
+ * `selected` receives `*count` triples of batch, class and box. A null `score_threshold` lets every box take part. */
 typedef struct {
-    const float *boxes, *scores, *most_overlap, *least_score;
+    const float *boxes, *scores, *iou_threshold, *score_threshold;
     int64_t *selected, *count;
     int64_t batch, classes, length, most, centered;
-} sampan_suppress_args;
+} sampan_nms_args;
 
 enum { LOW_0, LOW_1, HIGH_0, HIGH_1, AREA, FIELDS };
 
 typedef struct {
-    const sampan_suppress_args *args;
+    const sampan_nms_args *args;
     int64_t *lists; /* for each class of each image: a count, and room for `most` boxes */
-} suppress_job;
+} nms_job;
 
 static void measure(const float *given, bool centered, float box[FIELDS]) {
     for (int axis = 0; axis < 2; axis++) {
@@ -26,52 +26,53 @@ static void measure(const float *given, bool centered, float box[FIELDS]) {
 }
 
 /* `kept` holds each field of all boxes, `pitch` apart. */
-static bool is_covered(const float box[FIELDS], const float *kept, int64_t pitch, int64_t count, float most_overlap) {
+static bool is_suppressed(const float box[FIELDS], const float *kept, int64_t pitch, int64_t count,
+                          float iou_threshold) {
     for (int64_t i = 0; i < count; i += LANES) {
         vec other[FIELDS];
         UNROLLED_FOR (int field = 0; field < FIELDS; field++)
             other[field] = load_some(kept + field * pitch + i, count - i);
         const vec a = vmin(other[HIGH_0], splat(box[HIGH_0])) - vmax(other[LOW_0], splat(box[LOW_0]));
         const vec b = vmin(other[HIGH_1], splat(box[HIGH_1])) - vmax(other[LOW_1], splat(box[LOW_1]));
-        const ivec covers = (a > 0) & (b > 0) & (a * b / (box[AREA] + other[AREA] - a * b) > most_overlap);
+        const ivec covers = (a > 0) & (b > 0) & (a * b / (box[AREA] + other[AREA] - a * b) > iou_threshold);
         if (sum_lanes(truth(covers & first_lanes(min64(count - i, LANES)))) > 0) return true;
     }
     return false;
 }
 
-RANGE(suppress_classes, suppress_job) {
-    const sampan_suppress_args *args = job->args;
+RANGE(suppress_classes, nms_job) {
+    const sampan_nms_args *args = job->args;
     const int64_t length = args->length, most = args->most;
-    ranked *memory = thread_scratch(context, thread, shortlist_bytes(length) + FIELDS * most * (int64_t)sizeof(float));
+    indexed_key *memory = thread_scratch(context, thread, top_k_bytes(length) + FIELDS * most * (int64_t)sizeof(float));
     if (!memory) return;
-    float *kept = (float *)((char *)memory + shortlist_bytes(length));
+    float *kept = (float *)((char *)memory + top_k_bytes(length));
     for (int64_t index = begin; index < end; index++) {
         const float *scores = args->scores + index * length, *boxes = args->boxes + index / args->classes * length * 4;
         int64_t tried = 0, held = 0, *list = job->lists + index * (most + 1);
-        /* The best few boxes are often enough, so more are ranked only when those run out. */
-        for (int64_t wanted = min64(2 * most, length);; wanted = min64(8 * wanted, length)) {
-            shortlist best = start_shortlist(memory, wanted);
-            offer_floats(&best, scores, length, 1, args->least_score);
-            cut_shortlist(&best);
+        /* The best few boxes are often enough, so more are sorted only when those run out. */
+        for (int64_t k = min64(2 * most, length);; k = min64(8 * k, length)) {
+            top_k_list best = start_top_k(memory, k);
+            push_floats(&best, scores, length, 1, args->score_threshold);
+            trim_top_k(&best);
             for (; tried < best.held && held < most; tried++) {
                 if (tried % 256 == 255 && must_stop(context, 256 * (double)held)) return;
                 float box[FIELDS];
                 measure(boxes + best.entries[tried].index * 4, args->centered, box);
-                if (is_covered(box, kept, most, held, *args->most_overlap)) continue;
+                if (is_suppressed(box, kept, most, held, *args->iou_threshold)) continue;
                 for (int field = 0; field < FIELDS; field++) kept[field * most + held] = box[field];
                 list[++held] = best.entries[tried].index;
             }
-            if (held == most || best.held < wanted || wanted == length) break;
+            if (held == most || best.held < k || k == length) break;
         }
         list[0] = held;
     }
 }
 
-KERNEL(suppress) {
+KERNEL(nms) {
     const int64_t lists = args->batch * args->classes, pitch = args->most + 1;
     *args->count = 0;
     if (lists == 0 || args->most == 0) return;
-    suppress_job job = {args, shared_scratch(context, lists * pitch * (int64_t)sizeof(int64_t))};
+    nms_job job = {args, shared_scratch(context, lists * pitch * (int64_t)sizeof(int64_t))};
     if (!job.lists) return;
     parallel_for(context, lists, 4 * (double)args->length, suppress_classes, &job);
     if (context->status != SAMPAN_DONE) return;

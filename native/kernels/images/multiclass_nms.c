@@ -1,7 +1,7 @@
-/* Thins out the boxes of each class, and keeps the best of each image. A box meets a vector of others at a time. */
-#include "movement/ranking.h"
+/* Greedy or matrix NMS in each class, then the best of each image. A box meets a vector of others at a time. */
+#include "movement/top_k.h"
 
-enum sampan_thinning { SAMPAN_THINNING_GREEDY, SAMPAN_THINNING_LINEAR, SAMPAN_THINNING_GAUSSIAN };
+enum sampan_nms_method { SAMPAN_NMS_GREEDY, SAMPAN_NMS_LINEAR, SAMPAN_NMS_GAUSSIAN };
 
 /* Boxes [batch, length, 4] and scores [batch, classes, length] to rows of label, score and corners. With
  * `box_counts`, the images share boxes [length, classes, 4] and scores [classes, length]. */
@@ -10,9 +10,9 @@ typedef struct {
     const int64_t *box_counts;
     float *rows;
     int64_t *indices, *counts, *total;
-    int64_t batch, classes, length, candidates, kept, background, thinning;
-    double least_score, border, most_overlap, tightening, least_decayed, sigma;
-} sampan_detect_args;
+    int64_t batch, classes, length, candidates, kept, background, method;
+    double score_threshold, border, iou_threshold, eta, post_threshold, sigma;
+} sampan_multiclass_nms_args;
 
 enum { LEFT, TOP, RIGHT, BOTTOM, AREA, COVER, FIELDS }; /* COVER is the largest overlap with a better box */
 
@@ -22,10 +22,10 @@ typedef struct {
 } detection;
 
 typedef struct {
-    const sampan_detect_args *args;
+    const sampan_multiclass_nms_args *args;
     int64_t *starts, *counts; /* of each image's boxes, and of each list's detections */
     detection *lists;         /* room for `candidates`, for each class of each image */
-} detect_job;
+} nms_job;
 
 /* Each field of some boxes, `pitch` apart. */
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     int64_t pitch, count;
 } box_table;
 
-INLINE int64_t box_number(const sampan_detect_args *args, int64_t box, int64_t label) {
+INLINE int64_t box_number(const sampan_multiclass_nms_args *args, int64_t box, int64_t label) {
     return args->box_counts ? box * args->classes + label : box;
 }
 
@@ -41,7 +41,7 @@ INLINE vec field(const box_table *table, int which, int64_t first) {
     return load_some(table->fields + which * table->pitch + first, table->count - first);
 }
 
-INLINE vec overlaps(const float box[FIELDS], const box_table *table, int64_t first, float border) {
+INLINE vec iou(const float box[FIELDS], const box_table *table, int64_t first, float border) {
     const vec left = field(table, LEFT, first), right = field(table, RIGHT, first);
     const vec top = field(table, TOP, first), bottom = field(table, BOTTOM, first);
     const ivec apart = (left > box[RIGHT]) | (right < box[LEFT]) | (top > box[BOTTOM]) | (bottom < box[TOP]);
@@ -51,18 +51,18 @@ INLINE vec overlaps(const float box[FIELDS], const box_table *table, int64_t fir
     return choose(~apart & first_lanes(min64(table->count - first, LANES)), ratio, splat(0));
 }
 
-static bool is_covered(const float box[FIELDS], const box_table *kept, float border, float most_overlap) {
+static bool is_suppressed(const float box[FIELDS], const box_table *kept, float border, float iou_threshold) {
     for (int64_t i = 0; i < kept->count; i += LANES)
-        if (sum_lanes(truth(~(overlaps(box, kept, i, border) <= most_overlap))) > 0) return true;
+        if (sum_lanes(truth(~(iou(box, kept, i, border) <= iou_threshold))) > 0) return true;
     return false;
 }
 
 /* The factor by which better boxes lower this one's score, each the less the more it is covered itself. */
-static float decay(const sampan_detect_args *args, float box[FIELDS], const box_table *better) {
-    const bool gaussian = args->thinning == SAMPAN_THINNING_GAUSSIAN;
+static float decay(const sampan_multiclass_nms_args *args, float box[FIELDS], const box_table *better) {
+    const bool gaussian = args->method == SAMPAN_NMS_GAUSSIAN;
     vec least = splat(gaussian ? 0 : 1), cover = splat(0);
     for (int64_t i = 0; i < better->count; i += LANES) {
-        const vec overlap = overlaps(box, better, i, (float)args->border), own = field(better, COVER, i);
+        const vec overlap = iou(box, better, i, (float)args->border), own = field(better, COVER, i);
         const vec term = gaussian ? (own * own - overlap * overlap) * (float)args->sigma : (1 - overlap) / (1 - own);
         least = choose(term < least, term, least);
         cover = choose(overlap > cover, overlap, cover);
@@ -72,11 +72,11 @@ static float decay(const sampan_detect_args *args, float box[FIELDS], const box_
     return (gaussian ? vexp(lowest) : lowest)[0];
 }
 
-static int64_t thin(sampan_context *context, const sampan_detect_args *args, int64_t label, detection *list,
-                    int64_t count, box_table *table) {
-    const bool greedy = args->thinning == SAMPAN_THINNING_GREEDY;
+static int64_t suppress(sampan_context *context, const sampan_multiclass_nms_args *args, int64_t label, detection *list,
+                        int64_t count, box_table *table) {
+    const bool greedy = args->method == SAMPAN_NMS_GREEDY;
     const float border = (float)args->border;
-    float most_overlap = (float)args->most_overlap;
+    float iou_threshold = (float)args->iou_threshold;
     int64_t held = 0;
     for (int64_t i = 0; i < count && !(greedy && held == args->kept); i++) {
         if (i % 256 == 255 && must_stop(context, 256 * (double)table->count)) break;
@@ -85,56 +85,56 @@ static int64_t thin(sampan_context *context, const sampan_detect_args *args, int
         memcpy(box, args->boxes + box_number(args, found.box, label) * 4, 4 * sizeof(float));
         if (box[RIGHT] >= box[LEFT] && box[BOTTOM] >= box[TOP])
             box[AREA] = (box[RIGHT] - box[LEFT] + border) * (box[BOTTOM] - box[TOP] + border);
-        if (greedy && is_covered(box, table, border, most_overlap)) continue;
-        if (greedy && args->tightening < 1 && most_overlap > 0.5f) most_overlap *= (float)args->tightening;
+        if (greedy && is_suppressed(box, table, border, iou_threshold)) continue;
+        if (greedy && args->eta < 1 && iou_threshold > 0.5f) iou_threshold *= (float)args->eta;
         if (!greedy) found.score *= decay(args, box, table);
-        if (greedy || found.score > (float)args->least_decayed) list[held++] = found;
+        if (greedy || found.score > (float)args->post_threshold) list[held++] = found;
         for (int which = 0; which < FIELDS; which++) table->fields[which * table->pitch + table->count] = box[which];
         table->count++;
     }
     return held;
 }
 
-RANGE(thin_classes, detect_job) {
-    const sampan_detect_args *args = job->args;
+RANGE(suppress_classes, nms_job) {
+    const sampan_multiclass_nms_args *args = job->args;
     const int64_t length = args->length, most = args->candidates;
-    ranked *entries =
-        thread_scratch(context, thread, 2 * length * (int64_t)sizeof(ranked) + FIELDS * most * (int64_t)sizeof(float));
+    indexed_key *entries = thread_scratch(
+        context, thread, 2 * length * (int64_t)sizeof(indexed_key) + FIELDS * most * (int64_t)sizeof(float));
     if (!entries) return;
     for (int64_t index = begin; index < end; index++) {
         const int64_t image = index / args->classes, label = index % args->classes;
         const float *scores = args->scores + (args->box_counts ? label : index - image) * length;
         int64_t count = 0;
         for (int64_t i = job->starts[image]; i < job->starts[image + 1] && label != args->background; i++)
-            if (scores[i] > (float)args->least_score) entries[count++] = (ranked){ordered_key(scores[i]), i};
-        const ranked *sorted = sort_ranked(entries, entries + length, count);
+            if (scores[i] > (float)args->score_threshold) entries[count++] = (indexed_key){ordered_key(scores[i]), i};
+        const indexed_key *sorted = merge_sort(entries, entries + length, count);
         detection *list = job->lists + index * most;
         for (int64_t i = 0; i < min64(count, most); i++)
             list[i] = (detection){sorted[i].index, scores[sorted[i].index]};
         box_table table = {(float *)(entries + 2 * length), most, 0};
-        job->counts[index] = thin(context, args, label, list, min64(count, most), &table);
+        job->counts[index] = suppress(context, args, label, list, min64(count, most), &table);
     }
 }
 
 /* Decayed detections come best first. The others come by class, and within it by score or, if counted, by box. */
-static void write_image(const detect_job *job, int64_t image, ranked *entries, ranked *spare) {
-    const sampan_detect_args *args = job->args;
-    const bool greedy = args->thinning == SAMPAN_THINNING_GREEDY;
+static void write_image(const nms_job *job, int64_t image, indexed_key *entries, indexed_key *spare) {
+    const sampan_multiclass_nms_args *args = job->args;
+    const bool greedy = args->method == SAMPAN_NMS_GREEDY;
     const detection *lists = job->lists + image * args->classes * args->candidates;
     int64_t count = 0;
     for (int64_t label = 0; label < args->classes; label++)
         for (int64_t i = 0; i < job->counts[image * args->classes + label]; i++) {
             const int64_t place = label * args->candidates + i;
-            entries[count++] = (ranked){ordered_key(lists[place].score), place};
+            entries[count++] = (indexed_key){ordered_key(lists[place].score), place};
         }
-    ranked *chosen = sort_ranked(entries, spare, count);
+    indexed_key *chosen = merge_sort(entries, spare, count);
     count = args->counts[image] = min64(count, args->kept);
     if (greedy) {
         for (int64_t i = 0; i < count; i++) {
             const int64_t place = chosen[i].index;
             chosen[i].key = -(args->box_counts ? place / args->candidates * args->length + lists[place].box : place);
         }
-        chosen = sort_ranked(chosen, chosen == entries ? spare : entries, count);
+        chosen = merge_sort(chosen, chosen == entries ? spare : entries, count);
     }
     for (int64_t i = 0; i < count; i++, ++*args->total) {
         const int64_t label = chosen[i].index / args->candidates;
@@ -146,13 +146,13 @@ static void write_image(const detect_job *job, int64_t image, ranked *entries, r
     }
 }
 
-KERNEL(detect) {
+KERNEL(multiclass_nms) {
     const int64_t lists = args->batch * args->classes, room = args->classes * args->candidates;
-    const int64_t bytes = 2 * room * (int64_t)sizeof(ranked) + args->batch * room * (int64_t)sizeof(detection) +
+    const int64_t bytes = 2 * room * (int64_t)sizeof(indexed_key) + args->batch * room * (int64_t)sizeof(detection) +
                           (args->batch + 1 + lists) * (int64_t)sizeof(int64_t);
-    ranked *entries = shared_scratch(context, bytes);
+    indexed_key *entries = shared_scratch(context, bytes);
     if (!entries) return;
-    detect_job job = {.args = args, .lists = (detection *)(entries + 2 * room)};
+    nms_job job = {.args = args, .lists = (detection *)(entries + 2 * room)};
     job.starts = (int64_t *)(job.lists + args->batch * room), job.counts = job.starts + args->batch + 1;
     job.starts[0] = *args->total = 0;
     for (int64_t image = 0; image < args->batch; image++) {
@@ -163,7 +163,7 @@ KERNEL(detect) {
         }
         job.starts[image + 1] = job.starts[image] + count;
     }
-    parallel_for(context, lists, 20 * (double)args->length, thin_classes, &job);
+    parallel_for(context, lists, 20 * (double)args->length, suppress_classes, &job);
     for (int64_t image = 0; image < args->batch && context->status == SAMPAN_DONE; image++)
         write_image(&job, image, entries, entries + room);
 }
