@@ -6,12 +6,19 @@ FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
 TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
 OFFLINE := not downloads and not emulated and not cuda and not slow
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+# How far each test reaches into C, as the last plain run has measured it.
+REACH := build/reach.json
 CUBLAS := nvidia-cublas==13.1.1.3
 # The requirements of some extras. Installing them through the package would compile it again.
 extra = $(shell $(PYTHON) -c "import tomllib; extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
 	print(*[repr(package) for name in '$(1)'.split() for package in extras[name]])")
 
-.PHONY: build demo test test-downloads test-emulated test-programs test-sanitized test-slow test-cuda cuda fuzz bench lint format clean
+# The builds that pip and cmake start choose their own number of jobs.
+unexport MAKEFLAGS
+
+.PHONY: build demo test test-downloads test-emulated test-sanitized test-slow test-cuda cuda fuzz bench lint format clean \
+	test-programs sanitized-libraries cuda-double cuda-library
 
 build: .venv/built
 
@@ -28,15 +35,21 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet $(call extra,lint)
 	touch $@
 
+.venv/tested-packages: pyproject.toml | build
+	$(BIN)/pip install --quiet $(call extra,compat ray)
+	touch $@
+
 demo: build
 	$(BIN)/sampan run configs/digits.yaml models/seven.png
 
 test: build
-	$(BIN)/pytest --quiet
+	$(PYTEST) --write-reach=$(REACH)
 
-test-downloads: build
-	$(BIN)/pip install --quiet $(call extra,compat ray)
-	$(BIN)/pytest --quiet -m 'downloads and not cuda'
+$(REACH): .venv/built $(shell find engine tests tools -name '*.py')
+	$(PYTEST) --write-reach=$@
+
+test-downloads: build .venv/tested-packages
+	$(PYTEST) -m 'downloads and not cuda'
 
 # Needs cmake, qemu-user and the other architecture's gcc.
 test-programs:
@@ -47,12 +60,16 @@ test-programs:
 	cmake --build build/foreign --parallel 2
 
 test-emulated: build test-programs
-	$(BIN)/pytest --quiet -m emulated
+	$(PYTEST) -m emulated
 
 # Needs cmake and gcc.
-test-sanitized: build
-	tools/sanitized address $(BIN)/pytest --quiet -m '$(OFFLINE)'
-	tools/sanitized thread $(BIN)/pytest --quiet -m '$(OFFLINE)'
+sanitized-libraries:
+	tools/sanitized address
+	tools/sanitized thread
+
+test-sanitized: $(REACH) sanitized-libraries
+	tools/sanitized address $(PYTEST) --read-reach=$(REACH) -m '$(OFFLINE)'
+	tools/sanitized thread $(PYTEST) --read-reach=$(REACH) -m '$(OFFLINE)'
 
 test-slow: build
 	$(BIN)/pytest --quiet -m slow
@@ -60,19 +77,24 @@ test-slow: build
 fuzz: build
 	tools/sanitized address $(BIN)/python tools/fuzz
 
-# The CUDA sources on the host, against the test double. Needs cmake and g++. The second device shows a missed selection.
-test-cuda: build
+# The CUDA sources on the host, against the test double. Needs cmake and g++.
+cuda-double:
 	cmake -S tests/cuda/double -B build/cuda-double
 	cmake --build build/cuda-double --parallel 2
-	SAMPAN_CUDA_LIBRARY=$(CURDIR)/build/cuda-double/libcuda_double.so \
-		$(BIN)/pytest --quiet --place=cuda:1 -m 'not emulated and not slow' @tests/cuda/suite.txt
 
-# Compiles the CUDA library for sm_80 and sm_90, and loads it. Needs cmake and nvcc, but no GPU.
-cuda: build
+# The second device shows a missed selection.
+test-cuda: build cuda-double
+	SAMPAN_CUDA_LIBRARY=$(CURDIR)/build/cuda-double/libcuda_double.so \
+		$(PYTEST) --place=cuda:1 -m 'not emulated and not slow' @tests/cuda/suite.txt
+
+# For sm_80 and sm_90. Needs cmake and nvcc, but no GPU.
+cuda-library: build
 	nvcc -E -x cu -include cublasLt.h /dev/null >/dev/null 2>&1 || $(BIN)/pip install --quiet --no-deps $(CUBLAS)
 	cmake -S native/cuda -B build/cuda -DSAMPAN_WERROR=ON \
 		-DSAMPAN_CUBLAS=$$($(BIN)/python -c "import site; print(site.getsitepackages()[0])")/nvidia/cu13
 	cmake --build build/cuda --parallel 2
+
+cuda: cuda-library
 	SAMPAN_CUDA_LIBRARY=$(CURDIR)/build/cuda/libsampan_cuda.so \
 		$(BIN)/pytest --quiet -m cuda tests/cuda -k without_a_gpu
 

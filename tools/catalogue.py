@@ -48,7 +48,11 @@ def fetch(name: str) -> Path:
             export(entry["repository"], made, **entry["export"])
         else:
             (shutil.copytree if source.is_dir() else shutil.copy)(source, made)
-        made.rename(target)
+        try:
+            made.rename(target)
+        except OSError:
+            if not target.exists():  # or another process was quicker
+                raise
     return target
 
 
