@@ -100,18 +100,10 @@ cuda: cuda-library
 
 # The peers and exporters take several gigabytes.
 bench: build
-	$(BIN)/pip install --quiet --requirement tools/bench-requirements.txt
-	$(BIN)/python tools/bench.py
-	$(BIN)/python tools/bench.py --precision bf16 resnet50 vit_base minilm_128 whisper_encoder
-	$(BIN)/python tools/isa_bench.py
-	$(BIN)/python tools/startup_bench.py
-	$(BIN)/python tools/cache_bench.py
-	$(BIN)/python tools/growth_bench.py
-	$(BIN)/python tools/kernel_bench.py
-	$(BIN)/python tools/call_overhead.py
-	$(BIN)/python tools/behaviour_bench.py
-	$(BIN)/python tools/batch_bench.py
-	$(BIN)/python tools/serve_bench.py
+	$(BIN)/pip install --quiet --requirement tools/bench/requirements.txt
+	$(BIN)/python tools/bench models
+	$(BIN)/python tools/bench models --precision bf16 resnet50 vit_base minilm_128 whisper_encoder
+	for name in isa startup cache growth kernels behaviour batch serve; do $(BIN)/python tools/bench $$name || exit; done
 
 lint: .venv/linters
 	$(BIN)/ruff check .

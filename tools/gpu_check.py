@@ -69,7 +69,7 @@ def sanitize(args: argparse.Namespace) -> bool:
 
 
 def bench(args: argparse.Namespace) -> bool:
-    return call(sys.executable, "tools/gpu_bench.py", "--place", args.place)
+    return call(sys.executable, "tools/bench", "gpu", "--place", args.place)
 
 
 PARTS = {part.__name__: part for part in (build, tests, models, sanitize, bench)}

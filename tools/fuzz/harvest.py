@@ -3,10 +3,11 @@
 import pickle
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from sampan import predictor
+from sampan import Config, predictor
 
 SEEDS = Path(__file__).parents[2] / "build/fuzz/seeds.pickle"
 MOST_OF_A_TEST = 12
@@ -16,15 +17,15 @@ _counts: Counter[str] = Counter()
 
 
 @pytest.fixture(autouse=True)
-def keep_seeds(request, monkeypatch):
+def keep_seeds(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
     compile_model, run, sources = predictor.compile_model, predictor.Predictor.run, {}
 
-    def noting_compile(config):
+    def noting_compile(config: Config) -> Any:
         model = compile_model(config)
         sources[model] = config.model
         return model
 
-    def noting_run(self, feeds=None, lods=None, **options):
+    def noting_run(self: predictor.Predictor, feeds: Any = None, lods: Any = None, **options: Any) -> Any:
         outputs, source, test = run(self, feeds, lods, **options), sources.get(self._model), request.node.originalname
         is_onnx = isinstance(source, bytes) and source.startswith(b"\x08")
         if is_onnx and type(feeds) is dict and source not in _seeds and _counts[test] < MOST_OF_A_TEST:
@@ -36,6 +37,6 @@ def keep_seeds(request, monkeypatch):
     monkeypatch.setattr(predictor.Predictor, "run", noting_run)
 
 
-def pytest_sessionfinish():
+def pytest_sessionfinish() -> None:
     SEEDS.parent.mkdir(parents=True, exist_ok=True)
     SEEDS.write_bytes(pickle.dumps(list(_seeds.values())))

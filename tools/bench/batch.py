@@ -1,16 +1,17 @@
-"""Times `sampan batch` against a plain ONNX Runtime loop, and compares its memory on ten times the sentences."""
+"""`sampan batch` against a plain ONNX Runtime loop, and its memory on ten times the sentences."""
 
-import argparse
 import json
 import os
 import subprocess
 import time
+from argparse import ArgumentParser
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
-from embedding_job import CORES, PLAIN, SAMPAN, TOLERANCE, deployment_folder, sentences
+from .shared.embedding_job import CORES, PLAIN, SAMPAN, TOLERANCE, deployment_folder, sentences
+from .shared.measuring import in_turns
+from .shared.terminal import row, table
 
 FEW, MANY = 2000, 20_000
 
@@ -30,8 +31,7 @@ def embeddings(path: Path) -> np.ndarray:
         return np.array([json.loads(line)["embedding"] for line in file])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of each side, in turns; the median counts")
     parser.add_argument("--no-memory", action="store_true", help=f"leave out the run on {MANY:,} sentences")
     args = parser.parse_args()
@@ -43,23 +43,15 @@ def main() -> None:
             "ONNX Runtime loop": [*PLAIN, folder, f"{FEW}.txt", "plain.jsonl", "--threads", str(CORES)],
             "`sampan batch`": [*ours, "ours.jsonl", f"{FEW}.txt"],
         }
-        rounds = [[measure(command, folder) for command in commands.values()] for _ in range(args.rounds)]
-        rows = [
-            (name, FEW, *map(median, zip(*measured, strict=True)))
-            for name, measured in zip(commands, zip(*rounds, strict=True), strict=True)
-        ]
+        figures = in_turns(lambda name: measure(commands[name], folder), commands, args.rounds)
+        rows = [(name, FEW, *np.median(measured, axis=0)) for name, measured in figures.items()]
         if not args.no_memory:
             rows.append(("`sampan batch`", MANY, *measure([*ours, "many.jsonl", f"{MANY}.txt"], folder)))
         error = np.abs(embeddings(folder / "ours.jsonl") - embeddings(folder / "plain.jsonl")).max()
-    print("| | Sentences | A second | Ratio | Peak memory, MB |\n|---|---|---|---|---|")
+    table("", "Sentences", "A second", "Ratio", "Peak memory, MB")
+    plain_rate = FEW / rows[0][2]
     for name, count, seconds, memory in rows:
-        print(
-            f"| {name} | {count:,} | {count / seconds:.0f} | {count / seconds * rows[0][2] / FEW:.2f} | {memory:.0f} |"
-        )
+        row(name, f"{count:,}", f"{count / seconds:.0f}", f"{count / seconds / plain_rate:.2f}", f"{memory:.0f}")
     print(f"\nThe embeddings differ by at most {error:.0e}.")
     if not error <= TOLERANCE:
         raise SystemExit("That is too much.")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,47 +1,33 @@
-"""Measures what docs/reliability.md promises: reliability_bench.py [growth|stopping|denormals|fork|leaks|limits]..."""
+"""What docs/reliability.md promises: large graphs, stopping, denormals, forks, leaks and refusals."""
 
 import gc
 import os
 import resource
 import signal
-import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from argparse import ArgumentParser
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 import sampan
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-
 from support.large_graphs import LARGE_GRAPHS
 from support.long_runs import LONG_RUNS
 from support.models import model, node, noise
+
+from .shared.measuring import memory_mb, seconds_of
+from .shared.terminal import row, run_parts, table
 
 LAYERS = [node("Conv", "x w", "a", pads=[1] * 4), node("Tanh", "a", "b"), node("Conv", "b w", pads=[1] * 4)]
 PICTURE = {"x": noise(1, 64, 96, 96)}
 NETWORK = model(LAYERS, PICTURE, {"w": noise(64, 64, 3, 3) / 24})
 
 
-def table(*columns: str) -> None:
-    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-
-
-def row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def best_ms(function: Callable[[], object], repeats: int = 100) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return 1e3 * min(times)
+def _best_time(predictor: sampan.Predictor, feeds: dict[str, np.ndarray], repeats: int) -> str:
+    return f"{1e3 * min(seconds_of(predictor.run, feeds) for _ in range(repeats)):.2f} ms"
 
 
 def _load_and_plan(source: bytes, feeds: dict[str, np.ndarray]) -> tuple[float, float]:
@@ -53,7 +39,7 @@ def _load_and_plan(source: bytes, feeds: dict[str, np.ndarray]) -> tuple[float, 
     return loaded - start, time.process_time() - loaded
 
 
-def growth() -> None:
+def graphs() -> None:
     table("Graph", "Load, 2,000 nodes", "20,000", "Ratio", "First run, 2,000", "20,000", "Ratio")
     for make in LARGE_GRAPHS:
         small, large = np.min([_load_and_plan(*make(2000)) for _ in range(2)], 0), _load_and_plan(*make(20_000))
@@ -80,7 +66,7 @@ def denormals() -> None:
     table("Input", "A run")
     predictor = sampan.load(NETWORK)
     for name, x in {"normal": PICTURE["x"], "denormal": PICTURE["x"] * np.float32(1e-39)}.items():
-        row(name, f"{best_ms(lambda x=x: predictor.run({'x': x})):.2f} ms")
+        row(name, _best_time(predictor, {"x": x}, 100))
 
 
 def fork() -> None:
@@ -88,7 +74,7 @@ def fork() -> None:
     predictor, forked = sampan.load(NETWORK, threads=2), threading.Event()
 
     def measure(name: str) -> None:
-        row(name, f"{best_ms(lambda: predictor.run(PICTURE), 300):.2f} ms")
+        row(name, _best_time(predictor, PICTURE, 300))
 
     def keep_running() -> None:
         while not forked.is_set():
@@ -115,18 +101,16 @@ def leaks() -> None:
         for cycle in range(1, 1101):
             sampan.load(path).run(feeds)
             if cycle in (100, 1100):
-                mapped, resident = map(int, Path("/proc/self/statm").read_text().split()[:2])
-                sizes = [f"{pages * resource.getpagesize() / 2**20:.1f} MB" for pages in (resident, mapped)]
+                sizes = [f"{memory_mb(field):.1f} MB" for field in ("VmRSS", "VmSize")]
                 row(f"{cycle:,}", *sizes, *[len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")])
 
 
 def limits() -> None:
-    from test_limits import PAST_A_LIMIT
+    from predictor.test_limits import PAST_A_LIMIT
 
     table("Refused for", "Time, with 200 MB to spare")
     sources = [(make(), message) for make, message in PAST_A_LIMIT]
-    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (mapped + (200 << 20), resource.RLIM_INFINITY))
+    resource.setrlimit(resource.RLIMIT_AS, (int(memory_mb("VmSize") + 200) << 20, resource.RLIM_INFINITY))
     for source, message in sources:
         start = time.perf_counter()
         try:
@@ -135,7 +119,5 @@ def limits() -> None:
             row(message if message in str(error) else error, f"{1e3 * (time.perf_counter() - start):.0f} ms")
 
 
-if __name__ == "__main__":
-    measurements = {function.__name__: function for function in (growth, stopping, denormals, fork, leaks, limits)}
-    for name in sys.argv[1:] or measurements:
-        measurements[name]()
+def main(parser: ArgumentParser) -> None:
+    run_parts(parser, graphs, stopping, denormals, fork, leaks, limits)

@@ -1,4 +1,4 @@
-/* Prints one core's GFLOP/s on a loop of nothing but multiply-adds. tools/kernel_bench.py compiles it. */
+/* Prints one core's GFLOP/s on a loop of nothing but multiply-adds. kernels.py compiles it. */
 #define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
 #include <time.h>

@@ -1,13 +1,15 @@
-"""Measures each workload's time with the AVX2 kernels over its time with the AVX-512 ones."""
+"""Each workload's time with the AVX2 kernels over its time with the AVX-512 ones."""
 
-import argparse
 import os
+from argparse import ArgumentParser
 
 import sampan
 from catalogue import fetch
 from sampan.native import instruction_sets
-from turns import time_ratio
 from workloads import WORKLOADS
+
+from .shared.measuring import time_ratio
+from .shared.terminal import add_names, row, table
 
 
 def load(model: str, isa: str) -> sampan.Predictor:
@@ -15,20 +17,14 @@ def load(model: str, isa: str) -> sampan.Predictor:
     return sampan.load(fetch(model), threads=2)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+def main(parser: ArgumentParser) -> None:
+    add_names(parser, "workloads", WORKLOADS)
     parser.add_argument("--seconds", type=float, default=3, help="for each figure")
     args = parser.parse_args()
     if "avx512" not in instruction_sets():
         print("This CPU has no AVX-512, so there is nothing to compare.")
         return
-    print("| Workload | AVX2 over AVX-512 |\n|---|--:|")
+    table("Workload", "AVX2 over AVX-512")
     for workload in args.workloads:
         model, make_runs = WORKLOADS[workload]
-        pair = [load(model, isa) for isa in ("avx2", "avx512")]
-        print(f"| {workload} | {time_ratio(pair, make_runs(), args.seconds):.2f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        row(workload, f"{time_ratio(load(model, 'avx2'), load(model, 'avx512'), make_runs(), args.seconds):.2f}")

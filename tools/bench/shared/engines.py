@@ -1,4 +1,7 @@
-"""sampan and its peers behind one interface: a loader that returns a function from a run to its outputs."""
+"""sampan and its peers behind one interface: a loader that returns a function from a run to its outputs.
+
+ONNX Runtime and Paddle run in float32 whatever the precision, and give the reference answers.
+"""
 
 import os
 import sys
@@ -10,26 +13,31 @@ from workloads import Run
 
 Runner = Callable[[Run], list[Any]]
 
+TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2}  # of an output's error, relative to its norm
 
-def load_sampan(model: str, threads: int, precision: str = "fp32", map_weights: bool = False) -> Runner:
+
+def load_sampan(model: str, threads: int, precision: str, map_weights: bool = False) -> Runner:
     import sampan
 
     predictor = sampan.load(model, threads=threads, precision=precision, map_weights=map_weights)
     return lambda run: list(predictor.run(run.feeds, run.lods).values())
 
 
-def load_onnxruntime(model: str, threads: int) -> Runner:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+def onnxruntime_session(model: str | bytes, threads: int = 0) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def load_onnxruntime(model: str, threads: int, precision: str) -> Runner:
+    session = onnxruntime_session(model, threads)
     return lambda run: session.run(None, run.feeds)
 
 
-def load_openvino(model: str, threads: int, precision: str = "fp32") -> Runner:
+def load_openvino(model: str, threads: int, precision: str) -> Runner:
     sys.modules["openvino_telemetry"] = None  # keeps its usage reporting off
     import openvino
 
@@ -39,7 +47,7 @@ def load_openvino(model: str, threads: int, precision: str = "fp32") -> Runner:
     return lambda run: list(request.infer(run.feeds, share_inputs=True).values())
 
 
-def load_paddle(model: str, threads: int) -> Runner:
+def load_paddle(model: str, threads: int, precision: str) -> Runner:
     os.environ |= {"GLOG_minloglevel": "2", "OMP_NUM_THREADS": str(threads)}
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # its start-up notices ignore the log level
     from paddle import inference
@@ -63,10 +71,14 @@ def load_paddle(model: str, threads: int) -> Runner:
     return run_once
 
 
-ENGINES = {"sampan": load_sampan, "onnxruntime": load_onnxruntime, "openvino": load_openvino, "paddle": load_paddle}
-WITH_PRECISION = {"sampan", "openvino"}  # the others always run in float32, and give the reference answers
+ENGINES: dict[str, Callable[[str, int, str], Runner]] = {
+    "sampan": load_sampan,
+    "ONNX Runtime": load_onnxruntime,
+    "OpenVINO": load_openvino,
+    "Paddle": load_paddle,
+}
 
 
 def peers_for(model: str) -> list[str]:
     """The first gives the reference answers."""
-    return ["onnxruntime", "openvino"] if model.endswith(".onnx") else ["paddle"]
+    return ["ONNX Runtime", "OpenVINO"] if model.endswith(".onnx") else ["Paddle"]

@@ -1,22 +1,21 @@
-"""Measures the peak memory of `sampan serve` under large requests, large answers and clients that do not read."""
+"""The peak memory of `sampan serve` under large requests, large answers and clients that do not read."""
 
-import argparse
 import gzip
 import http.client
 import json
-import sys
 import tempfile
-from collections import Counter
+from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-
 from support.models import model, node, noise
-from support.servers import Server, serving
+from support.servers import serving
+
+from .shared.measuring import memory_mb
+from .shared.terminal import row, table
 
 INFER, BODY_BYTES = "/v2/models/m/infer", 30 << 20
 
@@ -53,7 +52,7 @@ def loads() -> Iterator[Load]:
     yield Load("Answers of 40 MB that are never read", INFER, lambda: tensors(10_000, binary=True), read=False)
 
 
-def measure(server: Server, load: Load, clients: int) -> tuple[Counter[int], int]:
+def measure(deployment: Path, load: Load, clients: int) -> tuple[set[int], int]:
     """The statuses, and the server's peak in MB."""
     body = gzip.compress(load.body(), 1) if load.compressed else load.body()
     headers = {"Content-Type": "application/json"} | ({"Content-Encoding": "gzip"} if load.compressed else {})
@@ -65,33 +64,21 @@ def measure(server: Server, load: Load, clients: int) -> tuple[Counter[int], int
             pass
         return response.status
 
-    with ExitStack() as stack, ThreadPoolExecutor(clients) as threads:
-        connect = lambda: stack.enter_context(closing(http.client.HTTPConnection(server.address, timeout=600)))  # noqa: E731
-        statuses = Counter(threads.map(ask, [connect() for _ in range(clients)]))
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return statuses, int(status.partition("VmHWM:")[2].split()[0]) >> 10
+    with serving(deployment, "--workers", "2") as server, ExitStack() as stack, ThreadPoolExecutor(clients) as threads:
+        connections = [http.client.HTTPConnection(server.address, timeout=600) for _ in range(clients)]
+        statuses = set(threads.map(ask, [stack.enter_context(closing(connection)) for connection in connections]))
+        return statuses, int(memory_mb("VmHWM", server.process.pid))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: ArgumentParser) -> None:
     parser.add_argument("clients", type=int, nargs="*", default=[1, 8], help="at a time; default: 1 8")
     counts = parser.parse_args().clients
     nodes = [node("Gather", "table ids", "rows"), node("ReduceMax", "x", "most", keepdims=0)]
     source = model(nodes, {"ids": ("int64", ["n"]), "x": ("float32", None)}, {"table": noise(2, 1000)}, "rows most")
-    print(f"| | Status | {' | '.join(f'Peak MB, {count} at a time' for count in counts)} |")
-    print("|---" * (2 + len(counts)) + "|")
+    table("", "Status", *(f"Peak MB, {count} at a time" for count in counts))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.onnx").write_bytes(source)
         Path(folder, "m.yaml").write_text("model: m.onnx")
         for load in loads():
-            cells, seen = [], set[int]()
-            for count in counts:
-                with serving(Path(folder, "m.yaml"), "--workers", "2") as server:
-                    statuses, peak = measure(server, load, count)
-                    cells.append(str(peak))
-                seen.update(statuses)
-            print(f"| {load.name} | {', '.join(map(str, sorted(seen)))} | {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            statuses, peaks = zip(*(measure(Path(folder, "m.yaml"), load, count) for count in counts), strict=True)
+            row(load.name, ", ".join(map(str, sorted(set().union(*statuses)))), *peaks)

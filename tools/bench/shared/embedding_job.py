@@ -22,7 +22,6 @@ TOLERANCE = 1e-5  # for each value of an embedding of length 1
 @contextmanager
 def deployment_folder() -> Iterator[Path]:
     """With local files, so that neither side waits for the network."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.onnx").symlink_to(fetch("minilm.onnx"))

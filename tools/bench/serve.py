@@ -1,11 +1,10 @@
-"""Times `sampan serve` against a plain Starlette handler, and then checks its answers and memory under a long load."""
+"""`sampan serve` against a plain Starlette handler, and then its answers and memory under a long load."""
 
-import argparse
 import asyncio
 import json
 import random
 import subprocess
-import time
+from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,8 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedding_job import CORES, PLAIN, SAMPAN, TOLERANCE, deployment_folder, sentences
-from plain_embeddings import Embedder
+from .shared.embedding_job import CORES, PLAIN, SAMPAN, TOLERANCE, deployment_folder, sentences
+from .shared.measuring import in_turns, memory_mb, seconds_of
+from .shared.plain_embeddings import Embedder
+from .shared.terminal import row, table
 
 CLIENTS, SENTENCES, TIMED, WARM_UP, MARKS = 16, 500, 1000, 100, 5
 INFER = "/v2/models/minilm/infer"
@@ -32,10 +33,8 @@ class Case(NamedTuple):
 
 
 def post(path: str, body: bytes, *headers: str) -> bytes:
-    return (
-        "\r\n".join([f"POST {path} HTTP/1.1", "Host: bench", f"Content-Length: {len(body)}", *headers, "\r\n"]).encode()
-        + body
-    )
+    lines = [f"POST {path} HTTP/1.1", "Host: bench", f"Content-Length: {len(body)}", *headers, "\r\n"]
+    return "\r\n".join(lines).encode() + body
 
 
 def tensor_request(ids: list[int], name: str, binary: bool) -> bytes:
@@ -61,9 +60,8 @@ def tensor_case(ids: list[int], wanted: np.ndarray, name: str, binary: bool) -> 
     def is_right(body: bytes) -> bool:
         size = len(ids) * wanted.nbytes
         total = np.frombuffer(body[-size:], np.float32).reshape(len(ids), -1).sum(0)
-        return (
-            json.loads(body[:-size])["id"] == name and np.abs(total / np.linalg.norm(total) - wanted).max() <= TOLERANCE
-        )
+        error = np.abs(total / np.linalg.norm(total) - wanted).max()
+        return json.loads(body[:-size])["id"] == name and error <= TOLERANCE
 
     return Case(tensor_request(ids, name, binary), 200, is_right)
 
@@ -114,11 +112,10 @@ def load(port: int, cases: Iterator[Case], count: int) -> float:
         shared = islice(cases, count)
         await asyncio.gather(*(client(port, shared, tally) for _ in range(CLIENTS)))
 
-    start = time.perf_counter()
-    asyncio.run(clients())
+    seconds = seconds_of(asyncio.run, clients())
     if tally["right"] != count:
         raise SystemExit(f"Of {count} answers, {tally['wrong']} were wrong and {count - tally.total()} lost.")
-    return count / (time.perf_counter() - start)
+    return count / seconds
 
 
 @contextmanager
@@ -144,11 +141,11 @@ def compare(folder: Path, texts: list[Case], rounds: int) -> None:
         "Plain handler, in the thread pool, one thread a run": [*PLAIN, ".", "--threads", "1", "--pooled"],
     }
     commands = plain | {"`sampan serve`": OURS, "`sampan serve --batch-delay 2ms`": BATCHING}
-    measured = [{name: rate(command, folder, texts) for name, command in commands.items()} for _ in range(rounds)]
-    rates = {name: median(row[name] for row in measured) for name in commands}
-    print("| | Requests a second | Over the best plain handler |\n|---|---|---|")
-    for name, value in rates.items():
-        print(f"| {name} | {value:.0f} | {value / max(map(rates.get, plain)):.2f} |")
+    measured = in_turns(lambda name: rate(commands[name], folder, texts), commands, rounds)
+    best_plain = max(median(measured[name]) for name in plain)
+    table("", "Requests a second", "Over the best plain handler")
+    for name, rates in measured.items():
+        row(name, f"{median(rates):.0f}", f"{median(rates) / best_plain:.2f}")
 
 
 def soak(folder: Path, cases: Iterator[Case], count: int) -> None:
@@ -156,13 +153,12 @@ def soak(folder: Path, cases: Iterator[Case], count: int) -> None:
     with server(BATCHING, folder) as (port, pid):
         for _ in range(MARKS):
             load(port, cases, count // MARKS)
-            marks.append(int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024)
+            marks.append(memory_mb("VmRSS", pid))
     print(f"\nAll {count // MARKS * MARKS:,} answers were right, with a tenth of the requests bad.")
     print(f"Resident MB after each {count // MARKS:,}: {', '.join(f'{mark:.0f}' for mark in marks)}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of each server, in turns; 0 leaves the timing out")
     parser.add_argument("--requests", type=int, default=20_000, help="of the long load; 0 leaves it out")
     args = parser.parse_args()
@@ -175,7 +171,3 @@ def main() -> None:
         if args.requests:
             tokens = [embed.tokenizer.encode(line).ids for line in lines]
             soak(folder, mixed_cases(texts, tokens, wanted, args.requests), args.requests)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""Prints the speed of each kernel on one core, as a share of the multiply-add peak that is measured between cases.
+"""The speed of each kernel on one core, as a share of the multiply-add peak that is measured between cases.
 
 Arithmetic is counted for the plain algorithm, so Winograd's kernels can pass 100%.
 """
@@ -6,17 +6,18 @@ Arithmetic is counted for the plain algorithm, so Winograd's kernels can pass 10
 import os
 import subprocess
 import tempfile
+from argparse import ArgumentParser
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
-from onnx import TensorProto, helper, numpy_helper
-
 import sampan
 from sampan import native
+from support import ROOT
+from support.models import model, node, noise
 
-ROOT = Path(__file__).parents[1]
+from .shared.terminal import row, table
+
 ISA_FLAGS = {
     "avx512": ["-mavx512f", "-mavx512vl", "-mfma"],
     "avx2": ["-mavx2", "-mfma"],
@@ -27,20 +28,20 @@ Case = tuple[list[Any], dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]] 
 
 
 def product(rows: int, depth: int, columns: int) -> Case:
-    return [helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": (rows, depth)}, {"w": (depth, columns)}
+    return [node("MatMul", "x w")], {"x": (rows, depth)}, {"w": (depth, columns)}
 
 
 def conv(inputs: int, outputs: int, size: tuple[int, ...], kernel: int, stride: int = 1, group: int = 1) -> Case:
     axes = len(size)
     window = {"strides": [stride] * axes, "pads": [kernel // 2] * 2 * axes, "group": group}
     weights = {"w": (outputs, inputs // group, *[kernel] * axes)}
-    return [helper.make_node("Conv", ["x", "w"], ["y"], **window)], {"x": (1, inputs, *size)}, weights
+    return [node("Conv", "x w", **window)], {"x": (1, inputs, *size)}, weights
 
 
 def attention(heads: int, length: int, depth: int) -> Case:
-    steps = [("MatMul", ["q", "k"], ["s"]), ("Softmax", ["s"], ["p"]), ("MatMul", ["p", "v"], ["y"])]
+    nodes = [node("MatMul", "q k", "s"), node("Softmax", "s", "p"), node("MatMul", "p v")]
     rows = (heads, length, depth)
-    return [helper.make_node(*step) for step in steps], {"q": rows, "k": (heads, depth, length), "v": rows}, {}
+    return nodes, {"q": rows, "k": (heads, depth, length), "v": rows}, {}
 
 
 CASES = {
@@ -64,30 +65,23 @@ CASES = {
 def slowest_step(case: Case) -> tuple[str, float]:
     """Its kernel and its GFLOP/s."""
     nodes, inputs, weights = case
-    random = np.random.default_rng(0)
-    arrays = {name: random.random(shape, np.float32) for name, shape in (inputs | weights).items()}
-    infos = [helper.make_tensor_value_info(name, TensorProto.FLOAT, inputs.get(name)) for name in [*inputs, "y"]]
-    constants = [numpy_helper.from_array(arrays.pop(name), name) for name in weights]
-    model = helper.make_model(helper.make_graph(nodes, "case", infos[:-1], infos[-1:], constants))
-    predictor = sampan.load(model.SerializeToString(), threads=1)
-    steps = [max(predictor.profile(arrays), key=lambda step: step.flops) for _ in range(21)]
+    feeds, constants = ({name: noise(*shape) for name, shape in shapes.items()} for shapes in (inputs, weights))
+    predictor = sampan.load(model(nodes, feeds, constants, dynamic=False), threads=1)
+    steps = [max(predictor.profile(feeds), key=lambda step: step.flops) for _ in range(21)]
     return steps[0].kernel, steps[0].flops / median(step.seconds for step in steps) / 1e9
 
 
-def main() -> None:
+def main(parser: ArgumentParser) -> None:
+    parser.parse_args()
     isa = native.chosen_instruction_set()
     with tempfile.TemporaryDirectory() as folder:
         peak_program, compiler = Path(folder, "peak"), os.environ.get("CC", "cc")
         flags = ["-O2", *ISA_FLAGS[isa], f"-I{ROOT / 'native/simd'}"]
-        subprocess.run([compiler, *flags, ROOT / "tools/peak.c", "-o", peak_program], check=True)
-        print(f"| Kernel ({isa}) | Case | GFLOP/s | Of the peak |\n|---|---|--:|--:|")
+        subprocess.run([compiler, *flags, Path(__file__).with_name("peak.c"), "-o", peak_program], check=True)
+        table(f"Kernel ({isa})", "Case", "GFLOP/s", "Of the peak")
         peaks = []
         for title, case in CASES.items():
             peaks.append(max(float(subprocess.check_output(peak_program).split()[0]) for _ in range(3)))
             kernel, speed = slowest_step(case)
-            print(f"| {kernel} | {title} | {speed:.0f} | {speed / peaks[-1]:.0%} |", flush=True)
+            row(kernel, title, f"{speed:.0f}", f"{speed / peaks[-1]:.0%}")
     print(f"\nPeak: {median(peaks):.0f} GFLOP/s")
-
-
-if __name__ == "__main__":
-    main()

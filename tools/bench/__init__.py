@@ -1,0 +1,1 @@
+"""The benchmarks. Each module here is a subcommand, with a `main` that takes its argument parser."""

@@ -1,0 +1,1 @@
+"""What several benchmarks use. None of it imports an engine before it runs one, since start-up is timed too."""
