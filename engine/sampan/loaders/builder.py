@@ -20,6 +20,10 @@ class Unsupported(Exception):
     """A valid node that sampan cannot run. The message, if any, says what about it."""
 
 
+class LostTensor(Exception):
+    """A tensor comes from an unsupported operator, so nothing is known about it."""
+
+
 class UnsupportedOperators(ModelError):
     def __init__(self, label: str, counts: Mapping[str, int]) -> None:
         self.label, self.counts = label, dict(sorted(counts.items()))

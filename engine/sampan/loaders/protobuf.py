@@ -1,8 +1,9 @@
-"""Protobuf's wire format, read in place: no weight is copied and no schema is imported."""
+"""Protobuf's wire format, read in place: no weight is copied, and a field is decoded when it is asked for."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -30,9 +31,7 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
 
 
 class Message:
-    """One message's fields by number. A field's values are integers, or views of its bytes."""
-
-    __slots__ = ("data", "fields")
+    """A subclass declares its fields. `fields` has their values by number: integers, or views of the bytes."""
 
     def __init__(self, data: Any) -> None:
         if type(data) is not memoryview:
@@ -62,19 +61,44 @@ class Message:
         except IndexError:
             raise WireError("it ends in the middle of a field") from None
 
-    def __contains__(self, number: int) -> bool:
-        return number in self.fields
+    def count(self, name: str) -> int:
+        """How often a field occurs. Nothing is decoded."""
+        return len(self.fields.get(vars(type(self))[name].number, ()))
 
-    def integer(self, number: int, default: int = 0) -> int:
-        value = self.fields[number][-1] if number in self.fields else default
+    def has(self, name: str) -> bool:
+        return self.count(name) > 0
+
+
+M = TypeVar("M", bound=Message)
+
+
+class Field:
+    """Of a field that is not repeated the last value counts, and one that is left out is zero or empty."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def chunks(self, message: Message) -> list[memoryview]:
+        values = message.fields.get(self.number, [])
+        if int in map(type, values):
+            raise WireError("a number stands where bytes belong")
+        return values
+
+
+class Integer(Field):
+    def __get__(self, message: Message, _: type) -> int:
+        value = message.fields.get(self.number, (0,))[-1]
         if type(value) is not int:
             raise WireError("bytes stand where a number belongs")
         return value
 
-    def integers(self, number: int) -> list[int]:
-        """Packed or not."""
+
+class Integers(Field):
+    """Packed or not."""
+
+    def __get__(self, message: Message, _: type) -> list[int]:
         result = []
-        for value in self.fields.get(number, ()):
+        for value in message.fields.get(self.number, ()):
             if type(value) is int:
                 result.append(value)
                 continue
@@ -87,37 +111,62 @@ class Message:
                 result.append(item)
         return result
 
-    def chunks(self, number: int) -> list[memoryview]:
-        values = self.fields.get(number, [])
-        if int in map(type, values):
-            raise WireError("a number stands where bytes belong")
-        return values
 
-    def reals(self, number: int, dtype: str = "<f4") -> Array:
-        """Packed or not."""
-        chunks = self.chunks(number)
-        if sum(map(len, chunks)) % np.dtype(dtype).itemsize:
+class _Floating(Field):
+    def __init__(self, number: int, dtype: str = "<f4") -> None:
+        self.number, self.dtype = number, np.dtype(dtype)
+
+    def array(self, message: Message) -> Array:
+        chunks = self.chunks(message)
+        if sum(map(len, chunks)) % self.dtype.itemsize:
             raise WireError("a list of floats is cut short")
-        return np.frombuffer(chunks[0] if len(chunks) == 1 else b"".join(chunks), dtype)
+        return np.frombuffer(chunks[0] if len(chunks) == 1 else b"".join(chunks), self.dtype)
 
-    def real(self, number: int, dtype: str = "<f4") -> float:
-        values = self.reals(number, dtype)
+
+class Real(_Floating):
+    def __get__(self, message: Message, _: type) -> float:
+        values = self.array(message)
         return float(values[-1]) if values.size else 0.0
 
-    def texts(self, number: int) -> list[str]:
+
+class Reals(_Floating):
+    """Packed or not."""
+
+    def __get__(self, message: Message, _: type) -> Array:
+        return self.array(message)
+
+
+class Bytes(Field):
+    def __get__(self, message: Message, _: type) -> memoryview:
+        return (self.chunks(message) or [memoryview(b"")])[-1]
+
+
+class Text(Field):
+    def __get__(self, message: Message, _: type) -> str:
         try:
-            return [str(chunk, "utf-8", "replace") for chunk in self.fields.get(number, ())]
+            return str(message.fields.get(self.number, (b"",))[-1], "utf-8", "replace")
         except TypeError:
             raise WireError("a number stands where text belongs") from None
 
-    def text(self, number: int) -> str:
+
+class Texts(Field):
+    def __get__(self, message: Message, _: type) -> list[str]:
         try:
-            return str(self.fields[number][-1], "utf-8", "replace") if number in self.fields else ""
+            return [str(chunk, "utf-8", "replace") for chunk in message.fields.get(self.number, ())]
         except TypeError:
             raise WireError("a number stands where text belongs") from None
 
-    def messages(self, number: int) -> list[Message]:
-        return [Message(chunk) for chunk in self.fields.get(number, ())]
 
-    def message(self, number: int) -> Message:
-        return Message(self.fields[number][-1]) if number in self.fields else Message(memoryview(b""))
+class _Nesting(Field, Generic[M]):
+    def __init__(self, number: int, parse: Callable[[Any], M]) -> None:
+        self.number, self.parse = number, parse
+
+
+class Nested(_Nesting[M]):
+    def __get__(self, message: Message, _: type) -> M:
+        return self.parse(message.fields.get(self.number, (memoryview(b""),))[-1])
+
+
+class Repeated(_Nesting[M]):
+    def __get__(self, message: Message, _: type) -> list[M]:
+        return list(map(self.parse, message.fields.get(self.number, ())))

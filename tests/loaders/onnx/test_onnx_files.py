@@ -6,9 +6,23 @@ import pytest
 from onnx import helper, numpy_helper
 
 import sampan
+from sampan.loaders import protobuf
+from sampan.loaders.onnx import proto
 from support.models import check, model, node, noise
 
 DTYPES = "float16 float32 float64 bool int8 uint8 int16 uint16 int32 uint32 int64 uint64".split()
+
+
+def test_fields_have_the_numbers_of_the_standard():
+    pending = [(proto.ModelProto, onnx.ModelProto.DESCRIPTOR)]
+    for ours, theirs in pending:
+        for name, field in vars(ours).items():
+            if isinstance(field, protobuf.Field):
+                assert field.number == theirs.fields_by_name[name].number, (ours, name)
+            if hasattr(field, "parse"):
+                inner = type(field.parse(memoryview(b""))), theirs.fields_by_name[name].message_type
+                pending += [inner] * (inner not in pending)
+    assert proto.TypeProto in dict(pending)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -25,9 +39,9 @@ def test_tensors_read_as_onnx_reads_them(dtype, raw):
 
 def test_a_newer_ir_version_unsorted_nodes_and_initializers_among_the_inputs():
     nodes = [node("Neg", "s"), node("Add", "x c", "s")]
-    proto = onnx.load_from_string(model(nodes, {"x": noise(2), "c": noise(2)}, {"c": np.float32([1, 2])}))
-    proto.ir_version = 99
-    predictor = sampan.load(proto.SerializeToString())
+    loaded = onnx.load_from_string(model(nodes, {"x": noise(2), "c": noise(2)}, {"c": np.float32([1, 2])}))
+    loaded.ir_version = 99
+    predictor = sampan.load(loaded.SerializeToString())
     assert predictor.get_input_names() == ["x"]
     assert predictor.run({"x": [1, 1]})["y"].tolist() == [-2, -3]
 

@@ -3,7 +3,7 @@
 from ...errors import ModelError
 from ...ops.base import OpGraph
 from ..files import ModelFile
-from ..protobuf import Message, WireError
+from ..protobuf import WireError
 from . import (  # noqa: F401, they fill the table of lowerings
     attention,
     classical,
@@ -24,6 +24,7 @@ from . import (  # noqa: F401, they fill the table of lowerings
 )
 from .functions import local_functions, read_opsets
 from .graphs import GraphReader, ModelReader
+from .proto import ModelProto
 
 
 def load_onnx(file: ModelFile) -> OpGraph:
@@ -34,15 +35,15 @@ def load_onnx(file: ModelFile) -> OpGraph:
 
 
 def _load(file: ModelFile) -> OpGraph:
-    model = Message(file.data)
-    opsets = read_opsets(model, 8)
-    if 7 not in model or not opsets:
-        raise WireError("it has no graph" if 7 not in model else "it names no opset")
-    reader = ModelReader(file, opsets, local_functions(model))
-    graph = GraphReader(reader).read(model.message(7))
+    model = ModelProto(file.data)
+    opsets = read_opsets(model)
+    if not model.has("graph") or not opsets:
+        raise WireError("it names no opset" if model.has("graph") else "it has no graph")
+    reader, main = ModelReader(file, opsets, local_functions(model)), model.graph
+    graph = GraphReader(reader).read(main)
     reader.raise_if_unsupported(graph)
-    graph.metadata = {entry.text(1): entry.text(2) for entry in model.messages(14)}
-    texts = {"producer_name": model.text(2), "domain": model.text(4), "description": model.text(6)}
-    texts |= {"graph_name": model.message(7).text(2), "graph_description": model.message(7).text(10)}
-    graph.provenance = texts | ({"version": model.integer(5)} if 5 in model else {})
+    graph.metadata = {entry.key: entry.value for entry in model.metadata_props}
+    texts = {"producer_name": model.producer_name, "domain": model.domain, "description": model.doc_string}
+    texts |= {"graph_name": main.name, "graph_description": main.doc_string}
+    graph.provenance = texts | ({"version": model.model_version} if model.has("model_version") else {})
     return graph

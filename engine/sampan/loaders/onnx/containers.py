@@ -4,9 +4,9 @@ from ...graph.dtypes import container_of
 from ...ops.host import containers
 from ...ops.host.containers import ConcatFromSequence, Forward, SequenceConstruct, SplitToSequence, present
 from ..builder import GraphBuilder
-from ..protobuf import Message
 from .data import element_type, read_type
 from .node import OnnxNode, lowers
+from .proto import TypeProto
 
 
 @lowers("OptionalHasElement", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength")
@@ -16,7 +16,7 @@ def _plain(g: GraphBuilder, node: OnnxNode) -> str:
 
 @lowers("Optional")
 def _optional(g: GraphBuilder, node: OnnxNode) -> str:
-    content = g.dtype(node.input(0)) if node.input(0) else read_type(node.required("type", Message))
+    content = g.dtype(node.input(0)) if node.input(0) else read_type(node.required("type", TypeProto))
     return g.add(Forward(dtype=container_of("optional", content)), *node.inputs)
 
 

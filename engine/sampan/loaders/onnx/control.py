@@ -6,14 +6,14 @@ from ...graph.graph import TensorInfo
 from ...ops.control import If, Loop, Scan, SequenceMap
 from ...ops.host.containers import Forward
 from ..builder import GraphBuilder, Unsupported
-from ..protobuf import Message
 from .node import OnnxNode, lowers
+from .proto import GraphProto
 
 
 @lowers("If")
 def _if(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    then, captured = node.read_graph(node.required("then_branch", Message), [])
-    otherwise, more = node.read_graph(node.required("else_branch", Message), [])
+    then, captured = node.read_graph(node.required("then_branch", GraphProto), [])
+    otherwise, more = node.read_graph(node.required("else_branch", GraphProto), [])
     inputs = [node.inputs[0], *dict.fromkeys(captured + more)]
     return g.add_many(If(branches=(then, otherwise)), inputs, len(then.outputs))
 
@@ -21,7 +21,7 @@ def _if(g: GraphBuilder, node: OnnxNode) -> list[str]:
 @lowers("Loop")
 def _loop(g: GraphBuilder, node: OnnxNode) -> list[str]:
     carried = node.inputs[2:]
-    body, captured = node.read_graph(node.required("body", Message), [INT64, BOOL, *map(g.dtype, carried)])
+    body, captured = node.read_graph(node.required("body", GraphProto), [INT64, BOOL, *map(g.dtype, carried)])
     inputs = [node.input(0), node.input(1), *carried, *captured]
     results = g.add_many(Loop(body=body, carried=len(carried)), inputs, len(body.outputs) - 1)
     # The standard types each result as the body does, so a value may go in as an optional and come out plain.
@@ -44,7 +44,7 @@ def _scan(g: GraphBuilder, node: OnnxNode) -> list[str]:
     if node.opset < 9:
         return _scan_batches(g, node, scanned)
     carried = len(node.inputs) - scanned
-    body, captured = node.read_graph(node.required("body", Message), list(map(g.dtype, node.inputs)))
+    body, captured = node.read_graph(node.required("body", GraphProto), list(map(g.dtype, node.inputs)))
     op = Scan(
         body=body,
         carried=carried,
@@ -60,7 +60,7 @@ def _scan_batches(g: GraphBuilder, node: OnnxNode, scanned: int) -> list[str]:
     if lengths:
         raise Unsupported("with sequence lengths (convert the model to opset 9 or later)")
     forwards = ((0, False),)
-    body, captured = node.read_graph(node.required("body", Message), list(map(g.dtype, inputs)))
+    body, captured = node.read_graph(node.required("body", GraphProto), list(map(g.dtype, inputs)))
     carried, count = len(inputs) - scanned, len(body.outputs)
     directions = tuple((0, bool(backwards)) for backwards in node.ints("directions")) or forwards * scanned
     entry = GraphBuilder(g.graph.dtypes)
@@ -75,5 +75,5 @@ def _scan_batches(g: GraphBuilder, node: OnnxNode, scanned: int) -> list[str]:
 @lowers("SequenceMap")
 def _sequence_map(g: GraphBuilder, node: OnnxNode) -> list[str]:
     dtypes = [content_of(dtype) if is_container(dtype) else dtype for dtype in map(g.dtype, node.inputs)]
-    body, captured = node.read_graph(node.required("body", Message), dtypes)
+    body, captured = node.read_graph(node.required("body", GraphProto), dtypes)
     return g.add_many(SequenceMap(body=body), node.inputs + captured, len(body.outputs))

@@ -11,7 +11,7 @@ from ...graph.dtypes import STRING, Array, DType, bit_width, container_of, narro
 from ...graph.limits import MOST_NESTING, check_sparse
 from ...graph.shapes import show
 from ..builder import Unsupported
-from ..protobuf import Message
+from .proto import AttributeProto, Dimension, SparseTensorProto, TensorProto, TensorType, TypeProto
 
 Opener = Callable[[str], memoryview]
 
@@ -44,34 +44,33 @@ def type_code(dtype: DType) -> int:
     return next(code for code, name in names.items() if name == dtype.name)
 
 
-def read_tensor(tensor: Message, beside: Opener) -> Array:
-    shape, dtype = tensor.integers(1), element_type(tensor.integer(2))
+def read_tensor(tensor: TensorProto, beside: Opener) -> Array:
+    shape, dtype = tensor.dims, element_type(tensor.data_type)
     try:
         elements = _elements(tensor, dtype, beside)
         if min(shape, default=0) < 0 or elements.size != math.prod(shape):
             raise ValueError(f"it has {elements.size} elements")
         return elements.reshape(shape)
     except ValueError as error:
-        raise ModelError(printable(f"The tensor '{tensor.text(8)}' of shape {shape} is damaged: {error}.")) from None
+        raise ModelError(printable(f"The tensor '{tensor.name}' of shape {shape} is damaged: {error}.")) from None
 
 
-def _elements(tensor: Message, dtype: DType, beside: Opener) -> Array:
+def _elements(tensor: TensorProto, dtype: DType, beside: Opener) -> Array:
     if dtype == STRING:
-        return np.array(tensor.texts(6), STRING)
-    bits, count = bit_width(dtype), math.prod(tensor.integers(1))
-    if tensor.integer(14) == 1 or 9 in tensor:
-        data = (
-            _external_bytes(tensor, -(-count * bits // 8), beside) if tensor.integer(14) == 1 else tensor.chunks(9)[-1]
-        )
+        return np.array(tensor.string_data, STRING)
+    bits, count = bit_width(dtype), math.prod(tensor.dims)
+    external = tensor.data_location == tensor.EXTERNAL
+    if external or tensor.has("raw_data"):
+        data = _external_bytes(tensor, -(-count * bits // 8), beside) if external else tensor.raw_data
         return np.frombuffer(data, dtype) if bits >= 8 else _unpacked(np.frombuffer(data, np.uint8), dtype, count)
     if bits in (2, 4):
-        return _unpacked(np.array(tensor.integers(5), np.int64).astype(np.uint8), dtype, count)
+        return _unpacked(np.array(tensor.int32_data, np.int64).astype(np.uint8), dtype, count)
     if dtype.char in "fF":
-        return tensor.reals(4).view(dtype)
+        return tensor.float_data.view(dtype)
     if dtype.char in "dD":
-        return tensor.reals(10, "<f8").view(dtype)
-    field = 7 if dtype == np.int64 else 11 if dtype in (np.uint32, np.uint64) else 5
-    return np.array(tensor.integers(field), np.int64).astype(f"u{dtype.itemsize}").view(dtype)
+        return tensor.double_data.view(dtype)
+    field = "int64_data" if dtype == np.int64 else "uint64_data" if dtype in (np.uint32, np.uint64) else "int32_data"
+    return np.array(getattr(tensor, field), np.int64).astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def _unpacked(data: Array, dtype: DType, count: int) -> Array:
@@ -86,8 +85,8 @@ def _unpacked(data: Array, dtype: DType, count: int) -> Array:
     return np.stack(parts, axis=1).ravel()[:count].view(dtype)
 
 
-def _external_bytes(tensor: Message, size: int, beside: Opener) -> memoryview:
-    entries = {entry.text(1): entry.text(2) for entry in tensor.messages(13)}
+def _external_bytes(tensor: TensorProto, size: int, beside: Opener) -> memoryview:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
     data, start = beside(entries.get("location", "")), int(entries.get("offset", 0))
     length = int(entries.get("length", size))
     if not 0 <= start <= start + length <= len(data):
@@ -95,9 +94,9 @@ def _external_bytes(tensor: Message, size: int, beside: Opener) -> memoryview:
     return data[start : start + length]
 
 
-def read_sparse_tensor(sparse: Message, beside: Opener) -> Array:
-    values, indices = (read_tensor(sparse.message(field), beside) for field in (1, 2))
-    check_sparse(shape := sparse.integers(3), values.dtype)
+def read_sparse_tensor(sparse: SparseTensorProto, beside: Opener) -> Array:
+    values, indices = read_tensor(sparse.values, beside), read_tensor(sparse.indices, beside)
+    check_sparse(shape := sparse.dims, values.dtype)
     limits = (math.prod(shape),) if indices.ndim == 1 else shape
     fits = (
         values.ndim == 1 and indices.shape in (values.shape, (*values.shape, len(shape))) and indices.dtype.kind == "i"
@@ -112,45 +111,43 @@ def read_sparse_tensor(sparse: Message, beside: Opener) -> Array:
     return dense
 
 
-def read_shape(tensor_type: Message) -> tuple[int | str | None, ...] | None:
-    if 2 not in tensor_type:
-        return None
-    sizes = tensor_type.message(2).messages(1)
-    return tuple(size.integer(1) if size.integer(1, -1) >= 0 else size.text(2).strip("?") or None for size in sizes)
+def read_shape(kind: TensorType) -> tuple[int | str | None, ...] | None:
+    return tuple(map(_declared_size, kind.shape.dim)) if kind.has("shape") else None
 
 
-def read_type(kind: Message, depth: int = 0) -> DType:
+def _declared_size(size: Dimension) -> int | str | None:
+    return size.dim_value if size.has("dim_value") and size.dim_value >= 0 else size.dim_param.strip("?") or None
+
+
+def read_type(kind: TypeProto, depth: int = 0) -> DType:
     if depth > MOST_NESTING:
         raise Unsupported(f"whose type nests more than {MOST_NESTING} deep")
-    for field, container in ((4, "sequence"), (9, "optional")):
-        if field in kind:
-            return container_of(container, read_type(kind.message(field).message(1), depth + 1))
-    if 5 in kind:
-        return container_of("map", read_type(kind.message(5).message(2), depth + 1))
-    if 1 not in kind:
+    if kind.has("sequence_type"):
+        return container_of("sequence", read_type(kind.sequence_type.elem_type, depth + 1))
+    if kind.has("optional_type"):
+        return container_of("optional", read_type(kind.optional_type.elem_type, depth + 1))
+    if kind.has("map_type"):
+        return container_of("map", read_type(kind.map_type.value_type, depth + 1))
+    if not kind.has("tensor_type"):
         raise Unsupported("that is no dense tensor, sequence, map or optional")
-    return element_type(kind.message(1).integer(1))
+    return element_type(kind.tensor_type.elem_type)
 
 
-# By AttributeProto's type number: the field that holds the value, and how to read it.
-_ATTRIBUTES: dict[int, tuple[int, Callable[[Message, Opener], Any]]] = {
-    1: (2, lambda a, _: a.real(2)),
-    2: (3, lambda a, _: a.integer(3)),
-    3: (4, lambda a, _: a.text(4)),
-    4: (5, lambda a, beside: read_tensor(a.message(5), beside)),
-    5: (6, lambda a, _: a.message(6)),
-    6: (7, lambda a, _: tuple(a.reals(7).tolist())),
-    7: (8, lambda a, _: tuple(a.integers(8))),
-    8: (9, lambda a, _: tuple(a.texts(9))),
-    9: (10, lambda a, beside: tuple(read_tensor(tensor, beside) for tensor in a.messages(10))),
-    11: (22, lambda a, beside: read_sparse_tensor(a.message(22), beside)),
-    13: (14, lambda a, _: a.message(14)),
-}
-
-
-def read_attribute(attribute: Message, beside: Opener) -> Any:
+def read_attribute(attribute: AttributeProto, beside: Opener) -> Any:
     """Graphs and types stay messages."""
-    kind = attribute.integer(20) or next((kind for kind, (field, _) in _ATTRIBUTES.items() if field in attribute), 7)
-    if kind not in _ATTRIBUTES:
-        raise OperandError(f"the attribute '{attribute.text(1)}' has the unknown type {kind}")
-    return _ATTRIBUTES[kind][1](attribute, beside)
+    fields, kind = attribute.FIELD_OF_TYPE, attribute.type
+    field = fields.get(kind) if kind else next(filter(attribute.has, fields.values()), "ints")
+    if field is None:
+        raise OperandError(f"the attribute '{attribute.name}' has the unknown type {kind}")
+    match field:
+        case "t":
+            return read_tensor(attribute.t, beside)
+        case "tensors":
+            return tuple(read_tensor(tensor, beside) for tensor in attribute.tensors)
+        case "sparse_tensor":
+            return read_sparse_tensor(attribute.sparse_tensor, beside)
+        case "floats":
+            return tuple(attribute.floats.tolist())
+        case "ints" | "strings":
+            return tuple(getattr(attribute, field))
+    return getattr(attribute, field)

@@ -5,21 +5,21 @@ from typing import Any
 
 from ...errors import OperandError
 from ...graph.dtypes import DType, is_container
-from ..protobuf import Message
 from .data import type_code
+from .proto import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
 
 
-def domain_of(message: Message, field: int) -> str:
-    return "" if message.text(field) == "ai.onnx" else message.text(field)
+def domain_of(message: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
+    return "" if message.domain == "ai.onnx" else message.domain
 
 
-def read_opsets(message: Message, field: int) -> dict[str, int]:
-    return {domain_of(entry, 1): entry.integer(2) for entry in message.messages(field)}
+def read_opsets(message: ModelProto | FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in message.opset_import}
 
 
-def local_functions(model: Message) -> dict[tuple[str, str, str], Message]:
+def local_functions(model: ModelProto) -> dict[tuple[str, str, str], FunctionProto]:
     """By domain, name and overload."""
-    return {(domain_of(f, 10), f.text(1), f.text(13)): f for f in model.messages(25)}
+    return {(domain_of(f), f.name, f.overload): f for f in model.functions}
 
 
 def is_function(domain: str, kind: str, opset: int) -> bool:
@@ -30,20 +30,20 @@ def is_function(domain: str, kind: str, opset: int) -> bool:
 
 
 def standard_function(
-    node: Message, attributes: Mapping[str, Message], opset: int, dtypes: Sequence[DType | None]
-) -> Message | None:
+    node: NodeProto, attributes: Mapping[str, AttributeProto], opset: int, dtypes: Sequence[DType | None]
+) -> FunctionProto | None:
     """The body that the standard gives this node, if any, with the defaults of its attributes."""
     import onnx
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-    kind, domain = node.text(4), domain_of(node, 7)
+    kind, domain = node.op_type, domain_of(node)
     if not is_function(domain, kind, opset) or any(dtype is not None and is_container(dtype) for dtype in dtypes):
         return None
     schema: Any = onnx.defs.get_schema(kind, opset, domain)
     if schema.has_function:
         data = schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, opset))
     else:
-        call = onnx.NodeProto(op_type=kind, domain=domain, input=node.texts(1), output=node.texts(2))
+        call = onnx.NodeProto(op_type=kind, domain=domain, input=node.input, output=node.output)
         for name, attribute in attributes.items():
             try:
                 call.attribute.append(onnx.AttributeProto.FromString(bytes(attribute.data)))
@@ -64,7 +64,7 @@ def standard_function(
     defaults = onnx.FunctionProto(
         attribute_proto=[a.default_value for a in schema.attributes.values() if a.default_value.type]
     )
-    return Message(memoryview(data + defaults.SerializeToString()))
+    return FunctionProto(memoryview(data + defaults.SerializeToString()))
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

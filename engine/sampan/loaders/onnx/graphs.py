@@ -5,19 +5,19 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from ...errors import BUGS, ModelError, OperandError, internal_error, printable
 from ...graph.dtypes import Array, DType
 from ...graph.graph import TensorInfo
 from ...graph.limits import MOST_NESTING, MOST_NODES
 from ...ops.base import OpGraph
-from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
+from ..builder import GraphBuilder, LostTensor, Unsupported, UnsupportedOperators
 from ..files import ModelFile
-from ..protobuf import Message
 from .data import read_attribute, read_shape, read_sparse_tensor, read_tensor, read_type
 from .functions import domain_of, is_function, read_opsets, standard_function
 from .node import LOWERINGS, OnnxNode, UnknownChoice
+from .proto import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 from .tensors import constant_of
 
 OLDEST_OPSET = 7
@@ -27,10 +27,12 @@ LEGACY_ATTRIBUTES = {"paddings", "height_scale", "output_sequence"}
 class ModelReader:
     """What all graphs of one model share."""
 
-    def __init__(self, file: ModelFile, opsets: dict[str, int], functions: dict[tuple[str, str, str], Message]) -> None:
+    def __init__(
+        self, file: ModelFile, opsets: dict[str, int], functions: dict[tuple[str, str, str], FunctionProto]
+    ) -> None:
         self.label, self.opsets, self.functions = file.label, opsets, functions
         self.node_count = 0
-        self._sizes: dict[Message, int] = {}
+        self._sizes: dict[FunctionProto, int] = {}
         self.beside = cache(file.beside)
         self.unsupported: Counter[str] = Counter()
 
@@ -38,19 +40,19 @@ class ModelReader:
         if count > MOST_NODES:
             raise ModelError(f"{self.label} has more than {MOST_NODES:,} nodes once its functions are inlined.")
 
-    def inlined_size(self, function: Message, depth: int = 0) -> int:
+    def inlined_size(self, function: FunctionProto, depth: int = 0) -> int:
         """A few nested functions can stand for any number of nodes, so they are counted before one is lowered."""
         if function not in self._sizes and depth <= MOST_NESTING:
             self._sizes[function] = 0  # one that calls itself is refused for its nesting
-            self._sizes[function] = self._count(function.messages(7), depth)
+            self._sizes[function] = self._count(function.node, depth)
         return self._sizes.get(function, 0)
 
-    def _count(self, nodes: list[Message], depth: int) -> int:
+    def _count(self, nodes: list[NodeProto], depth: int) -> int:
         count = len(nodes)
         for node in nodes if depth <= MOST_NESTING else ():
-            called = self.functions.get((domain_of(node, 7), node.text(4), node.text(8)))
+            called = self.functions.get((domain_of(node), node.op_type, node.overload))
             count += self.inlined_size(called, depth + 1) if called else 0
-            count += sum(self._count(a.message(6).messages(1), depth + 1) for a in node.messages(5) if 6 in a)
+            count += sum(self._count(a.g.node, depth + 1) for a in node.attribute if a.has("g"))
         return count
 
     def raise_if_unsupported(self, graph: OpGraph) -> None:
@@ -58,10 +60,6 @@ class ModelReader:
             error = UnsupportedOperators(self.label, self.unsupported)
             error.inputs, error.outputs = graph.inputs, graph.outputs
             raise error
-
-
-class _Lost(Exception):
-    """A tensor comes from an unsupported node, so nothing is known about it."""
 
 
 class GraphReader:
@@ -74,33 +72,33 @@ class GraphReader:
         )
         self.depth: int = parent.depth + 1 if parent else 0
         self.opsets: dict[str, int] = parent.opsets if parent else model.opsets
-        self.arguments: dict[str, Message] = parent.arguments if parent else {}  # the attributes of the call
+        self.arguments: dict[str, AttributeProto] = parent.arguments if parent else {}  # the attributes of the call
         self.prefix: str = parent.prefix if parent else ""  # of the nodes' names
         self.names: dict[str, str | None] = {"": ""}  # the file's names to ours; None for lost tensors
         self.captured: dict[str, None] = {}
         if self.depth > MOST_NESTING:
             raise ModelError(f"{self.model.label} nests graphs or functions more than {MOST_NESTING} deep.")
 
-    def read(self, message: Message, dtypes: Sequence[DType] = ()) -> OpGraph:
+    def read(self, message: GraphProto, dtypes: Sequence[DType] = ()) -> OpGraph:
         """A subgraph's inputs need no declared types: they have the `dtypes` of what they are given."""
         graph = self.builder.graph
-        self.model.check_node_count(len(message.chunks(1)))
+        self.model.check_node_count(message.count("node"))
         self._read_initializers(message)
-        inputs = [info for info in message.messages(11) if info.text(1) not in self.names]
+        inputs = [info for info in message.input if info.name not in self.names]
         if self.parent and len(inputs) != len(dtypes):
             raise OperandError(f"its graph must have {len(dtypes)} inputs, not {len(inputs)}")
         for position, info in enumerate(inputs):
             self._read_input(info, dtypes[position] if self.parent else None)
-        for node in self._in_running_order(message.messages(1)):
+        for node in self._in_running_order(message.node):
             self._read_node(node)
-        for info in message.messages(12):
-            if not info.text(1):
+        for info in message.output:
+            if not info.name:
                 raise ModelError(f"{self.model.label} has an output without a name.")
             try:
-                name = self._resolve(info.text(1), "an output")
-            except _Lost:
+                name = self._resolve(info.name, "an output")
+            except LostTensor:
                 continue
-            graph.outputs.append(TensorInfo(name, graph.dtypes[name], read_shape(info.message(2).message(1))))
+            graph.outputs.append(TensorInfo(name, graph.dtypes[name], read_shape(info.type.tensor_type)))
         graph.inputs += [TensorInfo(name, graph.dtypes[name], None) for name in self.captured]
         return graph
 
@@ -114,23 +112,23 @@ class GraphReader:
     def _define_constant(self, name: str, array: Array) -> None:
         self.builder.graph.add_constant(self._define(name), array)
 
-    def _read_initializers(self, message: Message) -> None:
-        dense = [(tensor.text(8), tensor, read_tensor) for tensor in message.messages(5)]
-        sparse = [(tensor.message(1).text(8), tensor, read_sparse_tensor) for tensor in message.messages(15)]
-        for name, tensor, read in dense + sparse:
+    def _read_initializers(self, message: GraphProto) -> None:
+        dense = [(tensor.name, partial(read_tensor, tensor)) for tensor in message.initializer]
+        sparse = [(tensor.values.name, partial(read_sparse_tensor, tensor)) for tensor in message.sparse_initializer]
+        for name, read in dense + sparse:
             try:
-                self._define_constant(name, read(tensor, self.model.beside))
+                self._define_constant(name, read(self.model.beside))
             except Unsupported as reason:
                 self._lose(f"a constant {reason}", [name])
             except OperandError as cause:
                 raise ModelError(printable(f"The tensor '{name}' is damaged: {cause}.")) from cause
 
-    def _read_input(self, message: Message, dtype: DType | None) -> None:
+    def _read_input(self, message: ValueInfoProto, dtype: DType | None) -> None:
         try:
-            shape = read_shape(message.message(2).message(1))
-            info = TensorInfo(message.text(1), read_type(message.message(2)) if dtype is None else dtype, shape)
+            shape = read_shape(message.type.tensor_type)
+            info = TensorInfo(message.name, read_type(message.type) if dtype is None else dtype, shape)
         except Unsupported as reason:
-            self._lose(f"an input {reason}", [message.text(1)])
+            self._lose(f"an input {reason}", [message.name])
             return
         info = info._replace(name=self._define(info.name))
         self.builder.graph.dtypes[info.name] = info.dtype
@@ -151,41 +149,41 @@ class GraphReader:
         if name not in self.names:
             raise ModelError(printable(f"In {self.model.label}, {reader} is '{name}', which nothing defines."))
         if (own := self.names[name]) is None:
-            raise _Lost
+            raise LostTensor
         return own
 
-    def _read_subgraph(self, message: Message, dtypes: Sequence[DType]) -> tuple[OpGraph, list[str]]:
+    def _read_subgraph(self, message: GraphProto, dtypes: Sequence[DType]) -> tuple[OpGraph, list[str]]:
         name, faults = self.builder.node_name, self.model.unsupported.total()
         reader = GraphReader(self.model, self)
         graph = reader.read(message, dtypes)
-        if self.model.unsupported.total() > faults or len(graph.outputs) < len(message.chunks(12)):
-            raise _Lost
+        if self.model.unsupported.total() > faults or len(graph.outputs) < message.count("output"):
+            raise LostTensor
         self.builder.node_name = name
         return graph, list(reader.captured)
 
-    def _call(self, function: Message, inputs: list[str], attributes: dict[str, Message]) -> list[str]:
+    def _call(self, function: FunctionProto, inputs: list[str], attributes: dict[str, AttributeProto]) -> list[str]:
         name, reader = self.builder.node_name, GraphReader(self.model, self, inlined=True)
-        reader.prefix, reader.opsets = name + "/", self.opsets | read_opsets(function, 9)
-        reader.arguments = {default.text(1): default for default in function.messages(11)} | attributes
-        formal = function.texts(4)
+        reader.prefix, reader.opsets = name + "/", self.opsets | read_opsets(function)
+        reader.arguments = {default.name: default for default in function.attribute_proto} | attributes
+        formal = function.input
         if any(inputs[len(formal) :]):
             raise OperandError(f"it takes at most {len(formal)} inputs")
         reader.names.update(dict.fromkeys(formal, "") | dict(zip(filter(None, formal), inputs, strict=False)))
-        for node in reader._in_running_order(function.messages(7)):
+        for node in reader._in_running_order(function.node):
             reader._read_node(node)
         self.builder.node_name = name
         if None in reader.names.values():
-            raise _Lost
-        return [reader.names.get(output) or "" for output in function.texts(5)]
+            raise LostTensor
+        return [reader.names.get(output) or "" for output in function.output]
 
-    def _attributes(self, node: Message) -> dict[str, Message]:
+    def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
         """Within a function, an attribute may stand for one of the call's, which may be left out."""
-        given = {a.text(1): self.arguments.get(a.text(21)) if a.text(21) else a for a in node.messages(5)}
+        given = {a.name: self.arguments.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
         return {name: attribute for name, attribute in given.items() if attribute}
 
-    def _lower(self, message: Message, domain: str, node: OnnxNode) -> Sequence[str]:
+    def _lower(self, message: NodeProto, domain: str, node: OnnxNode) -> Sequence[str]:
         """By the first that serves: the model's own function, our lowering, the standard's function."""
-        local = self.model.functions.get((domain, node.type, message.text(8)))
+        local = self.model.functions.get((domain, node.type, message.overload))
         lowering = LOWERINGS.get((domain, node.type))
         if local and (domain or not lowering):
             self.model.check_node_count(self.model.node_count + self.model.inlined_size(local))
@@ -206,24 +204,24 @@ class GraphReader:
                 raise
         return self._call(body, node.inputs, attributes)
 
-    def _operands(self, node: Message, domain: str, name: str) -> list[str]:
+    def _operands(self, node: NodeProto, domain: str, name: str) -> list[str]:
         try:
-            return [self._resolve(operand, f"an input of node '{name}'") for operand in node.texts(1)]
-        except _Lost:
+            return [self._resolve(operand, f"an input of node '{name}'") for operand in node.input]
+        except LostTensor:
             # An unknown operator belongs in the account even where it follows another one.
-            kind, opset = node.text(4), self.opsets.get(domain, 1)
+            kind, opset = node.op_type, self.opsets.get(domain, 1)
             if (
                 (domain, kind) in LOWERINGS
-                or (domain, kind, node.text(8)) in self.model.functions
+                or (domain, kind, node.overload) in self.model.functions
                 or is_function(domain, kind, opset)
             ):
                 raise
             raise Unsupported from None
 
-    def _read_node(self, message: Message) -> None:
-        kind, domain, outputs, builder = message.text(4), domain_of(message, 7), message.texts(2), self.builder
+    def _read_node(self, message: NodeProto) -> None:
+        kind, domain, outputs, builder = message.op_type, domain_of(message), message.output, self.builder
         title, opset = f"{domain}.{kind}".lstrip("."), self.opsets.get(domain, 1)
-        name = builder.node_name = self.prefix + (message.text(3) or next(filter(None, outputs), kind))
+        name = builder.node_name = self.prefix + (message.name or next(filter(None, outputs), kind))
         first_new = len(builder.graph.nodes)
         self.model.node_count += 1
         self.model.check_node_count(self.model.node_count)
@@ -246,7 +244,7 @@ class GraphReader:
             builder.name_results(((results[i], self._define(out)) for i, out in enumerate(outputs) if out), first_new)
         except Unsupported as reason:
             self._lose(f"{title} {reason}".strip(), outputs)
-        except _Lost:
+        except LostTensor:
             self._lose(None, outputs)
         except (OperandError, MemoryError) as cause:
             detail = "its sizes are too large" if isinstance(cause, MemoryError) else cause
@@ -254,9 +252,9 @@ class GraphReader:
         except BUGS as cause:
             raise internal_error(f"to read node '{name}' ({title})", cause) from cause
 
-    def _in_running_order(self, nodes: list[Message]) -> Iterator[Message]:
+    def _in_running_order(self, nodes: list[NodeProto]) -> Iterator[NodeProto]:
         """The file's order, except that a node waits for its inputs: not every tool sorts them."""
-        written = {name for node in nodes for name in node.texts(2) if name}
+        written = {name for node in nodes for name in node.output if name}
         waiting: dict[str, list[int]] = {}
         missing = []
         for position, node in enumerate(nodes):
@@ -268,7 +266,7 @@ class GraphReader:
         while ready:
             node = nodes[heapq.heappop(ready)]
             yield node
-            for position in [position for name in node.texts(2) for position in waiting.pop(name, ())]:
+            for position in [position for name in node.output for position in waiting.pop(name, ())]:
                 missing[position] -= 1
                 if missing[position] == 0:
                     heapq.heappush(ready, position)
@@ -276,14 +274,14 @@ class GraphReader:
             raise ModelError(printable(f"{self.model.label} has a cycle: '{min(waiting)}' is never computed."))
 
 
-def _reads(node: Message, depth: int) -> list[str]:
+def _reads(node: NodeProto, depth: int) -> list[str]:
     """The tensors that a node reads, also from within its subgraphs."""
-    names = node.texts(1)
-    if depth <= MOST_NESTING and node.text(4) in ("If", "Loop", "Scan", "SequenceMap"):
-        for graph in [attribute.message(6) for attribute in node.messages(5)]:
-            nodes = graph.messages(1)
-            own = {name for inner in nodes for name in inner.texts(2)}
-            own.update([info.text(1) for info in graph.messages(11)], [tensor.text(8) for tensor in graph.messages(5)])
+    names = node.input
+    if depth <= MOST_NESTING and node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
+        for graph in [attribute.g for attribute in node.attribute]:
+            nodes = graph.node
+            own = {name for inner in nodes for name in inner.output}
+            own.update([info.name for info in graph.input], [tensor.name for tensor in graph.initializer])
             used = [name for inner in nodes for name in _reads(inner, depth + 1)]
-            names += [name for name in used + [info.text(1) for info in graph.messages(12)] if name not in own]
+            names += [name for name in used + [info.name for info in graph.output] if name not in own]
     return names

@@ -9,7 +9,7 @@ from ...errors import OperandError
 from ...graph.dtypes import DType
 from ...ops.base import OpGraph
 from ..builder import GraphBuilder, Unsupported
-from ..protobuf import Message
+from .proto import GraphProto
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class OnnxNode:
     outputs: list[str]
     attributes: dict[str, Any]
     # Takes the types of a subgraph's inputs, and also gives the outer tensors that it uses.
-    read_graph: Callable[[Message, Sequence[DType]], tuple[OpGraph, list[str]]]
+    read_graph: Callable[[GraphProto, Sequence[DType]], tuple[OpGraph, list[str]]]
 
     def __post_init__(self) -> None:
         self.inputs = _Operands(self.inputs)

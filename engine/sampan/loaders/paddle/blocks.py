@@ -9,16 +9,12 @@ from ...errors import BUGS, ModelError, OperandError, internal_error, printable
 from ...graph.dtypes import Array, DType
 from ...graph.graph import TensorInfo, UsualSize
 from ...ops.base import OpGraph
-from ..builder import GraphBuilder, Unsupported, UnsupportedOperators
+from ..builder import GraphBuilder, LostTensor, Unsupported, UnsupportedOperators
 from .lods import variables_without_lod
 from .node import LOWERINGS, PaddleNode, Tensors
 from .program import Block, Operation, Program, Variable, element_type
 
 _MAIN_OUTPUTS = ("Out", "out", "Output", "Y", "Result", "OutputBox")
-
-
-class _Lost(Exception):
-    """A tensor comes from an unsupported operator, so nothing is known about it."""
 
 
 class BlockReader:
@@ -64,7 +60,7 @@ class BlockReader:
             inner.builder.graph.inputs.append(info)
         inner.lower(block.operations)
         if self.unsupported.total() > faults:
-            raise _Lost
+            raise LostTensor
         return inner
 
     def leave(self, outputs: Sequence[str]) -> OpGraph:
@@ -88,10 +84,10 @@ class BlockReader:
             name = self.builder.node_name = next(iter(op.outputs.get(main, written)), op.type)
             try:
                 self._lower(op, main)
-            except (Unsupported, _Lost) as reason:
+            except (Unsupported, LostTensor) as reason:
                 if isinstance(reason, Unsupported):
                     self.unsupported[f"{op.type} {reason}".strip()] += 1
-                self.tensors.update(dict.fromkeys(written, _Lost()))
+                self.tensors.update(dict.fromkeys(written, LostTensor()))
             except OperandError as cause:
                 raise ModelError(printable(f"node '{name}' ({op.type}) is not valid: {cause}.")) from cause
             except BUGS as cause:
@@ -134,7 +130,7 @@ def lower_program(label: str, program: Program, parameters: Mapping[str, Array])
             graph.dtypes[variable] = element_type(program.variables[variable].type)
         except (Unsupported, KeyError) as reason:
             reader.unsupported[f"an input {reason if isinstance(reason, Unsupported) else 'that is no tensor'}"] += 1
-            reader.tensors[variable] = _Lost()
+            reader.tensors[variable] = LostTensor()
         else:
             reader.tensors[variable] = variable
             graph.inputs.append(reader.declared(variable, variable))
@@ -146,7 +142,7 @@ def lower_program(label: str, program: Program, parameters: Mapping[str, Array])
             graph.outputs.append(reader.declared(variable, reader.resolve(variable)))
         except Unsupported as reason:
             reader.unsupported[f"fetch {reason}"] += 1
-        except _Lost:
+        except LostTensor:
             continue
     if reader.unsupported:
         raise UnsupportedOperators(label, reader.unsupported)

@@ -10,8 +10,9 @@ from ...graph.dtypes import Array
 from ..builder import Unsupported
 from ..files import MissingFile, ModelFile, open_model
 from ..opened import OpenedFiles
-from ..protobuf import Message, WireError
+from ..protobuf import WireError
 from .program import Damaged, Program, element_type
+from .proto import TensorDesc
 
 COMBINED_NAMES = ("__params__", "params", "weights", "model.pdiparams", "inference.pdiparams")
 
@@ -35,8 +36,8 @@ class _Records:
         for _ in range(self.number(8)):  # a parameter's LoD means nothing
             self.take(self.number(8))
         self.take(4)
-        description = Message(self.take(self.number(4)))
-        dtype, shape = element_type(description.integer(1)), description.integers(2)
+        description = TensorDesc(self.take(self.number(4)))
+        dtype, shape = element_type(description.data_type), description.dims
         if min(shape, default=0) < 0:
             raise Damaged("it has a negative size")
         return np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)

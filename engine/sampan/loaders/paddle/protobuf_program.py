@@ -5,11 +5,9 @@ from typing import Any
 
 from ...graph.limits import MOST_NESTING
 from ..documents import at, typed
-from ..protobuf import Message
 from .program import Block, Damaged, Operation, Program, Variable
+from .proto import BlockDesc, OpScalar, ProgramDesc
 
-_DENSE_TENSOR = 7
-_BLOCK, _VARIABLE, _VARIABLES = 8, 13, 14
 _TRAINING_NOTES = {"op_role", "op_role_var", "op_callstack", "op_namescope", "op_device", "with_quant_attr"}
 
 # Paddle 3 gave these names to other operators, or changed what they do.
@@ -20,41 +18,34 @@ _RENAMED = {"sum": "add_n", "mean": "mean_all", "flatten": "flatten2"} | {
 }
 
 
-def _scalar(scalar: Message) -> bool | int | float:
-    return scalar.real(4, "<f8") if 4 in scalar else scalar.integer(3) if 3 in scalar else scalar.integer(2)
+def _scalar(scalar: OpScalar) -> int | float:
+    return scalar.r if scalar.has("r") else scalar.i if scalar.has("i") else scalar.b
 
 
-_ATTRIBUTES: dict[int, Callable[[Message], Any]] = {
-    0: lambda a: a.integer(3),
-    1: lambda a: a.real(4),
-    2: lambda a: a.text(5),
-    3: lambda a: tuple(a.integers(6)),
-    4: lambda a: tuple(a.reals(7).tolist()),
-    5: lambda a: tuple(a.texts(8)),
-    6: lambda a: bool(a.integer(10)),
-    7: lambda a: tuple(map(bool, a.integers(11))),
-    9: lambda a: a.integer(13),
-    11: lambda a: tuple(a.integers(15)),
-    12: lambda a: tuple(a.reals(16, "<f8").tolist()),
-    15: lambda a: a.real(19, "<f8"),
-    16: lambda a: _scalar(a.message(20)),
-    17: lambda a: tuple(map(_scalar, a.messages(21))),
+# By the field of an attribute: what its value becomes.
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("i", "l", "f", "float64", "s"), lambda value: value),
+    **dict.fromkeys(("ints", "longs", "strings"), tuple),
+    **dict.fromkeys(("floats", "float64s"), lambda values: tuple(values.tolist())),
+    "b": bool,
+    "bools": lambda values: tuple(map(bool, values)),
+    "scalar": _scalar,
+    "scalars": lambda values: tuple(map(_scalar, values)),
 }
 
 
 def read_protobuf_program(data: memoryview) -> Program:
-    blocks, program = Message(data).messages(1), Program()
+    blocks, program = ProgramDesc(data).blocks, Program()
     for block in blocks:
-        for variable in block.messages(3):
-            name, kind = variable.text(1), variable.message(2)
-            if kind.integer(1) != _DENSE_TENSOR:
+        for variable in block.vars:
+            if (kind := variable.type).type != kind.DENSE_TENSOR:
                 continue
-            dense = kind.message(3)
-            tensor = dense.message(1)
-            declared = Variable(tensor.integer(1), tuple(tensor.integers(2)), dense.integer(2) > 0)
-            program.variables.setdefault(name, declared)
-            if variable.integer(3) and block is blocks[0]:
-                program.parameters.append(name)
+            dense = kind.dense_tensor
+            tensor = dense.tensor
+            declared = Variable(tensor.data_type, tuple(tensor.dims), dense.lod_level > 0)
+            program.variables.setdefault(variable.name, declared)
+            if variable.persistable and block is blocks[0]:
+                program.parameters.append(variable.name)
     operations = _read_block(dict(enumerate(blocks)), 0, 0).operations
 
     def by_column(kind: str) -> list[Operation]:
@@ -68,21 +59,21 @@ def read_protobuf_program(data: memoryview) -> Program:
     return program
 
 
-def _read_block(unread: dict[int, Message], index: int, depth: int) -> Block:
+def _read_block(unread: dict[int, BlockDesc], index: int, depth: int) -> Block:
     if index not in unread or depth > MOST_NESTING:
         raise Damaged(f"block {index} is missing, used twice or nested too deeply")
     block = Block()
-    for message in unread.pop(index).messages(4):
-        inputs, outputs = ({slot.text(1): slot.texts(2) for slot in message.messages(side)} for side in (1, 2))
-        op = Operation(_RENAMED.get(message.text(3), message.text(3)), inputs, outputs)
-        for attribute in message.messages(4):
-            name, kind = attribute.text(1), attribute.integer(2)
-            if kind == _BLOCK:
-                op.blocks.append(_read_block(unread, attribute.integer(12), depth + 1))
-            elif kind in (_VARIABLE, _VARIABLES):
-                inputs[name] = attribute.texts(17 if kind == _VARIABLE else 18)
-            elif kind in _ATTRIBUTES and name not in _TRAINING_NOTES:
-                op.attributes[name] = _ATTRIBUTES[kind](attribute)
+    for desc in unread.pop(index).ops:
+        inputs, outputs = ({slot.parameter: slot.arguments for slot in side} for side in (desc.inputs, desc.outputs))
+        op = Operation(_RENAMED.get(desc.type, desc.type), inputs, outputs)
+        for attribute in desc.attrs:
+            name, field = attribute.name, attribute.FIELD_OF_TYPE.get(attribute.type)
+            if field == "block_idx":
+                op.blocks.append(_read_block(unread, attribute.block_idx, depth + 1))
+            elif field in ("var_name", "vars_name"):
+                inputs[name] = getattr(attribute, field)
+            elif field in _CONVERSIONS and name not in _TRAINING_NOTES:
+                op.attributes[name] = _CONVERSIONS[field](getattr(attribute, field))
         block.operations.append(_structured(op))
     return block
 
