@@ -14,7 +14,7 @@ _DATA_SUFFIXES = """.npy .npz .parquet .parq .pq .arrow .feather .ipc .orc .avro
 _ANY_CONTENT = "application/octet-stream"
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     name: str
     suffixes: tuple[str, ...]  # the usual one first
 
@@ -38,7 +38,7 @@ def _names_a_format(suffix: str) -> bool:
     return suffix in _DATA_SUFFIXES or bool(compression) or kind not in (None, _ANY_CONTENT)
 
 
-JSON = Format("JSON", (".json", ".txt"))
-JSON_LINES = Format("JSON Lines", (".jsonl", ".ndjson", ".txt"))
-NPZ = Format("NumPy's archive of arrays", (".npz",))
-SAVED_MODEL = Format("a saved model", (".sampan", ".nb"))
+JSON = FileFormat("JSON", (".json", ".txt"))
+JSON_LINES = FileFormat("JSON Lines", (".jsonl", ".ndjson", ".txt"))
+NPZ = FileFormat("NumPy's archive of arrays", (".npz",))
+SAVED_MODEL = FileFormat("a saved model", (".sampan", ".nb"))

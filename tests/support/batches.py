@@ -18,10 +18,10 @@ def text(length, seed=0, words=11):
     return Sample(None, feeds, fillers={"ids": 0, "mask": 0}, spans=[(0, 0)] * length)
 
 
-def _places_or_failure(places, *arguments):
+def _slices_or_failure(slices, *arguments):
     """A Batcher would run the items alone, and so hide the fault."""
     try:
-        return places(*arguments)
+        return slices(*arguments)
     except sampan.InternalError as error:
         raise AssertionError(error) from error
 
@@ -31,7 +31,7 @@ def runs_of(predictor, samples, tolerance=2e-5):
     batcher, runs = Batcher(predictor), []
     run = batcher._run
     batcher._run = lambda *arguments: (run(*arguments), runs.append(1))[0]
-    batcher._proofs.places = partial(_places_or_failure, batcher._proofs.places)
+    batcher._proofs.slices = partial(_slices_or_failure, batcher._proofs.slices)
     for sample, got in zip(samples, batcher.run(samples), strict=True):
         try:
             want = predictor.run(sample.feeds, sample.lods)

@@ -10,7 +10,7 @@ import numpy as np
 
 import sampan
 from sampan.deploy.server import tensors
-from sampan.deploy.server.protocol import InferRequest, Signature
+from sampan.deploy.server.protocol import InferRequest, ModelInterface
 from support.models import model, node, noise
 from support.servers import reading_in_pieces
 
@@ -29,35 +29,35 @@ WORDS = [*FEEDS, "y", "FP32", "FP16", "INT64", "UINT8", "BOOL", "BYTES", "NaN", 
 
 
 @cache
-def _served() -> tuple[sampan.Predictor, Signature]:
+def _served() -> tuple[sampan.Predictor, ModelInterface]:
     nodes = [node("Gather", "x ids", "rows"), node("Where", "mask rows rows"), node("Neg", "half", "minus")]
     source = model(nodes, {name: (x.dtype, None) for name, x in FEEDS.items()}, outputs="y minus bytes texts x")
     predictor = sampan.load(source, threads=1, memory_limit=MEMORY_LIMIT)
-    return predictor, Signature("fuzzed", predictor.inputs, predictor.outputs)
+    return predictor, ModelInterface("fuzzed", predictor.inputs, predictor.outputs)
 
 
 class RequestCase(NamedTuple):
     body: bytes
     header_length: str | None
 
-    def _parsed(self, signature: Signature) -> InferRequest:
+    def _parsed(self, interface: ModelInterface) -> InferRequest:
         """A large request is read in pieces, which must give the tensors that it would give whole."""
         whole = in_pieces = None
         with refusal_allowed():
-            whole = signature.parse_request(self.body, self.header_length)
+            whole = interface.parse_request(self.body, self.header_length)
         with refusal_allowed(), reading_in_pieces(1 + len(self.body) % 40):
-            in_pieces = signature.parse_request(self.body, self.header_length)
+            in_pieces = interface.parse_request(self.body, self.header_length)
         if whole and in_pieces:
             assert repr(whole) == repr(in_pieces), "the request depends on how it is cut"
         assert in_pieces or not whole, "a good request is refused in pieces"
-        return whole or signature.parse_request(self.body, self.header_length)
+        return whole or interface.parse_request(self.body, self.header_length)
 
     def attempt(self) -> Iterator[str]:
-        predictor, signature = _served()
-        request = self._parsed(signature)
+        predictor, interface = _served()
+        request = self._parsed(interface)
         yield "loaded"
         outputs = predictor.run(request.feeds, request.lods, timeout=TIMEOUT)
-        whole, in_pieces = (signature.encode_response(request, outputs, small)[0] for small in (True, False))
+        whole, in_pieces = (interface.encode_response(request, outputs, small)[0] for small in (True, False))
         assert b"".join(whole()) == b"".join(in_pieces()), "the answer depends on how it is cut"
         yield "ran"
 

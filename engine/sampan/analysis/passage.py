@@ -14,7 +14,7 @@ from ..ops.flow import MIXED, ROWS, SEQUENCES, Flow, Label, Labels
 from .bounds import PADDED, REAL, UNKNOWN, Bounds, choose
 from .factors import SHARED, TOKENS, Factor, Factors, Unproved, roles, shared, sizes
 from .masking import Operands, result_bounds
-from .tensors import Tensor
+from .tensors import TensorPair
 
 
 class Batch(NamedTuple):
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
                 return (factor,)
         raise Unproved
 
-    def has_own_lod(self, tensor: Tensor) -> bool:
+    def has_own_lod(self, tensor: TensorPair) -> bool:
         """Whether its first axis holds an input's rows, under that input's LoD."""
         for rows, *levels in self.lods.values():
             if tensor.axes and tensor.axes[0] == (rows,):
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
 class Passage:
     """Raises Unproved where items would mix."""
 
-    def __init__(self, op: Operator, flow: Flow, operands: Sequence[Tensor | None], batch: Batch) -> None:
+    def __init__(self, op: Operator, flow: Flow, operands: Sequence[TensorPair | None], batch: Batch) -> None:
         self.op, self.flow, self.operands, self.batch = op, flow, operands, batch
         self.labels: list[Labels | None] = [*flow.inputs, *[MIXED] * len(operands)][: len(operands)]
         self.read = [
@@ -73,10 +73,10 @@ class Passage:
         if not allowed or (factors and label is not None and self.factors.setdefault(label, factors) != factors):
             raise Unproved
 
-    def results(self, wholes: Sequence[Value], alones: Sequence[Value]) -> list[Tensor]:
+    def results(self, wholes: Sequence[Value], alones: Sequence[Value]) -> list[TensorPair]:
         agrees = all(tensor.agrees for tensor, _ in self.read)
         results = [
-            Tensor(whole, alone, list(self._axes(labels, whole, alone)), agrees)
+            TensorPair(whole, alone, list(self._axes(labels, whole, alone)), agrees)
             for labels, whole, alone in zip(self.flow.outputs, wholes, alones, strict=False)
         ]
         for label in self.flow.cuts.keys() - {label for labels in self.flow.outputs for label in labels}:
@@ -110,7 +110,7 @@ class Passage:
             raise Unproved
         return (Factor(TOKENS, whole, alone),)
 
-    def _bound(self, results: Sequence[Tensor]) -> None:
+    def _bound(self, results: Sequence[TensorPair]) -> None:
         labelled = [*zip(results, self.flow.outputs, strict=False), *self.read]
         frame = list(dict.fromkeys(key for pair in labelled for key in _token_keys(*pair)))
         aligned = [
@@ -136,7 +136,7 @@ def _is_one_stretch(factors: Factors) -> bool:
     return len(factors) <= 1 and roles(factors) <= {SHARED, TOKENS}
 
 
-def _token_keys(tensor: Tensor, labels: Labels) -> list[tuple[Any, int]]:
+def _token_keys(tensor: TensorPair, labels: Labels) -> list[tuple[Any, int]]:
     return [(labels[axis], place) for axis, place in tensor.token_axes]
 
 

@@ -19,7 +19,7 @@ from ..runtime.session import Model
 from .bounds import Bounds
 from .factors import ITEMS, SHARED, TOKENS, Factor, Factors, Unproved, merged, roles, shared, sizes
 from .passage import Batch
-from .tensors import Tensor
+from .tensors import TensorPair
 from .walk import Walk
 
 MOST_PROOFS = 32
@@ -45,7 +45,7 @@ class Extent(NamedTuple):
         return self.shape[0] if self.offsets is None else len(self.offsets) - 1
 
 
-class Place(NamedTuple):
+class ItemSlice(NamedTuple):
     """Where an item's result lies in an output of the batch."""
 
     factors: list[Factor]
@@ -66,7 +66,7 @@ class Place(NamedTuple):
 class _Proof(NamedTuple):
     key: Hashable
     trace: Trace
-    places: dict[str, Place] | None
+    slices: dict[str, ItemSlice] | None
 
 
 class BatchProofs:
@@ -80,7 +80,7 @@ class BatchProofs:
     def __reduce__(self) -> tuple[Any, ...]:
         return BatchProofs, (self._model,)
 
-    def places(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> dict[str, Place] | None:
+    def slices(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> dict[str, ItemSlice] | None:
         """Where each of the item's results lies in the batch's, or None unless they are proved to be there.
 
         The batch's inputs are its items' inputs, joined along the first axis.
@@ -93,9 +93,9 @@ class BatchProofs:
             else:
                 proof = self._prove(key, leaves)
                 self._proofs, values = [proof, *self._proofs[: MOST_PROOFS - 1]], proof.trace.values
-        return proof.places and {
-            name: Place([Factor(*replayed(tuple(f), values)) for f in factors], replayed(shape, values), lod_of)
-            for name, (factors, shape, lod_of) in proof.places.items()
+        return proof.slices and {
+            name: ItemSlice([Factor(*replayed(tuple(f), values)) for f in factors], replayed(shape, values), lod_of)
+            for name, (factors, shape, lod_of) in proof.slices.items()
         }
 
     def _describe(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> tuple[Any, list[Any]]:
@@ -130,14 +130,14 @@ class BatchProofs:
             batch, inputs = self._inputs(key, symbols)
             with np.errstate(all="ignore"):
                 outputs = Walk(batch, inputs, deciding).through(graph)
-            places = {info.name: _place(out, batch) for info, out in zip(graph.outputs, outputs, strict=True)}
+            slices = {info.name: _item_slice(out, batch) for info, out in zip(graph.outputs, outputs, strict=True)}
         except (Unproved, OperandError):
             return _Proof(key, trace, None)
         except BUGS as cause:
             raise internal_error("to prove what may share a batch", cause) from cause
-        return _Proof(key, trace, places)
+        return _Proof(key, trace, slices)
 
-    def _inputs(self, key: Any, symbols: Iterator[Any]) -> tuple[Batch, dict[str, Tensor]]:
+    def _inputs(self, key: Any, symbols: Iterator[Any]) -> tuple[Batch, dict[str, TensorPair]]:
         known: list[Factor] = []
 
         def factor(role: str, whole: int, alone: int) -> Factor:
@@ -170,13 +170,13 @@ class BatchProofs:
                 whole.lod, alone.lod = ((level,) for level in levels)
             if whole.size == 0 or alone.size == 0:
                 raise Unproved
-            inputs[name] = Tensor(whole, alone, axes, True, bounds)
+            inputs[name] = TensorPair(whole, alone, axes, True, bounds)
         return Batch(known[0], lods, TOKENS in roles(known)), inputs
 
 
-def _place(output: Tensor, batch: Batch) -> Place:
+def _item_slice(output: TensorPair, batch: Batch) -> ItemSlice:
     has_lod = bool(output.whole.lod or output.alone.lod)
     if not output.agrees or output.axes is None or (has_lod and not batch.has_own_lod(output)):
         raise Unproved
     lod_of = output.axes[0][0].role.removeprefix(ROWS_OF) if has_lod else None
-    return Place(list(merged(output.axes)), output.alone.shape, lod_of)
+    return ItemSlice(list(merged(output.axes)), output.alone.shape, lod_of)

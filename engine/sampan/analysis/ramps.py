@@ -14,10 +14,10 @@ from ..ops.movement.indexing import GatherND
 from ..ops.movement.views import Expand, Identity, View
 from .bounds import Bounds
 from .factors import TOKENS, Factors, Unproved, merged, sizes
-from .tensors import Ramp, Tensor
+from .tensors import Ramp, TensorPair
 
 
-def ramps_of(op: Operator, operands: Sequence[Tensor], result: Tensor) -> tuple[Ramp, ...]:
+def ramps_of(op: Operator, operands: Sequence[TensorPair], result: TensorPair) -> tuple[Ramp, ...]:
     counting = [operand for operand in operands if len(operand.ramps) == 1]
     if not counting or result.whole.dtype != INT64 or result.axes is None:
         return ()
@@ -38,26 +38,26 @@ def ramps_of(op: Operator, operands: Sequence[Tensor], result: Tensor) -> tuple[
     return ()
 
 
-def _is_known_number(tensor: Tensor) -> bool:
+def _is_known_number(tensor: TensorPair) -> bool:
     return all(value.known is not None and value.known.size == 1 for value in (tensor.whole, tensor.alone))
 
 
-def _spanning(tensor: Tensor) -> list[Factors]:
+def _spanning(tensor: TensorPair) -> list[Factors]:
     return [factors for factors in tensor.axes or () if factors]
 
 
-def _steps(tensor: Tensor, ramp: Ramp) -> list[tuple[int, int]]:
+def _steps(tensor: TensorPair, ramp: Ramp) -> list[tuple[int, int]]:
     """For every axis."""
     steps = iter(ramp)
     return [next(steps) if factors else (0, 0) for factors in tensor.axes or ()]
 
 
-def _broadcast(operand: Tensor, result: Tensor) -> Ramp:
+def _broadcast(operand: TensorPair, result: TensorPair) -> Ramp:
     steps = [(0, 0)] * (result.whole.rank - operand.whole.rank) + _steps(operand, operand.ramps[0])
     return tuple(step for step, factors in zip(steps, result.axes or (), strict=True) if factors)
 
 
-def gathered(op: Operator, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+def gathered(op: Operator, operands: Sequence[TensorPair], result: TensorPair) -> TensorPair:
     """The result of a gather whose indices pick all of the data, in order."""
     if not isinstance(op, Gather | GatherND) or not operands[0].agrees or not operands[1].ramps:
         raise Unproved
@@ -78,7 +78,7 @@ def gathered(op: Operator, operands: Sequence[Tensor], result: Tensor) -> Tensor
         if merged(axes[axis] for axis in steps) != factors or list(steps.values()) != _dense([axes[a] for a in steps]):
             raise Unproved
         picking += steps
-    result = Tensor(result.whole, result.alone, axes + source[count:], True)
+    result = TensorPair(result.whole, result.alone, axes + source[count:], True)
     regions = [2 if axis in picking or axis >= len(axes) else 1 for axis, _ in result.token_axes]
     if any(factor.role == TOKENS for factors in source for factor in factors):
         result.worked_out = Bounds(*(side.reshape(regions) for side in data.bounds))

@@ -16,7 +16,7 @@ Ramp: TypeAlias = tuple[tuple[int, int], ...]
 
 
 @dataclass
-class Tensor:
+class TensorPair:
     """A tensor in two runs: that of the whole batch, and that of one item alone."""
 
     whole: Value
@@ -27,8 +27,8 @@ class Tensor:
     ramps: tuple[Ramp, ...] = ()  # one for all elements, or one for each position along the last axis
 
     @staticmethod
-    def same_in_both(whole: Value, alone: Value) -> Tensor:
-        return Tensor(whole, alone, list(map(shared, whole.shape)), True)
+    def same_in_both(whole: Value, alone: Value) -> TensorPair:
+        return TensorPair(whole, alone, list(map(shared, whole.shape)), True)
 
     @property
     def is_shared(self) -> bool:

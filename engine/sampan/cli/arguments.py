@@ -18,7 +18,7 @@ from ..graph.dtypes import STRING, Array
 from ..graph.graph import TensorInfo
 from ..graph.shapes import show
 from ..predictor import Predictor, load
-from ..suffixes import Format
+from ..suffixes import FileFormat
 
 if TYPE_CHECKING:
     from ..deploy import Deployment
@@ -50,7 +50,7 @@ def add_item_file_arguments(parser: argparse.ArgumentParser) -> None:
     add("--field", metavar="NAME", help="the column or JSON key that holds the item; default: text, or path")
 
 
-def add_output_argument(parser: argparse.ArgumentParser, *flags: str, writes: Format, **settings: Any) -> None:
+def add_output_argument(parser: argparse.ArgumentParser, *flags: str, writes: FileFormat, **settings: Any) -> None:
     """`main` checks this file's name before the command starts, and keeps the command from reading it."""
     metavar = "FILE" + writes.suffixes[0]
     action = parser.add_argument(*flags, type=lambda text: Path(os.path.expanduser(text)), metavar=metavar, **settings)

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
-from ..analysis import BatchProofs, Extent, Padding, Place
+from ..analysis import BatchProofs, Extent, ItemSlice, Padding
 from ..errors import SampanError
 from ..graph.dtypes import Array
 from ..predictor import Feeds, Lods, Outputs, Predictor
@@ -79,18 +79,18 @@ class Batcher:
         whole = {name: _extent(joined, name)._replace(padding=_padding(batch, name)) for name in joined.feeds}
         items = [{name: _extent(sample, name) for name in sample.feeds} for sample in batch]
         try:
-            places: list[dict[str, Place]] = []
+            slices: list[dict[str, ItemSlice]] = []
             for item, alike in groupby(items):
-                if not (found := self._proofs.places(whole, item)):
+                if not (found := self._proofs.slices(whole, item)):
                     return None
-                places += [found for _ in alike]
+                slices += [found for _ in alike]
             outputs = self._run(joined.feeds, joined.lods)
         except SampanError:
             return None
         results, first = [], 0
-        for sample, item, found in zip(batch, items, places, strict=True):
-            results.append(Outputs({name: place.take(outputs[name], first, whole) for name, place in found.items()}))
-            lods = {name: sample.lods[place.lod_of] for name, place in found.items() if place.lod_of}
+        for sample, item, found in zip(batch, items, slices, strict=True):
+            results.append(Outputs({name: part.take(outputs[name], first, whole) for name, part in found.items()}))
+            lods = {name: sample.lods[part.lod_of] for name, part in found.items() if part.lod_of}
             results[-1].lods = {name: list(map(list, lod)) for name, lod in lods.items()}
             first += next(iter(item.values())).entries
         return results

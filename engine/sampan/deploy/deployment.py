@@ -18,8 +18,8 @@ from .batching import Batcher
 from .document import Document
 from .items import OPENERS, Kind
 from .pictures import Pages, pillow
-from .schema import Entry, has_several, read_entries
-from .stage import Stage
+from .schema import ModelEntry, has_several, read_entries
+from .stage import DeployedModel
 from .steps.base import Sample
 
 
@@ -33,39 +33,39 @@ class Prepared(NamedTuple):
 class Deployment:
     """Made by `from_yaml`."""
 
-    def __init__(self, stages: dict[str, Stage], several: bool, chosen: str | None) -> None:
-        self._stages, self._several, self._chosen = stages, several, chosen
-        self._first = {name: stage for name, stage in stages.items() if not stage.after}
-        self._last = [name for name in stages if all(stage.after != name for stage in stages.values())]
+    def __init__(self, models: dict[str, DeployedModel], several: bool, chosen: str | None) -> None:
+        self._models, self._several, self._chosen = models, several, chosen
+        self._first = {name: model for name, model in models.items() if not model.after}
+        self._last = [name for name in models if all(model.after != name for model in models.values())]
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str], *, only: str | None = None, **options: Any) -> Deployment:
         """`only` names the one model to load, with those that lead to it. Options given here win over the file's."""
         document = Document(Path(path))
         entries = read_entries(document)
-        stages: dict[str, Stage] = {}
+        models: dict[str, DeployedModel] = {}
         for name in entries if only is None else _chain(entries, only):
             after = entries[name].after
-            stages[name] = Stage(document, entries[name], options, stages[after] if after else None)
-        return cls(stages, has_several(document), only)
+            models[name] = DeployedModel(document, entries[name], options, models[after] if after else None)
+        return cls(models, has_several(document), only)
 
     @property
     def predictors(self) -> dict[str, Predictor]:
         """By model name. The one model of a file without `models:` is named after the file."""
-        return {name: stage.predictor for name, stage in self._stages.items()}
+        return {name: model.predictor for name, model in self._models.items()}
 
     @property
     def predictor(self) -> Predictor:
         """That of the one model, or of the one that `only` names."""
-        return self._the_stage().predictor
+        return self._the_model().predictor
 
-    def _the_stage(self) -> Stage:
-        if len(self._stages) > 1 and self._chosen is None:
+    def _the_model(self) -> DeployedModel:
+        if len(self._models) > 1 and self._chosen is None:
             raise self._ambiguous("has several models")
-        return self._stages[self._last[0]]
+        return self._models[self._last[0]]
 
     def _ambiguous(self, reason: str) -> ConfigError:
-        names = ", ".join(self._stages)
+        names = ", ".join(self._models)
         return ConfigError(printable(f"The deployment {reason}. Name one with --only, or only= in Python: {names}."))
 
     @property
@@ -76,7 +76,7 @@ class Deployment:
         text: a string, UTF-8 bytes, or the `Path` of a file
         arrays: arrays or lists by name, one array, or a .npy or .npz file as a path or bytes
         """
-        kind, *others = {stage.takes for stage in self._first.values()}
+        kind, *others = {model.takes for model in self._first.values()}
         if others:
             raise self._ambiguous(f"has models for {' and for '.join(sorted([kind, *others]))}")
         if kind == "picture":
@@ -85,17 +85,17 @@ class Deployment:
 
     @property
     def batchers(self) -> dict[str, Batcher]:
-        return {name: stage.batcher for name, stage in self._stages.items()}
+        return {name: model.batcher for name, model in self._models.items()}
 
     def limit_runs(self, seconds: float) -> None:
         """Gives each run of a model a timeout."""
-        for stage in self._stages.values():
-            stage.batcher.timeout = seconds
+        for model in self._models.values():
+            model.batcher.timeout = seconds
 
     def warm_up(self) -> None:
         """Plans and arenas are each thread's own. Loading has warmed up its thread; this does the calling one."""
-        for stage in self._stages.values():
-            stage.warm_up()
+        for model in self._models.values():
+            model.warm_up()
 
     def prepare(self, item: Any) -> Prepared:
         """Decodes or tokenises an item, or raises a SampanError. Any number of threads may call it at once."""
@@ -103,7 +103,7 @@ class Deployment:
         return Prepared({}, item) if isinstance(item, Pages) else Prepared(self._start(item))
 
     def _start(self, item: Any) -> dict[str, Sample]:
-        return {name: stage.start(item) for name, stage in self._first.items()}
+        return {name: model.start(item) for name, model in self._first.items()}
 
     def run_prepared(self, items: Sequence[Prepared]) -> list[dict[str, Any] | SampanError]:
         """Each item's results or error, in order; `json_values.json_safe` makes results fit for JSON.
@@ -118,7 +118,7 @@ class Deployment:
         """One page is in memory at a time. If one fails, so does the item."""
         done: list[dict[str, Any]] = []
         try:
-            for page in self._stages[self._last[0]].parts.in_time(pages):
+            for page in self._models[self._last[0]].parts.in_time(pages):
                 [results] = self._run_together([self._start(page)])
                 if isinstance(results, SampanError):
                     raise results
@@ -129,22 +129,22 @@ class Deployment:
         return {"pages": done}
 
     def _run_together(self, items: list[dict[str, Sample]]) -> list[dict[str, Any] | SampanError]:
-        if any(stage.binding.per_region for stage in self._stages.values()) and len(items) > 1:
+        if any(model.binding.per_region for model in self._models.values()) and len(items) > 1:
             return [result for item in items for result in self._run_together([item])]  # a page's lines take much room
         runs = [_Run({name: [sample] for name, sample in samples.items()}) for samples in items]
-        for name, stage in self._stages.items():
-            for run in runs if stage.after else ():
+        for name, model in self._models.items():
+            for run in runs if model.after else ():
                 with run.recording():
-                    run.samples[name] = [] if run.error else stage.take_over(run.samples[str(stage.after)])
+                    run.samples[name] = [] if run.error else model.take_over(run.samples[str(model.after)])
             waiting = [run for run in runs if not run.error]
-            outputs = iter(stage.run([sample for run in waiting for sample in run.samples[name]]))
+            outputs = iter(model.run([sample for run in waiting for sample in run.samples[name]]))
             for run in waiting:
                 with run.recording():
-                    run.samples[name] = stage.read(run.samples[name], [next(outputs) for _ in run.samples[name]])
+                    run.samples[name] = model.read(run.samples[name], [next(outputs) for _ in run.samples[name]])
         return [run.error or self._results(run.samples) for run in runs]
 
     def _results(self, samples: Mapping[str, list[Sample]]) -> dict[str, Any]:
-        results = {name: self._stages[name].results(samples[name]) for name in self._last}
+        results = {name: self._models[name].results(samples[name]) for name in self._last}
         return results if self._several else dict(results[self._last[0]])
 
     def run(self, item: Any) -> dict[str, Any]:
@@ -160,18 +160,18 @@ class Deployment:
 
     def feeds(self, item: Any) -> Mapping[str, Any]:
         """What the preprocess steps give `predictor`, for an item that takes one run."""
-        stage = self._the_stage()
-        sample = Sample(OPENERS[stage.takes](item))
+        model = self._the_model()
+        sample = Sample(OPENERS[model.takes](item))
         if isinstance(sample.item, Pages):
             raise InputError("The file has several pages, and each takes a run. Give one of them.")
-        stage.feed([sample])
+        model.feed([sample])
         if sample.window:
             raise InputError("The text is too long for one run. Shorten it, or give the text step a max_length.")
         return sample.feeds
 
     def results(self, outputs: Any) -> dict[str, Any]:
         """What the postprocess steps make of the outputs of `predictor`."""
-        [sample] = self._the_stage().read([Sample(None)], [outputs])
+        [sample] = self._the_model().read([Sample(None)], [outputs])
         return sample.results
 
 
@@ -190,7 +190,7 @@ class _Run:
             self.error = self.error or error
 
 
-def _chain(entries: Mapping[str, Entry], last: str) -> list[str]:
+def _chain(entries: Mapping[str, ModelEntry], last: str) -> list[str]:
     if last not in entries:
         raise ConfigError(f"The deployment has no model {last!r}. {suggestion(last, entries)}")
     names = [last]

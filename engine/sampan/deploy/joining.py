@@ -8,7 +8,7 @@ from ..errors import InputError
 from ..graph.dtypes import Array
 from ..graph.graph import TensorInfo
 from ..predictor import Outputs
-from .steps.base import Sample, Window, weighted_mean
+from .steps.base import Sample, TextWindow, weighted_mean
 
 MOST_BYTES = 1 << 28
 _WAY_OUT = "Split the text, or give the text step a max_length."
@@ -20,7 +20,7 @@ class Joiner:
     def __init__(self, infos: Iterable[TensorInfo]) -> None:
         self._infos = list(infos)
         self._outputs: list[Outputs] = []
-        self._windows: list[Window] = []
+        self._windows: list[TextWindow] = []
         self._bytes = 0
 
     def add(self, sample: Sample) -> None:

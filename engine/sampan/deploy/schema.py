@@ -77,7 +77,7 @@ class SeveralModels(Options):  # type: ignore[misc]
     models: dict[str, ChainedModel] = Field(min_length=1)
 
 
-class Entry(NamedTuple):
+class ModelEntry(NamedTuple):
     """One model of a file. Steps are keyed by where they stand."""
 
     where: Where
@@ -95,7 +95,7 @@ def has_several(document: Document) -> bool:
     return "models" in content or (not isinstance(content.get("model"), str) and nested)
 
 
-def read_entries(document: Document) -> dict[str, Entry]:
+def read_entries(document: Document) -> dict[str, ModelEntry]:
     """The one model of a file without `models` is named after the file."""
     if not has_several(document):
         return {document.path.stem: _entry(document, (), _validated(document, (), OneModel, document.content), {})}
@@ -104,7 +104,7 @@ def read_entries(document: Document) -> dict[str, Entry]:
             hint = "Did you mean 'models'?" if "models" not in document.content else "Move it under a model's name."
             raise document.error((key,), f"'{key}' is for one model. {hint}")
     several = _validated(document, (), SeveralModels, document.content)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ModelEntry] = {}
     for name, given in several.models.items():
         where = ("models", name)
         if not re.fullmatch(r"\w[\w.-]*", name) or name in ("input", "error"):
@@ -120,8 +120,8 @@ def _options(given: Section) -> dict[str, Any]:
     return {name: getattr(given, name) for name in OPTIONS if getattr(given, name) is not None}
 
 
-def _entry(document: Document, where: Where, given: OneModel, shared: dict[str, Any]) -> Entry:
-    return Entry(
+def _entry(document: Document, where: Where, given: OneModel, shared: dict[str, Any]) -> ModelEntry:
+    return ModelEntry(
         where,
         given,
         getattr(given, "after", None),

@@ -12,15 +12,17 @@ from .document import Document
 from .items import Kind, with_lods
 from .joining import Joiner
 from .parts import PartRunner
-from .schema import Entry
+from .schema import ModelEntry
 from .sources import unpacked
 from .steps.arrays import ArraysStep
 from .steps.base import Binding, Feeder, Pooled, Reader, Sample, one_by_one
 from .warmup import warm_up
 
 
-class Stage:
-    def __init__(self, document: Document, entry: Entry, options: Mapping[str, Any], earlier: Stage | None) -> None:
+class DeployedModel:
+    def __init__(
+        self, document: Document, entry: ModelEntry, options: Mapping[str, Any], earlier: DeployedModel | None
+    ) -> None:
         self._document, self._entry = document, entry
         self.after, self._followed = entry.after, False
         with document.blame((*entry.where, "model")):
@@ -39,7 +41,7 @@ class Stage:
             self.binding.offers = {"picture"}
         self.warm_up()
 
-    def _follow(self, earlier: Stage) -> None:
+    def _follow(self, earlier: DeployedModel) -> None:
         earlier._followed = True
         if self.takes not in earlier.binding.offers:
             offers = " or ".join(sorted(earlier.binding.offers))

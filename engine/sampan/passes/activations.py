@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..ops.base import Operator, OpGraph
 from ..ops.elementwise.maps import Elementwise
-from .matcher import Match, Node, Scalar, divided, product, rewrite
+from .matcher import Match, Op, Scalar, divided, product, rewrite
 
 
 def _fused(match: Match, function: str, alpha: float = 0.0, beta: float = 0.0) -> Elementwise:
@@ -36,24 +36,24 @@ def _clipped(function: str) -> Callable[[Match], Operator | None]:
     return build
 
 
-_ERF_GATE = Node("Add", Node("Erf", divided("x", math.sqrt(2))), 1.0)
+_ERF_GATE = Op("Add", Op("Erf", divided("x", math.sqrt(2))), 1.0)
 _CUBIC = [
-    Node("Mul", Node("Cube", "x"), 0.044715),
-    Node("Mul", Node("Mul", Node("Mul", "x", 0.044715), "x"), "x"),
-    *product(Node("Mul", "x", "x"), "x", 0.044715),
+    Op("Mul", Op("Cube", "x"), 0.044715),
+    Op("Mul", Op("Mul", Op("Mul", "x", 0.044715), "x"), "x"),
+    *product(Op("Mul", "x", "x"), "x", 0.044715),
 ]
-_TANH_GATE = Node("Add", Node("Tanh", Node("Mul", Node("Add", "x", _CUBIC), math.sqrt(2 / math.pi))), 1.0)
-_RELU6 = Node("Clip", Node("Add", "x", 3.0), label="clip")
+_TANH_GATE = Op("Add", Op("Tanh", Op("Mul", Op("Add", "x", _CUBIC), math.sqrt(2 / math.pi))), 1.0)
+_RELU6 = Op("Clip", Op("Add", "x", 3.0), label="clip")
 
 _RULES = [
     *[(pattern, _gelu) for pattern in product("x", _ERF_GATE, 0.5)],
     *[(pattern, _gelu_tanh) for pattern in product("x", _TANH_GATE, 0.5)],
-    *[(pattern, _clipped("HardSwish")) for pattern in divided(Node("Mul", "x", _RELU6), 6)],
-    (Node("Mul", "x", divided(_RELU6, 6)), _clipped("HardSwish")),
+    *[(pattern, _clipped("HardSwish")) for pattern in divided(Op("Mul", "x", _RELU6), 6)],
+    (Op("Mul", "x", divided(_RELU6, 6)), _clipped("HardSwish")),
     *[(pattern, _clipped("HardSigmoid")) for pattern in divided(_RELU6, 6)],
-    (Node("Mul", "x", Node("HardSigmoid", "x", label="gate")), _gated_hard_swish),
-    (Node("Mul", "x", Node("Sigmoid", ["x", Node("Mul", "x", Scalar("alpha"))])), _swish),
-    (Node("Mul", "x", Node("Tanh", Node("Softplus", "x"))), lambda match: _fused(match, "Mish")),
+    (Op("Mul", "x", Op("HardSigmoid", "x", label="gate")), _gated_hard_swish),
+    (Op("Mul", "x", Op("Sigmoid", ["x", Op("Mul", "x", Scalar("alpha"))])), _swish),
+    (Op("Mul", "x", Op("Tanh", Op("Softplus", "x"))), lambda match: _fused(match, "Mish")),
 ]
 
 

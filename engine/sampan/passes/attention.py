@@ -4,11 +4,11 @@ import math
 
 from ..ops.attention.fused import Attention
 from ..ops.base import Operator, OpGraph
-from .matcher import Match, Node, Pattern, Scalar, rewrite
+from .matcher import Match, Op, Pattern, Scalar, rewrite
 
 
 def _maybe_scaled(operand: Pattern, label: str) -> list[Pattern]:
-    return [Node("Mul", operand, Scalar(f"{label} times")), Node("Div", operand, Scalar(f"{label} over")), operand]
+    return [Op("Mul", operand, Scalar(f"{label} times")), Op("Div", operand, Scalar(f"{label} over")), operand]
 
 
 def _build(match: Match) -> Operator | None:
@@ -25,10 +25,10 @@ def _build(match: Match) -> Operator | None:
     )
 
 
-_SCORES = _maybe_scaled(Node("MatMul", _maybe_scaled("query", "query"), _maybe_scaled("key", "key")), "scores")
-_WEIGHTS = Node("Softmax", [Node("Add", _SCORES, "mask"), _SCORES], label="softmax")
-_GUARDED = Node("Where", Node("IsNaN", _WEIGHTS), 0.0, _WEIGHTS, label="guard")
+_SCORES = _maybe_scaled(Op("MatMul", _maybe_scaled("query", "query"), _maybe_scaled("key", "key")), "scores")
+_WEIGHTS = Op("Softmax", [Op("Add", _SCORES, "mask"), _SCORES], label="softmax")
+_GUARDED = Op("Where", Op("IsNaN", _WEIGHTS), 0.0, _WEIGHTS, label="guard")
 
 
 def fuse_attention(graph: OpGraph) -> None:
-    rewrite(graph, [(Node("MatMul", [_WEIGHTS, _GUARDED], "value"), _build)])
+    rewrite(graph, [(Op("MatMul", [_WEIGHTS, _GUARDED], "value"), _build)])

@@ -8,11 +8,11 @@ from ..ops.elementwise.maps import Elementwise
 from ..ops.movement.sizes import ShapeOf
 from ..ops.reductions.group_norm import GroupFactors
 from ..ops.reductions.normalization import Normalize
-from .matcher import Index, Match, Node
+from .matcher import Index, Match, Op
 
-_NORMALIZED = Node("LayerNorm", Node("Reshape", "x", "groups"), label="norm")
-_GROUPS = Node("Reshape", [Node("ChannelAffine", _NORMALIZED, "scale", "bias"), _NORMALIZED], "back")
-_INSTANCES = Node("ChannelAffine", Node("LayerNorm", "x", label="norm"), "scale", "bias")
+_NORMALIZED = Op("LayerNorm", Op("Reshape", "x", "groups"), label="norm")
+_GROUPS = Op("Reshape", [Op("ChannelAffine", _NORMALIZED, "scale", "bias"), _NORMALIZED], "back")
+_INSTANCES = Op("ChannelAffine", Op("LayerNorm", "x", label="norm"), "scale", "bias")
 
 
 def fuse_group_norm(graph: OpGraph) -> None:

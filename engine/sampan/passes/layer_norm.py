@@ -4,14 +4,14 @@ from functools import partial
 
 from ..ops.base import Operator, OpGraph
 from ..ops.reductions.normalization import Normalize
-from .matcher import Index, Match, Node, Pattern, Scalar, rewrite
+from .matcher import Index, Match, Op, Pattern, Scalar, rewrite
 
 
-def _normalized(centered: Pattern) -> list[Node]:
-    square = [Node("Square", centered), Node("Mul", centered, centered)]
-    deviation = Node("Sqrt", Node("Add", Node("ReduceMean", square, "axes", label="variance"), Scalar("epsilon")))
-    inverse = [Node("Reciprocal", deviation), Node("Div", 1.0, deviation)]
-    return [Node("Div", centered, deviation), Node("Mul", centered, inverse)]
+def _normalized(centered: Pattern) -> list[Op]:
+    square = [Op("Square", centered), Op("Mul", centered, centered)]
+    deviation = Op("Sqrt", Op("Add", Op("ReduceMean", square, "axes", label="variance"), Scalar("epsilon")))
+    inverse = [Op("Reciprocal", deviation), Op("Div", 1.0, deviation)]
+    return [Op("Div", centered, deviation), Op("Mul", centered, inverse)]
 
 
 def _build(index: Index, match: Match) -> Operator | None:
@@ -29,8 +29,8 @@ def _build(index: Index, match: Match) -> Operator | None:
 
 
 def fuse_layer_norm(graph: OpGraph) -> None:
-    centered = Node("Sub", "x", Node("ReduceMean", "x", "axes", label="mean"))
+    centered = Op("Sub", "x", Op("ReduceMean", "x", "axes", label="mean"))
     plain = _normalized(centered) + _normalized("x")
-    scaled = Node("Mul", plain, "scale")
+    scaled = Op("Mul", plain, "scale")
     build = partial(_build, Index(graph))
-    rewrite(graph, [(pattern, build) for pattern in (Node("Add", scaled, "bias"), scaled, *plain)])
+    rewrite(graph, [(pattern, build) for pattern in (Op("Add", scaled, "bias"), scaled, *plain)])

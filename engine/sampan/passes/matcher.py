@@ -1,6 +1,6 @@
 """A small pattern matcher over a graph's producers.
 
-A pattern is a `Node`, a `Scalar`, a number (a constant of one element with that value), a string (any tensor, the
+A pattern is an `Op`, a `Scalar`, a number (a constant of one element with that value), a string (any tensor, the
 same one wherever the string repeats), or a list (any one of its patterns).
 """
 
@@ -25,7 +25,7 @@ class Scalar(NamedTuple):
     label: str
 
 
-class Node:
+class Op:
     """An operator of this type with exactly these operands."""
 
     def __init__(self, kind: str, *operands: Pattern, label: str = "") -> None:
@@ -74,7 +74,7 @@ class Index:
         elif isinstance(pattern, list):
             for alternative in pattern:
                 yield from self._match(alternative, name, match)
-        elif isinstance(pattern, Node):
+        elif isinstance(pattern, Op):
             op = self.producers.get(name)
             if op and op.type == pattern.kind and len(op.inputs) == len(pattern.operands):
                 match = match._replace(ops=(*match.ops, op), rank=max(match.rank, getattr(op, "least_rank", 0)))
@@ -96,7 +96,7 @@ class Index:
             yield from self._match_all(patterns[1:], names[1:], partial)
 
 
-def rewrite(graph: OpGraph, rules: Sequence[tuple[Node, Callable[[Match], Operator | None]]]) -> None:
+def rewrite(graph: OpGraph, rules: Sequence[tuple[Op, Callable[[Match], Operator | None]]]) -> None:
     """Replaces float32 patterns by the operators that their rules build, from the last node to the first."""
     types = [op.type for op in graph.nodes]
     present, by_type = set(types), defaultdict(list)
@@ -121,15 +121,15 @@ def rewrite(graph: OpGraph, rules: Sequence[tuple[Node, Callable[[Match], Operat
 
 def _may_match(pattern: Pattern, types: set[str]) -> bool:
     """Most patterns need a type of operator that a given model lacks."""
-    if isinstance(pattern, Node):
+    if isinstance(pattern, Op):
         return pattern.kind in types and all(_may_match(operand, types) for operand in pattern.operands)
     return not isinstance(pattern, list) or any(_may_match(alternative, types) for alternative in pattern)
 
 
-def product(a: Pattern, b: Pattern, c: Pattern) -> list[Node]:
+def product(a: Pattern, b: Pattern, c: Pattern) -> list[Op]:
     """Three factors, in every grouping."""
-    return [Node("Mul", Node("Mul", x, y), z) for x, y, z in ((a, b, c), (a, c, b), (b, c, a))]
+    return [Op("Mul", Op("Mul", x, y), z) for x, y, z in ((a, b, c), (a, c, b), (b, c, a))]
 
 
-def divided(operand: Pattern, divisor: float) -> list[Node]:
-    return [Node("Div", operand, divisor), Node("Mul", operand, 1 / divisor)]
+def divided(operand: Pattern, divisor: float) -> list[Op]:
+    return [Op("Div", operand, divisor), Op("Mul", operand, 1 / divisor)]

@@ -7,10 +7,10 @@ import numpy as np
 from ..graph.dtypes import INT32, INT64
 from ..ops.base import Operator, OpGraph
 from ..ops.products.one_hot import OneHotProduct
-from .matcher import Index, Match, Node, rewrite
+from .matcher import Index, Match, Op, rewrite
 
-_HOT = [Node("Equal", "ids", "classes"), Node("Equal", "classes", "ids")]
-_PATTERN = Node("MatMul", [Node("Cast", _HOT), Node("Where", _HOT, 1.0, 0.0)], "weights")
+_HOT = [Op("Equal", "ids", "classes"), Op("Equal", "classes", "ids")]
+_PATTERN = Op("MatMul", [Op("Cast", _HOT), Op("Where", _HOT, 1.0, 0.0)], "weights")
 
 
 def _build(index: Index, match: Match) -> Operator | None:

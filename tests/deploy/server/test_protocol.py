@@ -15,7 +15,7 @@ from sampan import InputError
 from sampan.deploy.server import json_writer
 from sampan.deploy.server.bodies import chosen_encoding, decompressed
 from sampan.deploy.server.json_reader import TooLarge
-from sampan.deploy.server.protocol import Signature
+from sampan.deploy.server.protocol import ModelInterface
 from sampan.graph.dtypes import STRING, container_of
 from sampan.graph.graph import TensorInfo
 from sampan.json_values import json_safe
@@ -25,7 +25,7 @@ INFOS = [
     TensorInfo(name, np.dtype(dtype), None)
     for name, dtype in {"FP16": "f2", "FP32": "f4", "UINT8": "u1", "INT64": "i8", "BOOL": "?", "BYTES": STRING}.items()
 ]
-SIGNATURE = Signature("m", INFOS, INFOS)
+INTERFACE = ModelInterface("m", INFOS, INFOS)
 
 
 def tensor(datatype="FP32", shape=(2,), data=(1, 2), **parameters):
@@ -35,7 +35,7 @@ def tensor(datatype="FP32", shape=(2,), data=(1, 2), **parameters):
 
 def parse(*inputs, binary=b"", **fields):
     text = json.dumps({"inputs": inputs, **fields}).encode()
-    return SIGNATURE.parse_request(text + binary, str(len(text)))
+    return INTERFACE.parse_request(text + binary, str(len(text)))
 
 
 @pytest.fixture(params=[None, 1, 7, 1000], ids=lambda piece: f"pieces of {piece}" if piece else "whole")
@@ -60,7 +60,9 @@ def test_an_output_overrides_binary_data_output():
 
 def test_what_the_protocol_cannot_carry_is_left_out():
     infos = [INFOS[0], TensorInfo("list", container_of("sequence", np.dtype("f4")), None)]
-    assert Signature("m", INFOS, infos).metadata()["outputs"] == [{"name": "FP16", "datatype": "FP16", "shape": [-1]}]
+    assert ModelInterface("m", INFOS, infos).metadata()["outputs"] == [
+        {"name": "FP16", "datatype": "FP16", "shape": [-1]}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,7 @@ def test_a_bad_tensor_names_its_cause(any_reading, given, binary, cause):
 )
 def test_a_bad_request_names_its_cause(body, length, cause):
     with pytest.raises(InputError, match=cause):
-        SIGNATURE.parse_request(body, length)
+        INTERFACE.parse_request(body, length)
 
 
 def with_data(text, shape, datatype="FP32"):
@@ -134,7 +136,7 @@ def with_data(text, shape, datatype="FP32"):
 def test_nested_strings_that_look_like_json(any_reading, shape, indent):
     texts = np.resize(np.array(['"', "\\", '\\"', "],[", '"data": [', "", "{舢}"], object), shape)
     body = with_data(json.dumps(texts.tolist(), indent=indent).encode(), shape, "BYTES")
-    np.testing.assert_array_equal(SIGNATURE.parse_request(body, None).feeds["BYTES"], texts, strict=True)
+    np.testing.assert_array_equal(INTERFACE.parse_request(body, None).feeds["BYTES"], texts, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +150,7 @@ def test_nested_strings_that_look_like_json(any_reading, shape, indent):
 )
 def test_irregular_or_broken_data_is_refused(any_reading, text):
     with pytest.raises(InputError):
-        SIGNATURE.parse_request(with_data(text, [2, 2]), None)
+        INTERFACE.parse_request(with_data(text, [2, 2]), None)
 
 
 def peak_memory(function):
@@ -175,7 +177,7 @@ def test_many_tiny_parts_are_refused_before_they_become_objects(template, part):
 
     def refuse():
         with pytest.raises(InputError):
-            SIGNATURE.parse_request(body, None)
+            INTERFACE.parse_request(body, None)
 
     assert peak_memory(refuse)[1] < 4 * len(body)
 
@@ -189,7 +191,7 @@ def test_a_lod_as_text_is_counted_too():
 def test_a_large_tensor_is_read_in_pieces(shape):
     array = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
     body = with_data(json.dumps(array.tolist()).encode(), shape)
-    request, peak = peak_memory(lambda: SIGNATURE.parse_request(body, None))
+    request, peak = peak_memory(lambda: INTERFACE.parse_request(body, None))
     np.testing.assert_array_equal(request.feeds["FP32"], array, strict=True)
     assert peak < 3 * len(body) + (2 << 20)
 
@@ -228,11 +230,11 @@ def test_damaged_requests_parse_or_raise_input_errors():
         if generator.random() < 0.3:
             body[generator.randrange(len(body))] = generator.randrange(256)
         try:
-            feeds = SIGNATURE.parse_request(bytes(body), str(len(text))).feeds
+            feeds = INTERFACE.parse_request(bytes(body), str(len(text))).feeds
         except InputError:
             continue
         parsed += 1
-        assert all(array.dtype == SIGNATURE.inputs[name].dtype and array.flags.aligned for name, array in feeds.items())
+        assert all(array.dtype == INTERFACE.inputs[name].dtype and array.flags.aligned for name, array in feeds.items())
     assert 500 < parsed < 3500
 
 

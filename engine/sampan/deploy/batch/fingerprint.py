@@ -14,7 +14,7 @@ from ...writing import check_not_output
 from ..deployment import Deployment
 from ..document import Document
 from ..sources import fetch
-from .inputs import Entry
+from .inputs import InputItem
 
 # What changes only speed or rounding, and so may change between the parts of a job.
 _HARMLESS = {*OPTIONS, "warmup"} - {"precision", "outputs", "seed"}
@@ -76,7 +76,7 @@ def _named_after(path: Path) -> list[Path]:
     return [model, model.with_suffix(".pdiparams"), Path(f"{model}.data"), Path(f"{model}_data")]
 
 
-def digest_of_inputs(entries: Iterable[Entry]) -> tuple[int, str]:
+def digest_of_inputs(entries: Iterable[InputItem]) -> tuple[int, str]:
     """Their number and their digest. To read every picture twice would be slow, so a file's size and time stand in."""
     digest, count = hashlib.sha256(), 0
     for origin, item in entries:

@@ -39,7 +39,7 @@ _OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
 }
 
 
-class Entry(NamedTuple):
+class InputItem(NamedTuple):
     origin: dict[str, Any]  # the first keys of its record
     item: Any  # a text, a pair of texts, a Path, arrays by name, or the InputError that reading it gave
 
@@ -54,7 +54,7 @@ class Inputs:
     field: str | None
     excluded: tuple[Path, ...]  # the job's own files, resolved
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[InputItem]:
         covered = {Path(source).resolve() for source in self.sources if os.path.isdir(source)}
         for source in self.sources:
             if os.path.isfile(source):
@@ -73,7 +73,7 @@ class Inputs:
         name = os.path.basename(path)
         return any(name == own.name and Path(path).resolve() == own for own in self.excluded)
 
-    def _found(self, source: str, covered: set[Path]) -> Iterator[Entry]:
+    def _found(self, source: str, covered: set[Path]) -> Iterator[InputItem]:
         empty = True
         for path in find_files(source, covered):
             if self._is_excluded(path):
@@ -83,7 +83,7 @@ class Inputs:
                 try:
                     yield from self._listed(path, True)
                 except InputError as error:  # it may be no list at all, but the pictures' labels
-                    yield Entry({"input": path}, error)
+                    yield InputItem({"input": path}, error)
             elif os.path.isfile(path) and (self.kind == "text" or path.lower().endswith((".jsonl", ".ndjson"))):
                 yield from self._listed(path, True)
             else:
@@ -91,7 +91,7 @@ class Inputs:
         if empty:
             raise InputError(f"No file is found in '{source}'.")
 
-    def _listed(self, path: str, one_of_several: bool) -> Iterator[Entry]:
+    def _listed(self, path: str, one_of_several: bool) -> Iterator[InputItem]:
         with self._opened(path) as file:
             name = path.lower()
             is_json, is_table = name.endswith(_JSON_SUFFIXES), name.endswith(_TABLE_SUFFIXES)
@@ -101,13 +101,13 @@ class Inputs:
             for origin, value in self._cells(file) if is_table else self._lines(file, is_json):
                 origin = {"file": path} | origin if one_of_several else origin
                 if not isinstance(value, str):
-                    yield Entry(origin, value)
+                    yield InputItem(origin, value)
                 elif self.kind != "text":
-                    yield Entry({"input": value} | origin, Path(os.path.dirname(path), value.strip()))
+                    yield InputItem({"input": value} | origin, Path(os.path.dirname(path), value.strip()))
                 elif "text_pair" in origin:
-                    yield Entry({"input": value} | origin, {"text": value, "text_pair": origin["text_pair"]})
+                    yield InputItem({"input": value} | origin, {"text": value, "text_pair": origin["text_pair"]})
                 else:
-                    yield Entry({"input": value} | origin, value)
+                    yield InputItem({"input": value} | origin, value)
 
     @contextmanager
     def _opened(self, path: str) -> Iterator[io.TextIOWrapper]:
@@ -228,5 +228,5 @@ def _numbered_lines(file: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
             yield number, line.removesuffix("\n")
 
 
-def _file_entry(path: str) -> Entry:
-    return Entry({"input": path}, Path(path))
+def _file_entry(path: str) -> InputItem:
+    return InputItem({"input": path}, Path(path))

@@ -20,7 +20,7 @@ from ..deployment import Deployment
 from ..document import Document
 from ..schema import read_entries
 from .fingerprint import Fingerprint, Setup, digest_of_inputs
-from .inputs import Entry, Inputs
+from .inputs import InputItem, Inputs
 from .output import Output, check_output, is_begun, job_file
 from .records import Lines
 from .windows import cut_windows, run_on_threads
@@ -76,7 +76,7 @@ class Job(NamedTuple):
             output.resume(fingerprint, setup, inputs) if self.resume else output.start(fingerprint)
             resumed, total = output.items, fingerprint.items
 
-            def windows(workers: int) -> Iterator[list[Entry]]:
+            def windows(workers: int) -> Iterator[list[InputItem]]:
                 return cut_windows(islice(inputs, resumed, total), total - resumed, size, workers)
 
             if self.ray is None:
@@ -93,7 +93,7 @@ class Job(NamedTuple):
             raise InputError(f"The inputs changed while the job ran: only {output.items} of {total} items are left.")
         return Summary(total, output.failures, output.first_failure, resumed)
 
-    def _checked(self, inputs: Inputs) -> Iterator[Entry]:
+    def _checked(self, inputs: Inputs) -> Iterator[InputItem]:
         """The entries, unless one comes from the output. A folder leaves the output out only if a job wrote it."""
         if not is_begun(self.output) and os.path.isfile(self.output) and self.output.stat().st_size:
             inputs = dataclasses.replace(inputs, excluded=tuple(set(inputs.excluded) - {self.output.resolve()}))

@@ -21,7 +21,7 @@ from ray.exceptions import RayError
 
 from ...errors import ConfigError, SampanError
 from ..deployment import Deployment
-from .inputs import Entry
+from .inputs import InputItem
 from .records import Lines
 from .windows import loaded, run_window
 
@@ -32,7 +32,7 @@ FAILED_STARTS = 3  # of actors in a row, before the job fails
 class Windows(Datasource):  # type: ignore[misc]
     """One task that streams all windows with their files' bytes. Ray holds it back when the actors lag."""
 
-    def __init__(self, windows: Callable[[], Iterable[list[Entry]]]) -> None:
+    def __init__(self, windows: Callable[[], Iterable[list[InputItem]]]) -> None:
         super().__init__()
         self._windows, self._folder = windows, os.getcwd()
 
@@ -45,7 +45,7 @@ class Windows(Datasource):  # type: ignore[misc]
     def _blocks(self) -> Iterator[Any]:
         os.chdir(self._folder)
         for window in self._windows():
-            yield _block([Entry(origin, loaded(item)) for origin, item in window])
+            yield _block([InputItem(origin, loaded(item)) for origin, item in window])
 
 
 class SampanActor:
@@ -69,7 +69,7 @@ def _values(block: Any) -> Iterator[Any]:
 def run_on_ray(
     address: str,
     deployment: Deployment,
-    windows: Callable[[int], Iterable[list[Entry]]],
+    windows: Callable[[int], Iterable[list[InputItem]]],
     actors: int | None,
     needs: dict[str, int],
 ) -> Generator[Lines, None, None]:

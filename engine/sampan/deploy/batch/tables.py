@@ -16,7 +16,7 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\s]*', re.IGNORECASE)
 _QUOTING = 'Put a cell that holds a quote or a separator in quotes, and double its own: "a ""light"" boat".'
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int  # on which it starts
     cells: dict[str, str] | InputError
 
@@ -29,7 +29,7 @@ class _Header(NamedTuple):
     above: list[list[str]]
 
 
-def read_table(lines: Iterable[str], item: Sequence[str], others: Sequence[str]) -> Iterator[Row]:
+def read_table(lines: Iterable[str], item: Sequence[str], others: Sequence[str]) -> Iterator[TableRow]:
     """Each row holds the first column that `item` names, under the first of those names, and any of the `others`.
 
     `lines` keep their ends. A fault that leaves in doubt where the next row starts is raised.
@@ -48,14 +48,14 @@ def read_table(lines: Iterable[str], item: Sequence[str], others: Sequence[str])
     names = _names(header.cells)
     for line, cells in _rows(chain(head[header.end :], numbered), header, spaced):
         if isinstance(cells, InputError):
-            yield Row(line, cells)
+            yield TableRow(line, cells)
         elif not _filled(cells) or (named > 1 and _repeats(cells, names, columns[item[0]])):
             continue  # files that were joined have a header each
         elif not named <= len(cells) <= len(names):
             count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
-            yield Row(line, InputError(f"The row has {count}, but the header has {len(names)}. {_QUOTING}"))
+            yield TableRow(line, InputError(f"The row has {count}, but the header has {len(names)}. {_QUOTING}"))
         else:
-            yield Row(line, {name: cells[column] for name, column in columns.items()})
+            yield TableRow(line, {name: cells[column] for name, column in columns.items()})
 
 
 def starts_table(line: str, name: str) -> bool:

@@ -11,16 +11,16 @@ from typing import Any
 from ...errors import InputError
 from ..deployment import Deployment, Prepared
 from ..isolation import run_apart
-from .inputs import Entry
+from .inputs import InputItem
 from .records import Lines, record
 
 MOST_CHARACTERS = 1 << 20  # in a window
 LARGEST_FILE = 1 << 28
 
 
-def cut_windows(entries: Iterable[Entry], count: int, size: int, workers: int) -> Iterator[list[Entry]]:
+def cut_windows(entries: Iterable[InputItem], count: int, size: int, workers: int) -> Iterator[list[InputItem]]:
     """Windows shrink towards the end of the `count` entries, so that the workers finish together."""
-    window: list[Entry] = []
+    window: list[InputItem] = []
     characters = 0
     for entry in entries:
         window.append(entry)
@@ -36,8 +36,8 @@ def _characters(item: Any) -> int:
     return sum(len(text) for text in (item.values() if isinstance(item, dict) else [item]) if isinstance(text, str))
 
 
-def run_window(deployment: Deployment, window: list[Entry]) -> Lines:
-    def prepare(entry: Entry) -> Prepared:
+def run_window(deployment: Deployment, window: list[InputItem]) -> Lines:
+    def prepare(entry: InputItem) -> Prepared:
         if isinstance(item := loaded(entry.item), InputError):
             raise item
         return deployment.prepare(item)
@@ -63,7 +63,7 @@ def loaded(item: Any) -> Any:
 
 
 def run_on_threads(
-    deployment: Deployment, windows: Iterable[list[Entry]], workers: int
+    deployment: Deployment, windows: Iterable[list[InputItem]], workers: int
 ) -> Generator[Lines, None, None]:
     """Each thread has its own device context, so some decode while others run the model."""
     pending: deque[Future[Lines]] = deque()

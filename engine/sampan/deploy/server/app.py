@@ -22,7 +22,7 @@ from .bodies import read_body
 from .budget import Budget, Share
 from .json_reader import TooLarge
 from .protocol import VERSION
-from .service import Model, Service
+from .service import ServedModel, Service
 
 Handler = Callable[[bytes, Headers], Coroutine[Any, Any, Response]]
 
@@ -78,10 +78,10 @@ class _Routes:
         return JSONResponse({"name": "sampan", "version": __version__, "extensions": ["binary_tensor_data"]})
 
     async def model_ready(self, request: Request) -> Response:
-        return JSONResponse({"name": self._model(request).signature.name, "ready": True})
+        return JSONResponse({"name": self._model(request).interface.name, "ready": True})
 
     async def model_metadata(self, request: Request) -> Response:
-        return JSONResponse(self._model(request).signature.metadata())
+        return JSONResponse(self._model(request).interface.metadata())
 
     async def metrics(self, request: Request) -> Response:
         self._authorize(request)
@@ -103,7 +103,7 @@ class _Routes:
             message = "This server needs its token, in the header 'Authorization: Bearer TOKEN'."
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
-    def _model(self, request: Request) -> Model:
+    def _model(self, request: Request) -> ServedModel:
         self._authorize(request)
         models, name = self._service.models, request.path_params["name"]
         if name not in models:

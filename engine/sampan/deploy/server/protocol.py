@@ -74,7 +74,7 @@ class InferRequest(NamedTuple):
     timeout: float | None  # in seconds
 
 
-class Signature:
+class ModelInterface:
     """A model as its clients see it. Tensors that the protocol cannot carry are left out."""
 
     def __init__(self, name: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:

@@ -26,8 +26,8 @@ from .items import JSON, Items
 from .json_reader import EXPANSION
 from .json_writer import count_values, json_pieces, memory_of
 from .metrics import Metrics
-from .protocol import HEADER_LENGTH, InferRequest, Signature
-from .workers import Job, Workers
+from .protocol import HEADER_LENGTH, InferRequest, ModelInterface
+from .workers import Task, Workers
 
 T = TypeVar("T")
 
@@ -50,16 +50,16 @@ class Limits(NamedTuple):
         return self.workers * max(self.body, LEAST_MEMORY)
 
 
-class Model:
+class ServedModel:
     def __init__(self, name: str, predictor: Predictor, batcher: Batcher) -> None:
-        self.signature = Signature(name, predictor.inputs, predictor.outputs)
+        self.interface = ModelInterface(name, predictor.inputs, predictor.outputs)
         self.predictor, self.batcher, self.checker = predictor, batcher, FeedChecker(predictor.inputs, ())
 
 
 class Service:
     def __init__(self, predictors: Mapping[str, Predictor], deployment: Deployment | None, limits: Limits) -> None:
         batchers = deployment.batchers if deployment else {name: Batcher(p) for name, p in predictors.items()}
-        self.models = {name: Model(name, predictor, batchers[name]) for name, predictor in predictors.items()}
+        self.models = {name: ServedModel(name, predictor, batchers[name]) for name, predictor in predictors.items()}
         self.limits, self.metrics = limits, Metrics()
         self._items, self._batching = None, limits.batch_delay is not None
         self._coders = Workers(limits.workers)
@@ -76,20 +76,20 @@ class Service:
         for batcher in batchers.values():
             batcher.timeout = limits.timeout
 
-    async def infer(self, model: Model, body: bytes, headers: Headers) -> Response:
+    async def infer(self, model: ServedModel, body: bytes, headers: Headers) -> Response:
         with Share(self._decoded) as share:
             body = await self._plain(body, headers, share)
             await share.resize(EXPANSION * len(body))
             request, sample = await self._code(len(body) <= SMALL, _decode_tensors, model, body, headers)
-            name, key = model.signature.name, batch_key(sample) if self._batching else None
+            name, key = model.interface.name, batch_key(sample) if self._batching else None
             run = partial(self._run_batch, ("infer", name), model.batcher.run)
             try:
                 async with asyncio.timeout(request.timeout):
-                    outputs = await self._runners.run(Job(run, sample, None if key is None else (name, key)))
+                    outputs = await self._runners.run(Task(run, sample, None if key is None else (name, key)))
             except TimeoutError:
                 raise HTTPException(504, "No result was ready within the request's timeout parameter.") from None
             values = count_values([outputs.lods, *map(outputs.get, request.outputs)])
-            make = partial(_tensors_answer, model.signature, request, outputs, values <= SMALL)
+            make = partial(_tensors_answer, model.interface, request, outputs, values <= SMALL)
             return await self._respond(make, {"outputs": outputs, "lods": outputs.lods}, values, headers)
 
     async def process(self, body: bytes, headers: Headers) -> Response:
@@ -99,7 +99,7 @@ class Service:
             body, content_type = await self._plain(body, headers, share), headers.get("content-type", "")
             await share.resize(await self._code(not bodies.is_archive(body), items.memory_for, body, content_type))
             run = partial(self._run_batch, ("run", ""), items.run)
-            results = await self._runners.run(Job(run, (body, content_type), "run" if self._batching else None))
+            results = await self._runners.run(Task(run, (body, content_type), "run" if self._batching else None))
             values = count_values(results)
             return await self._respond(partial(_results_answer, results, values <= SMALL), results, values, headers)
 
@@ -129,13 +129,13 @@ class Service:
         return results
 
 
-def _decode_tensors(model: Model, body: bytes, headers: Headers) -> tuple[InferRequest, Sample]:
-    request = model.signature.parse_request(body, headers.get(HEADER_LENGTH))
+def _decode_tensors(model: ServedModel, body: bytes, headers: Headers) -> tuple[InferRequest, Sample]:
+    request = model.interface.parse_request(body, headers.get(HEADER_LENGTH))
     return request, Sample(None, model.checker.arrays(request.feeds), request.lods)
 
 
-def _tensors_answer(signature: Signature, request: InferRequest, outputs: Outputs, small: bool) -> Answer:
-    pieces, json_length = signature.encode_response(request, outputs, small)
+def _tensors_answer(interface: ModelInterface, request: InferRequest, outputs: Outputs, small: bool) -> Answer:
+    pieces, json_length = interface.encode_response(request, outputs, small)
     if json_length is None:
         return Answer(pieces, JSON, {})
     return Answer(pieces, "application/octet-stream", {HEADER_LENGTH: str(json_length)})

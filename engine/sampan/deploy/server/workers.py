@@ -1,4 +1,4 @@
-"""Threads that take jobs in order of arrival, alone or in batches. All bookkeeping stays on the event loop."""
+"""Threads that take tasks in order of arrival, alone or in batches. All bookkeeping stays on the event loop."""
 
 import asyncio
 import threading
@@ -12,11 +12,11 @@ from starlette.exceptions import HTTPException
 from ...errors import SampanError
 from ..isolation import outcomes
 
-RETRY_SECONDS = 0.005  # while no job may start
+RETRY_SECONDS = 0.005  # while no task may start
 
 
-class Job(NamedTuple):
-    """Jobs with equal keys, other than None, may be given to the first one's `run` together."""
+class Task(NamedTuple):
+    """Tasks with equal keys, other than None, may be given to the first one's `run` together."""
 
     run: Callable[[list[Any]], Sequence[Any]]  # gives a result or an exception for each payload
     payload: Any
@@ -24,7 +24,7 @@ class Job(NamedTuple):
 
 
 class _Waiting(NamedTuple):
-    job: Job
+    task: Task
     due: float  # until when it may wait for company
 
 
@@ -40,7 +40,7 @@ class Workers:
         self._timer: asyncio.TimerHandle | None = None
 
     def on_each(self, function: Callable[[], None]) -> None:
-        """Calls a function once on each thread. It must come before any job."""
+        """Calls a function once on each thread. It must come before any task."""
         together = threading.Barrier(self._count)
 
         def call(_: int) -> None:
@@ -49,11 +49,11 @@ class Workers:
 
         list(self._threads.map(call, range(self._count)))
 
-    async def run(self, job: Job) -> Any:
-        """If the caller is cancelled, a job that has not started is dropped."""
+    async def run(self, task: Task) -> Any:
+        """If the caller is cancelled, a task that has not started is dropped."""
         loop = asyncio.get_running_loop()
         future = loop.create_future()
-        self._waiting[future] = _Waiting(job, loop.time() + self._delay)
+        self._waiting[future] = _Waiting(task, loop.time() + self._delay)
         self._dispatch()
         try:
             result = await future
@@ -67,7 +67,7 @@ class Workers:
         return result
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return await self.run(Job(lambda _: [function(*arguments)], None))
+        return await self.run(Task(lambda _: [function(*arguments)], None))
 
     def _dispatch(self) -> None:
         loop = asyncio.get_running_loop()
@@ -77,9 +77,9 @@ class Workers:
             if not self._may_start():
                 self._timer = loop.call_later(RETRY_SECONDS, self._dispatch)
                 return
-            jobs = [self._waiting.pop(future).job for future in futures]
+            tasks = [self._waiting.pop(future).task for future in futures]
             self.busy += 1
-            running = loop.run_in_executor(self._threads, outcomes, jobs[0].run, [job.payload for job in jobs])
+            running = loop.run_in_executor(self._threads, outcomes, tasks[0].run, [task.payload for task in tasks])
             running.add_done_callback(partial(self._finish, futures))
         if self.busy < self._count and self._waiting:
             self._timer = loop.call_at(next(iter(self._waiting.values())).due, self._dispatch)
@@ -87,8 +87,8 @@ class Workers:
     def _next_batch(self, now: float) -> list[asyncio.Future[Any]]:
         """The oldest batch that is full or due."""
         batches: dict[Hashable, list[asyncio.Future[Any]]] = {}
-        for future, (job, _) in self._waiting.items():
-            batches.setdefault(future if job.key is None else job.key, []).append(future)
+        for future, (task, _) in self._waiting.items():
+            batches.setdefault(future if task.key is None else task.key, []).append(future)
         for futures in batches.values():
             oldest, due = self._waiting[futures[0]]
             if oldest.key is None or due <= now or len(futures) >= self._batch_size:

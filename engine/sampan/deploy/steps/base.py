@@ -18,10 +18,10 @@ from ..document import SettingError
 from ..fields import Section
 from ..items import Kind
 from ..pictures import Image, Picture
-from .regions import Region
+from .regions import TextRegion
 
 
-class Window(NamedTuple):
+class TextWindow(NamedTuple):
     """The place of one run in a text that needs several."""
 
     own: Array  # for each token, whether it counts here and not in a neighbour
@@ -40,18 +40,18 @@ class Sample:
     fillers: dict[str, int] = field(default_factory=dict)  # for the inputs that may be padded along their tokens
     spans: list[tuple[int, int]] = field(default_factory=list)  # each token's place in the text; empty if special
     second: int = 0  # the token with which a pair's second text begins
-    window: Window | None = None  # set if the feeds hold only a part of the text
+    window: TextWindow | None = None  # set if the feeds hold only a part of the text
     windows: Callable[[Sample], Iterator[Sample]] | None = None  # makes all those parts, given this sample
     truncated: int | None = None  # the tokens that a max_length has cut
     page: Any = None  # from the page step, for text_boxes
-    region: Region | None = None  # from text_boxes, for the models after it
+    region: TextRegion | None = None  # from text_boxes, for the models after it
     outputs: Outputs = field(default_factory=Outputs)
     results: dict[str, Any] = field(default_factory=dict)
     offers: dict[Kind, Any] = field(default_factory=dict)  # what the next model may take
     record: dict[str, Any] = field(default_factory=dict)  # what the models have found out about a region
     successors: list[Sample] | None = None  # what goes on in its place: a page's regions, or nothing
 
-    def set_tokens(self, spans: list[tuple[int, int]], fillers: dict[str, int], window: Window | None) -> None:
+    def set_tokens(self, spans: list[tuple[int, int]], fillers: dict[str, int], window: TextWindow | None) -> None:
         """Inputs from two tokenisers have two lengths, so they are not padded."""
         self.spans, self.fillers, self.window = spans, {} if self.spans else fillers, self.window or window
 

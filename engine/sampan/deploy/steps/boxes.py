@@ -19,7 +19,7 @@ from ..document import SettingError
 from ..pictures import Picture, pillow
 from .base import Binding, OfOneOutput, Reader, Sample
 from .page import Page, opencv
-from .regions import Region, reading_order
+from .regions import TextRegion, reading_order
 from .tiles import Detector, tiled_map, unread_marks
 
 THINNEST = 3  # pixels; anything thinner is a speck
@@ -140,7 +140,7 @@ def _lies_in_any(point: Array, outlines: list[Array]) -> bool:
     return any(opencv().pointPolygonTest(outline, point.tolist(), False) >= 0 for outline in outlines)
 
 
-def _regions(boxes: list[_Box]) -> list[Region]:
+def _regions(boxes: list[_Box]) -> list[TextRegion]:
     """Among level lines, a narrow box of about their height is one character, not a vertical line."""
     sizes = np.reshape([_level_size(box.corners) for box in boxes], (-1, 2))
     zooms = np.reshape([box.page.zoom for box in boxes], (-1, 2))
@@ -149,7 +149,7 @@ def _regions(boxes: list[_Box]) -> list[Region]:
     if lengths[~vertical].sum() > lengths[vertical].sum():
         vertical &= heights > VERTICAL * np.median(heights[~vertical])
     columns = zip(boxes, (SAME_ROW * zooms).tolist(), lengths.tolist(), vertical.tolist(), strict=True)
-    return [Region(box.in_picture, *rest) for box, *rest in columns]
+    return [TextRegion(box.in_picture, *rest) for box, *rest in columns]
 
 
 def _clockwise(corners: Array) -> Array:

@@ -10,7 +10,7 @@ from ...errors import ConfigError, InputError
 from ..document import SettingError
 from ..items import Kind, Pair
 from ..sources import Address, read_text
-from .base import Binding, Feeder, Preprocess, Sample, Window, blame, one_by_one
+from .base import Binding, Feeder, Preprocess, Sample, TextWindow, blame, one_by_one
 from .labels import Entries, read_vocabulary, trimmed
 from .tokens import Stretch, Token, stretches
 
@@ -55,7 +55,7 @@ class CharactersStep(Preprocess):
             sample.add_feed(info.name, (np.array(numbers, np.int64).reshape(shape), [[0, count]]))
             window = None
             if not (stretch.first and stretch.last):
-                window = Window(np.isin(range(count), stretch.own), len(stretch.own), count, fixed=False)
+                window = TextWindow(np.isin(range(count), stretch.own), len(stretch.own), count, fixed=False)
             sample.set_tokens([span for _, span in stretch.tokens], {}, window)
             return sample
 

@@ -12,7 +12,7 @@ MOST_SHORTER_WINDOWS = 16  # of a pair's shorter text, since each is read with e
 _STAND_INS = ((1 << 32) - 1, (1 << 32) - 2)  # no vocabulary has these numbers
 
 
-class Row(NamedTuple):
+class TokenRow(NamedTuple):
     """One run's tokens, without padding."""
 
     ids: list[int]
@@ -72,7 +72,7 @@ class Framer:
         template, _ = self._opened("")
         return 1 - template.room(0)
 
-    def cut(self, item: str | Pair, length: int) -> tuple[Row, int]:
+    def cut(self, item: str | Pair, length: int) -> tuple[TokenRow, int]:
         """One row of at most `length` tokens, and the number of tokens that it lacks."""
         template, texts = self._opened(item)
         room = self._room(template, length)
@@ -94,7 +94,7 @@ class Framer:
         longer = min(max(first, second), room - shorter)
         return [longer, shorter] if first > second else [shorter, longer]
 
-    def windows(self, item: str | Pair, length: int) -> Iterator[Row]:
+    def windows(self, item: str | Pair, length: int) -> Iterator[TokenRow]:
         """Rows of at most `length` tokens that cover the item. The text is tokenised as they are asked for."""
         template, texts = self._opened(item)
         room = self._room(template, length)
@@ -147,7 +147,7 @@ def _paired(texts: list[Iterator[Token]], room: int) -> Iterator[list[Stretch]]:
             yield [stretch, part] if short else [part, stretch]
 
 
-def _row(template: _Template, parts: list[Stretch]) -> Row:
+def _row(template: _Template, parts: list[Stretch]) -> TokenRow:
     ids: list[int] = []
     types: list[int] = []
     spans: list[tuple[int, int]] = []
@@ -168,4 +168,4 @@ def _row(template: _Template, parts: list[Stretch]) -> Row:
             spans += [span for _, span in part.tokens]
             own += [counts and index in part.own for index in range(len(part.tokens))]
             weight *= max(len(part.own), 1)
-    return Row(ids, types, spans, own, starts[1], weight, all(part.first and part.last for part in parts))
+    return TokenRow(ids, types, spans, own, starts[1], weight, all(part.first and part.last for part in parts))

@@ -18,7 +18,7 @@ from .base import Binding, Feeder, Postprocess, Preprocess, Reader, Sample, one_
 Function = Callable[[Any], Any]
 
 
-class Settings(Section):
+class PluginKeys(Section):
     @field_validator("*")
     @classmethod
     def _place_paths(cls, value: Any, info: ValidationInfo) -> Any:
@@ -40,7 +40,7 @@ class Plugin:
                 for key, p in inspect.signature(self._factory, eval_str=True).parameters.items()
                 if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
             }
-            self.settings: type[Settings] = create_model(name, __base__=Settings, **keys)
+            self.settings: type[PluginKeys] = create_model(name, __base__=PluginKeys, **keys)
             self.settings.model_rebuild()
         except Exception as error:
             raise ConfigError(f"cannot load the step '{name}' from {targets[0]}: {_described(error)}") from error
@@ -51,13 +51,13 @@ class Plugin:
     def names(section: str) -> list[str]:
         return sorted(entry_points(group=f"sampan.{section}").names)
 
-    def step(self, settings: Settings) -> Preprocess | Postprocess:
+    def step(self, settings: PluginKeys) -> Preprocess | Postprocess:
         make = partial(self._make, settings)
         if self._section == "postprocess":
             return _After(make=make)
         return _Before(make=make, kind=self._factory.takes, name=self._name)
 
-    def _make(self, settings: Settings) -> Function:
+    def _make(self, settings: PluginKeys) -> Function:
         try:
             function, name = self._factory(**dict(settings)), self._name
         except Exception as error:

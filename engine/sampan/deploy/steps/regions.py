@@ -8,7 +8,7 @@ import numpy as np
 from ...graph.dtypes import Array
 
 
-class Region(NamedTuple):
+class TextRegion(NamedTuple):
     corners: Array  # x and y in the picture, clockwise from the top left
     same_row: Sequence[float]  # across and down: lines that begin closer than this are in one row
     length: float
@@ -16,7 +16,7 @@ class Region(NamedTuple):
     page_upside_down: bool = False
 
 
-def reading_order(regions: Sequence[Region], quarter_turns: int = 0) -> list[int]:
+def reading_order(regions: Sequence[TextRegion], quarter_turns: int = 0) -> list[int]:
     """The regions' positions, row by row and from left to right, on a page that was turned clockwise so often."""
     starts = []
     for region in regions:
@@ -35,7 +35,7 @@ def reading_order(regions: Sequence[Region], quarter_turns: int = 0) -> list[int
     return order
 
 
-def page_turns(regions: Sequence[Region], upside_down: Sequence[bool]) -> int:
+def page_turns(regions: Sequence[TextRegion], upside_down: Sequence[bool]) -> int:
     """The quarter turns, clockwise, with which most of the text lies."""
     turns = [region.vertical + 2 * turned for region, turned in zip(regions, upside_down, strict=True)]
     return int(np.bincount(turns, [region.length for region in regions]).argmax())

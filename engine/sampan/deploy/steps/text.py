@@ -15,8 +15,8 @@ from ...predictor import Predictor
 from ..document import SettingError
 from ..items import Kind, Pair
 from ..sources import Address, read_text
-from .base import Binding, Feeder, Preprocess, Sample, Window, blame, one_by_one
-from .framing import Framer, Row
+from .base import Binding, Feeder, Preprocess, Sample, TextWindow, blame, one_by_one
+from .framing import Framer, TokenRow
 
 PACKAGE = "'tokenizers<1'"  # 1.0 has another interface, without the tokens' offsets
 USUAL_NAMES = {"input": "input_ids", "mask": "attention_mask", "types": "token_type_ids", "positions": "position_ids"}
@@ -103,9 +103,9 @@ class _TextFeeder:
             self._fill(window, row)
             yield window
 
-    def _fill(self, sample: Sample, row: Row) -> None:
+    def _fill(self, sample: Sample, row: TokenRow) -> None:
         width = self._fixed or len(row.ids)
-        window = None if row.whole else Window(np.array(row.own), row.weight, width, bool(self._fixed))
+        window = None if row.whole else TextWindow(np.array(row.own), row.weight, width, bool(self._fixed))
         sample.set_tokens(row.spans, self._fillers, None if row.whole else window)
         sample.second = row.second
         sample.feeds |= self._feeds(row.ids, row.types, width)

@@ -5,20 +5,20 @@ from typing import Any
 
 from ...graph.limits import MOST_NESTING
 from ..documents import at, listed, parse, typed
-from .node import SIGNATURES, Signature
+from .node import SLOTS, Slots
 from .program import Block, Damaged, Operation, Program, Variable, number_from
 
 _TYPE_NAMES = {"f16": "float16", "f32": "float32", "f64": "float64", "ui8": "uint8"} | {
     f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)
 }
-_ANY_OPERANDS = Signature((), ("Out",), {})
+_ANY_OPERANDS = Slots((), ("Out",), {})
 
 # A trailing underscore marks an operator that overwrites its first operand with its first result. These differ.
 _OVERWRITTEN = {"assign_out_": 1, "batch_norm_": None, "sync_batch_norm_": None, "rnn_": None}
 
 
 def read_json_program(data: memoryview) -> Program:
-    return _Reader(at(parse(data), "program", "regions", 0, "blocks", 0)).program
+    return _ProgramReader(at(parse(data), "program", "regions", 0, "blocks", 0)).program
 
 
 def _kind(entry: Any) -> str:
@@ -45,7 +45,7 @@ def _attributes(op: dict[str, Any], key: str = "A") -> dict[str, Any]:
     return {typed(at(entry, "N"), str): _attribute(at(entry, "AT")) for entry in listed(op, key)}
 
 
-class _Reader:
+class _ProgramReader:
     def __init__(self, block: dict[str, Any]) -> None:
         self.program = Program()
         self.declared: dict[str, int] = {}  # the variables, numbered as they come
@@ -136,13 +136,13 @@ class _Reader:
         # A change of rank leaves the operand unusable, so then the result can keep a name of its own.
         if changed is not None and self._ranks(at(operands, changed)) == self._ranks(at(results, 0)):
             results[0] = self.values[_number(op, "O", 0)] = operands[changed]
-        signature = SIGNATURES.get(kind, _ANY_OPERANDS)
+        slots = SLOTS.get(kind, _ANY_OPERANDS)
         first_inner = len(self.declared)
         operation = Operation(
             kind,
-            _slots(signature.inputs, operands),
-            _slots(signature.outputs, results),
-            {signature.renamed.get(name, name): value for name, value in _attributes(op).items()},
+            _slots(slots.inputs, operands),
+            _slots(slots.outputs, results),
+            {slots.renamed.get(name, name): value for name, value in _attributes(op).items()},
             [
                 self._read_block(block, depth + 1)
                 for region in listed(op, "regions")

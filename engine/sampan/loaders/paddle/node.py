@@ -146,33 +146,33 @@ Tensors: TypeAlias = str | Sequence[str]
 Lowering: TypeAlias = Callable[[GraphBuilder, PaddleNode], Tensors | Mapping[str, Tensors]]
 
 
-class Signature(NamedTuple):
+class Slots(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     renamed: dict[str, str]
 
 
 LOWERINGS: dict[str, Lowering] = {}
-SIGNATURES: dict[str, Signature] = {}
+SLOTS: dict[str, Slots] = {}
 
 
 def lowers(*operators: str) -> Callable[[Lowering], Lowering]:
     """Registers a lowering for operators of either format.
 
-    An operator that Paddle 3 has comes with its signature, as in "topk(X k) Out Indices" or "pow(X y=factor)".
+    An operator that Paddle 3 has comes with its slots, as in "topk(X k) Out Indices" or "pow(X y=factor)".
     It names the operands in order, renames attributes, and names the results if there is more to them than Out.
     An operand that used to be an attribute takes that attribute's name.
     """
 
     def register(lowering: Lowering) -> Lowering:
         for operator in operators:
-            name, has_signature, rest = operator.partition("(")
+            name, has_slots, rest = operator.partition("(")
             LOWERINGS[name] = lowering
-            if has_signature:
+            if has_slots:
                 operands, results = (part.split() for part in rest.split(")"))
                 renamed = dict(word.split("=") for word in operands if "=" in word)
                 inputs = tuple(word for word in operands if "=" not in word)
-                SIGNATURES[name] = Signature(inputs, tuple(results) or ("Out",), renamed)
+                SLOTS[name] = Slots(inputs, tuple(results) or ("Out",), renamed)
         return lowering
 
     return register
