@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 import sampan
 from sampan.cli import main
-from sampan.deploy.steps.tokens import PIECE, stretches, tokenize
+from sampan.deploy.steps.texts.tokens import PIECE, stretches, tokenize
 from support.deployments import STATES, WORDS, one_hot, together, tokens_model
 from support.models import model, node, noise
 
@@ -179,7 +179,7 @@ def test_two_tokenizers_refuse_a_text_that_one_must_read_in_windows(deploy):
 
 
 def test_characters_are_read_in_windows(deploy, monkeypatch):
-    monkeypatch.setattr("sampan.deploy.steps.characters.WINDOW", 16)
+    monkeypatch.setattr("sampan.deploy.steps.texts.characters.WINDOW", 16)
     files = {"m.onnx": model([node("Identity", "x")], {"x": ("int64", [None, 1])})}
     text = "model: m.onnx\npreprocess: [characters: {vocabulary: [a, b]}]\n"
     assert deploy(text, files=files).run("abb" * 20)["y"].ravel().tolist() == [0, 1, 1] * 20

@@ -17,9 +17,9 @@ from ..predictor import Predictor
 from .batching import Batcher
 from .document import Document
 from .items import OPENERS, Kind
+from .model import DeployedModel
 from .pictures import Pages, pillow
 from .schema import ModelEntry, has_several, read_entries
-from .stage import DeployedModel
 from .steps.base import Sample
 
 

@@ -73,7 +73,7 @@ def test_a_crop_is_resize_then_crop(deploy, monkeypatch, given, settings, scaled
     [got] = pixels(deploy, settings, photo)
     want = np.asarray(photo.resize(scaled, Image.Resampling.BICUBIC))[corner[1] :, corner[0] :]
     np.testing.assert_array_equal(got, want[: len(got), : got.shape[1]])
-    monkeypatch.setattr("sampan.deploy.steps.image.MOST_SCALED_PIXELS", 0)
+    monkeypatch.setattr("sampan.deploy.steps.images.image.MOST_SCALED_PIXELS", 0)
     np.testing.assert_allclose(pixels(deploy, settings, photo)[0], got, atol=2)
 
 

@@ -2,16 +2,16 @@
 
 from .arrays import ArraysStep
 from .base import Postprocess, Preprocess
-from .boxes import TextBoxesStep
-from .characters import CharactersStep
-from .ctc import CtcStep
 from .embedding import EmbeddingStep
-from .image import ImageStep
-from .lines import TextLineStep, UprightStep
-from .page import PageStep
+from .images.image import ImageStep
+from .ocr.boxes import TextBoxesStep
+from .ocr.ctc import CtcStep
+from .ocr.lines import TextLineStep, UprightStep
+from .ocr.page import PageStep
 from .scores import SoftmaxStep, TopKStep
-from .tags import TagsStep
-from .text import TextStep
+from .texts.characters import CharactersStep
+from .texts.tags import TagsStep
+from .texts.tokenizer import TextStep
 
 PREPROCESS: dict[str, type[Preprocess]] = {
     "image": ImageStep,

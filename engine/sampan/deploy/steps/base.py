@@ -18,7 +18,7 @@ from ..document import SettingError
 from ..fields import Section
 from ..items import Kind
 from ..pictures import Image, Picture
-from .regions import TextRegion
+from .ocr.regions import TextRegion
 
 
 class TextWindow(NamedTuple):

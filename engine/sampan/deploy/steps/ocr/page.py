@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from ...errors import InputError
-from ...extras import import_extra
-from ...graph.dtypes import Array
-from ..pictures import Image, Picture
-from .base import Binding, Feeder, Sample, one_by_one
-from .paper import BLACK, laid_on, paper_for_text
-from .pixels import Color, Means, PixelStep, Side, Spreads
+from ....errors import InputError
+from ....extras import import_extra
+from ....graph.dtypes import Array
+from ...pictures import Image, Picture
+from ..base import Binding, Feeder, Sample, one_by_one
+from ..images.paper import BLACK, laid_on, paper_for_text
+from ..images.pixels import Color, Means, PixelStep, Side, Spreads
 
 STRIDE = 32  # the detector's sides are multiples of it
 SHORTEST_SIDE = 30

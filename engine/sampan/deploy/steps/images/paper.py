@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...graph.dtypes import Array
-from ..pictures import Image, pillow
+from ....graph.dtypes import Array
+from ...pictures import Image, pillow
 
 BLACK, GREY, WHITE = 0, 128, 255
 DARK, LIGHT, NEARLY_WHITE = 96, 160, 240

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from ...errors import ConfigError
-from ..document import SettingError
-from ..fields import AnyCase
-from .base import Binding, OfOneOutput, Reader, Sample, blame
-from .labels import Entries, in_order, read_vocabulary
-from .scores import one_sequence, softmax
+from ....errors import ConfigError
+from ...document import SettingError
+from ...fields import AnyCase
+from ..base import Binding, OfOneOutput, Reader, Sample, blame
+from ..labels import Entries, in_order, read_vocabulary
+from ..scores import one_sequence, softmax
 
 
 class CtcStep(OfOneOutput):

@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import Field, model_validator
 
-from ...graph.dtypes import Array
-from ...graph.graph import TensorInfo
-from ..fields import AnyCase, OneOrMore
-from ..items import Kind
-from ..pictures import Image, Picture
-from .base import Binding, Preprocess
+from ....graph.dtypes import Array
+from ....graph.graph import TensorInfo
+from ...fields import AnyCase, OneOrMore
+from ...items import Kind
+from ...pictures import Image, Picture
+from ..base import Binding, Preprocess
 from .paper import has_clear_parts
 
 Side: TypeAlias = Annotated[int, Field(gt=0, le=1 << 14)]

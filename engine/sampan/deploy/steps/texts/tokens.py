@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
-from ...errors import InputError
+from ....errors import InputError
 
 Token: TypeAlias = tuple[int, tuple[int, int]]  # its number, and its start and end in the text
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from ...errors import InputError
-from ..items import Pair
+from ....errors import InputError
+from ...items import Pair
 from .tokens import Stretch, Token, one_end, stretches, tokenize
 
 MOST_SHORTER_WINDOWS = 16  # of a pair's shorter text, since each is read with every window of the longer

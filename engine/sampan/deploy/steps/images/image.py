@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import Field, model_validator
 
-from ..document import SettingError
-from ..fields import AnyCase, OneOrMore
-from ..pictures import DeepPixels, Image, Picture, pillow
-from .base import Binding, Feeder, Sample, one_by_one
+from ...document import SettingError
+from ...fields import AnyCase, OneOrMore
+from ...pictures import DeepPixels, Image, Picture, pillow
+from ..base import Binding, Feeder, Sample, one_by_one
 from .paper import laid_on, paper_for_picture
 from .pixels import PixelStep, Side
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from ...errors import ConfigError, InputError
-from ...graph.dtypes import Array
-from ..document import SettingError
-from ..items import Pair
-from .base import Binding, OfOneOutput, Pooled, Reader, Sample, blame
-from .labels import Entries, read_labels
-from .scores import one_sequence, softmax
+from ....errors import ConfigError, InputError
+from ....graph.dtypes import Array
+from ...document import SettingError
+from ...items import Pair
+from ..base import Binding, OfOneOutput, Pooled, Reader, Sample, blame
+from ..labels import Entries, read_labels
+from ..scores import one_sequence, softmax
 from .words import end_with_marks, goes_on
 
 _MARKED = re.compile(r"(?P<front>[BIESLU])-(?P<name>.+)|(?P<stem>.+)-(?P<back>[BIESLU])")

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from ...errors import ConfigError, InputError
-from ..document import SettingError
-from ..items import Kind, Pair
-from ..sources import Address, read_text
-from .base import Binding, Feeder, Preprocess, Sample, TextWindow, blame, one_by_one
-from .labels import Entries, read_vocabulary, trimmed
+from ....errors import ConfigError, InputError
+from ...document import SettingError
+from ...items import Kind, Pair
+from ...sources import Address, read_text
+from ..base import Binding, Feeder, Preprocess, Sample, TextWindow, blame, one_by_one
+from ..labels import Entries, read_vocabulary, trimmed
 from .tokens import Stretch, Token, stretches
 
 WINDOW = 1 << 14  # characters in one run

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.dtypes import Array
+from ....graph.dtypes import Array
 
 
 class TextRegion(NamedTuple):

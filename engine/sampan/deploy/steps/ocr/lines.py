@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ...errors import ConfigError, InputError
-from ...graph.dtypes import Array
-from ..pictures import UPSIDE_DOWN
-from .base import Binding, Feeder, OfOneOutput, Reader, Sample
+from ....errors import ConfigError, InputError
+from ....graph.dtypes import Array
+from ...pictures import UPSIDE_DOWN
+from ..base import Binding, Feeder, OfOneOutput, Reader, Sample
+from ..images.pixels import Side
+from ..scores import one_row
 from .page import OcrStep, opencv
-from .pixels import Side
 from .regions import page_turns, reading_order
-from .scores import one_row
 
 MOST_WIDTH = 1 << 16
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ...errors import ConfigError, InputError
-from ...extras import import_extra
-from ...graph.graph import TensorInfo
-from ...predictor import Predictor
-from ..document import SettingError
-from ..items import Kind, Pair
-from ..sources import Address, read_text
-from .base import Binding, Feeder, Preprocess, Sample, TextWindow, blame, one_by_one
+from ....errors import ConfigError, InputError
+from ....extras import import_extra
+from ....graph.graph import TensorInfo
+from ....predictor import Predictor
+from ...document import SettingError
+from ...items import Kind, Pair
+from ...sources import Address, read_text
+from ..base import Binding, Feeder, Preprocess, Sample, TextWindow, blame, one_by_one
 from .framing import Framer, TokenRow
 
 PACKAGE = "'tokenizers<1'"  # 1.0 has another interface, without the tokens' offsets

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from ...errors import ConfigError, InputError
-from ...extras import import_extra
-from ...graph.dtypes import Array
-from ...graph.shapes import show
-from ..document import SettingError
-from ..pictures import Picture, pillow
-from .base import Binding, OfOneOutput, Reader, Sample
+from ....errors import ConfigError, InputError
+from ....extras import import_extra
+from ....graph.dtypes import Array
+from ....graph.shapes import show
+from ...document import SettingError
+from ...pictures import Picture, pillow
+from ..base import Binding, OfOneOutput, Reader, Sample
 from .page import Page, opencv
 from .regions import TextRegion, reading_order
 from .tiles import Detector, tiled_map, unread_marks

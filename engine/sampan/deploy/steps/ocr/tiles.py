@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from ...graph.dtypes import Array
+from ....graph.dtypes import Array
 from .page import Page, opencv
 
 TILE = 704  # the side of the part that counts

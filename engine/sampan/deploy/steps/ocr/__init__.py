@@ -1,0 +1,1 @@
+"""Steps that find and read the lines of text on a page."""
