@@ -32,7 +32,7 @@ class Op:
         self.kind, self.operands, self.label = kind, operands, label
 
 
-Pattern: TypeAlias = "Node | Scalar | float | str | list[Any]"
+Pattern: TypeAlias = "Op | Scalar | float | str | list[Any]"
 
 
 class Match(NamedTuple):

@@ -4,24 +4,7 @@ from ...errors import ModelError
 from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..protobuf import WireError
-from . import (  # noqa: F401, they fill the table of lowerings
-    attention,
-    classical,
-    containers,
-    control,
-    indexing,
-    math,
-    microsoft,
-    nn,
-    quantized,
-    quantized_contrib,
-    random,
-    rare,
-    recurrent,
-    signals,
-    tensors,
-    training,
-)
+from . import lowerings  # noqa: F401, it fills the table
 from .functions import local_functions, read_opsets
 from .graphs import GraphReader, ModelReader
 from .proto import ModelProto

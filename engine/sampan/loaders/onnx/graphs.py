@@ -16,9 +16,9 @@ from ..builder import GraphBuilder, LostTensor, Unsupported, UnsupportedOperator
 from ..files import ModelFile
 from .data import read_attribute, read_shape, read_sparse_tensor, read_tensor, read_type
 from .functions import domain_of, is_function, read_opsets, standard_function
+from .lowerings.tensors import constant_of
 from .node import LOWERINGS, OnnxNode, UnknownChoice
 from .proto import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
-from .tensors import constant_of
 
 OLDEST_OPSET = 7
 LEGACY_ATTRIBUTES = {"paddings", "height_scale", "output_sequence"}

@@ -6,23 +6,7 @@ from ...ops.base import OpGraph
 from ..files import ModelFile
 from ..opened import OpenedFiles
 from ..protobuf import WireError
-from . import (  # noqa: F401, they fill the table of lowerings
-    activations,
-    arrays,
-    constants,
-    control,
-    detection,
-    indexing,
-    math,
-    nn,
-    pooling,
-    quantized,
-    recurrent,
-    reductions,
-    sampling,
-    sequences,
-    tensors,
-)
+from . import lowerings  # noqa: F401, it fills the table
 from .blocks import lower_program
 from .json_program import read_json_program
 from .parameters import find_parameters, read_parameters

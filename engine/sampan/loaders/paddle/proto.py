@@ -74,6 +74,8 @@ class OpDesc(Message):
 
 
 class BlockDesc(Message):
+    idx = Integer(1)
+    parent_idx = Integer(2)
     vars = Repeated(3, VarDesc)
     ops = Repeated(4, OpDesc)
 

@@ -1,0 +1,20 @@
+"""What each ONNX operator becomes. Importing these modules fills the table of lowerings."""
+
+from . import (  # noqa: F401
+    attention,
+    classical,
+    containers,
+    control,
+    indexing,
+    math,
+    microsoft,
+    nn,
+    quantized,
+    quantized_contrib,
+    random,
+    rare,
+    recurrent,
+    signals,
+    tensors,
+    training,
+)

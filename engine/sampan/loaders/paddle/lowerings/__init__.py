@@ -1,0 +1,19 @@
+"""What each Paddle operator becomes. Importing these modules fills the table of lowerings."""
+
+from . import (  # noqa: F401
+    activations,
+    arrays,
+    constants,
+    control,
+    detection,
+    indexing,
+    math,
+    nn,
+    pooling,
+    quantized,
+    recurrent,
+    reductions,
+    sampling,
+    sequences,
+    tensors,
+)
