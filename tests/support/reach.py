@@ -33,7 +33,7 @@ def watch_library():
     def watched(function):
         return lambda *arguments: callers.add(threading.get_ident()) or function(*arguments)
 
-    members = {name: getattr(native.lib, name) for name in dir(native.lib) if hasattr(native.lib, name)}
+    members = {name: getattr(native.lib, name) for name in dir(native.lib) if not name.startswith("sampan_cuda")}
     functions = {name: watched(member) for name, member in members.items() if callable(member)}
     substitutes = {id(members[name]): function for name, function in functions.items()}
     substitutes[id(native.lib)] = SimpleNamespace(**members | functions)
