@@ -4,6 +4,8 @@ import struct
 
 import numpy as np
 
+from sampan.loaders.paddle.proto import OpAttr, ProgramDesc, TensorDesc, VarType
+from sampan.loaders.protobuf import Message
 from support.programs import op
 
 TYPES = {
@@ -24,33 +26,41 @@ def _varint(number):
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
-def message(*fields):
-    """Fields are pairs of a number and an integer, a float, a text or a message."""
+def encoded(kind, fields):
+    """A message of the class `kind`. A field goes by its name or its number, and has one value or a list of them."""
     parts = []
-    for number, value in fields:
-        if isinstance(value, float):
-            parts.append(_varint(number << 3 | 5) + struct.pack("<f", value))
-        elif isinstance(value, int):
-            parts.append(_varint(number << 3) + _varint(value))
-        else:
-            content = value.encode() if isinstance(value, str) else value
-            parts.append(_varint(number << 3 | 2) + _varint(len(content)) + content)
+    for name, given in fields.items():
+        field = vars(kind).get(name)
+        tag = (field.number if field else name) << 3
+        for value in given if isinstance(given, list) else [given]:
+            if isinstance(value, float):
+                parts.append(_varint(tag | 5) + struct.pack("<f", value))
+            elif isinstance(value, int):
+                parts.append(_varint(tag) + _varint(value))
+            elif isinstance(value, str | bytes | dict):
+                content = encoded(getattr(field, "parse", Message), value) if isinstance(value, dict) else value
+                content = content.encode() if isinstance(content, str) else content
+                parts.append(_varint(tag | 2) + _varint(len(content)) + content)
     return b"".join(parts)
 
 
+def _attribute(name, value):
+    field = {int: "i", float: "f", str: "s", list: "ints", bool: "b"}[type(value)]
+    return {"name": name, "type": list(OpAttr.FIELD_OF_TYPE.values()).index(field), field: value}
+
+
 def _operation(operation):
-    fields = [(3, operation.type)]
-    for side, slots in enumerate((operation.inputs, operation.outputs), 1):
-        fields += [(side, message((1, slot), *[(2, name) for name in names])) for slot, names in slots.items()]
-    for name, value in operation.attributes.items():
-        code, field = {int: (0, 3), float: (1, 4), str: (2, 5), list: (3, 6), bool: (6, 10)}[type(value)]
-        values = [(field, item) for item in (value if isinstance(value, list) else [value])]
-        fields.append((4, message((1, name), (2, code), *values)))
-    return message(*fields)
+    inputs, outputs = (
+        [{"parameter": slot, "arguments": list(names)} for slot, names in slots.items()]
+        for slots in (operation.inputs, operation.outputs)
+    )
+    attributes = [_attribute(name, value) for name, value in operation.attributes.items()]
+    return {"type": operation.type, "inputs": inputs, "outputs": outputs, "attrs": attributes}
 
 
-def _description(dtype, shape):
-    return message((1, TYPES[str(dtype)]), *[(2, size) for size in shape])
+def description(dtype, shape):
+    """Paddle's files have no other types, so those are written as float32."""
+    return {"data_type": TYPES.get(str(dtype), TYPES["float32"]), "dims": list(shape)}
 
 
 def program(ops, inputs, parameters=None, outputs="y"):
@@ -58,18 +68,22 @@ def program(ops, inputs, parameters=None, outputs="y"):
     parameters = parameters or {}
     declared = inputs | {name: (array.dtype, array.shape) for name, array in parameters.items()}
     variables = [
-        message((1, name), (2, message((1, 7), (3, message((1, _description(*kind)))))), (3, name in parameters))
+        {
+            "name": name,
+            "type": {"type": VarType.DENSE_TENSOR, "dense_tensor": {"tensor": description(*kind)}},
+            "persistable": name in parameters,
+        }
         for name, kind in declared.items()
     ]
     feeds = [op("feed", "X=feed", f"Out={name}", col=column) for column, name in enumerate(inputs)]
     fetches = [op("fetch", f"X={name}", "Out=fetch", col=column) for column, name in enumerate(outputs.split())]
     operations = map(_operation, [*reversed(feeds), *ops, *reversed(fetches)])  # the columns give the order
-    return message((1, message((1, 0), (2, -1), *[(3, v) for v in variables], *[(4, o) for o in operations])))
+    return encoded(ProgramDesc, {"blocks": {"idx": 0, "parent_idx": -1, "vars": variables, "ops": list(operations)}})
 
 
 def record(array):
-    description = _description(array.dtype, array.shape)
-    return struct.pack("<IQIi", 0, 0, 0, len(description)) + description + np.ascontiguousarray(array).tobytes()
+    header = encoded(TensorDesc, description(array.dtype, array.shape))
+    return struct.pack("<IQIi", 0, 0, 0, len(header)) + header + np.ascontiguousarray(array).tobytes()
 
 
 def combined(parameters):

@@ -11,17 +11,14 @@ import numpy as np
 from sampan.loaders.files import open_model
 from sampan.loaders.paddle.json_program import read_json_program
 from sampan.loaders.paddle.parameters import find_parameters
+from sampan.loaders.paddle.proto import OpAttr, ProgramDesc
 from sampan.loaders.paddle.protobuf_program import read_protobuf_program
-from sampan.loaders.protobuf import Message
-from support.program_files import TYPES, message
+from sampan.loaders.protobuf import Field, Message
+from support.program_files import description, encoded, record
 from support.recordings import FOLDER, read_archive, section, tensors
 
 from . import values
 from .cases import ModelCase, random_options, written
-
-# The fields of a protobuf program that hold messages: blocks, their variables and their operators.
-NESTED = {1: {3: {2: {3: {1: {}}}}, 4: {1: {}, 2: {}, 4: {}}}}
-FLOATS, DOUBLES = (4, 7), (16, 19)  # among the fields of an attribute
 
 
 class Seed(NamedTuple):
@@ -31,71 +28,64 @@ class Seed(NamedTuple):
     lods: dict[str, Any]
 
 
-def _parsed(data: Any, nested: dict[int, Any]) -> dict[int, list[Any]]:
-    return {
-        number: [
-            _parsed(item, nested[number]) if number in nested else item if type(item) is int else bytes(item)
-            for item in items
-        ]
-        for number, items in Message(memoryview(data)).fields.items()
-    }
-
-
-def _encoded(tree: dict[int, Any]) -> bytes:
-    fields = [(number, item) for number, items in tree.items() if isinstance(items, list) for item in items]
-    return message(
-        *[
-            (n, _encoded(v) if isinstance(v, dict) else v)
-            for n, v in fields
-            if not isinstance(v, list) and v is not None
-        ]
-    )
+def _parsed(kind: type[Message], data: Any) -> dict[str | int, list[Any]]:
+    """Every field as a list, by its name where the loader knows one."""
+    names = {field.number: name for name, field in vars(kind).items() if isinstance(field, Field)}
+    tree = {}
+    for number, items in kind(memoryview(data)).fields.items():
+        name = names.get(number, number)
+        if inner := getattr(vars(kind).get(name), "parse", None):
+            tree[name] = [_parsed(inner, item) for item in items]
+        else:
+            tree[name] = [item if type(item) is int else bytes(item) for item in items]
+    return tree
 
 
 class ProtobufProgram:
     name, read = "model.pdmodel", staticmethod(read_protobuf_program)
 
     def __init__(self, data: bytes) -> None:
-        self.tree = _parsed(data, NESTED)
-        self.main = self.tree[1][0]
+        self.tree = _parsed(ProgramDesc, data)
+        self.main = self.tree["blocks"][0]
 
     def encoded(self) -> bytes:
-        return _encoded(self.tree)
+        return encoded(ProgramDesc, self.tree)
 
     def cuts(self) -> Iterator[bytes]:
-        def names(op: dict[int, Any], side: int) -> set[bytes]:
-            return {name for slot in op.get(side, ()) for name in slot.get(2, ())}
+        def names(op: dict[str, Any], side: str) -> set[bytes]:
+            return {name for slot in op.get(side, ()) for name in slot.get("arguments", ())}
 
-        ops, variables = self.main[4], self.main[3]
-        if len(self.tree[1]) > 1:
+        ops, variables = self.main["ops"], self.main["vars"]
+        if len(self.tree["blocks"]) > 1:
             yield self.encoded()
             return
-        for fetch in [op for op in ops if op[3] == [b"fetch"]]:
-            kept, needed = [fetch], names(fetch, 1)
+        for fetch in [op for op in ops if op["type"] == [b"fetch"]]:
+            kept, needed = [fetch], names(fetch, "inputs")
             for op in reversed(ops):
-                if names(op, 2) & needed:
-                    kept, needed = [op, *kept], needed | names(op, 1)
-            needed.update(*(names(op, 2) for op in kept))
-            self.main[3], self.main[4] = [variable for variable in variables if variable[1][0] in needed], kept
+                if names(op, "outputs") & needed:
+                    kept, needed = [op, *kept], needed | names(op, "inputs")
+            needed.update(*(names(op, "outputs") for op in kept))
+            self.main |= {"vars": [variable for variable in variables if variable["name"][0] in needed], "ops": kept}
             yield self.encoded()
 
     def declare(self, name: str, array: np.ndarray, shape: list[int]) -> None:
-        for variable in self.main[3]:
-            if variable[1] == [name.encode()]:
-                variable[2][0][3][0][1] = [{1: [TYPES.get(array.dtype.name, 5)], 2: shape}]
+        for variable in self.main["vars"]:
+            if variable["name"] == [name.encode()]:
+                variable["type"][0]["dense_tensor"][0]["tensor"] = [description(array.dtype, shape)]
 
     def operators(self) -> list[Any]:
-        return [op for block in self.tree[1] for op in block.get(4, ()) if op[3][0] not in (b"feed", b"fetch")]
+        ops = [op for block in self.tree["blocks"] for op in block.get("ops", ())]
+        return [op for op in ops if op["type"][0] not in (b"feed", b"fetch")]
 
     def change_attribute(self, rng: random.Random, op: Any, words: list[str]) -> None:
-        given = [a for a in op.get(4, ()) if not a[1][0].startswith((b"op_", b"use_", b"with_quant", b"mkldnn"))]
-        attribute = rng.choice(given or [{}])
-        for number in attribute.keys() - {1, 2}:
-            if number in FLOATS + DOUBLES and attribute[number]:
-                real = struct.pack("<f" if number in FLOATS else "<d", rng.choice(values.REALS))
-                attribute[number][rng.randrange(len(attribute[number]))] = real
+        ignored = (b"op_", b"use_", b"with_quant", b"mkldnn")
+        attribute = rng.choice([a for a in op.get("attrs", ()) if not a["name"][0].startswith(ignored)] or [{}])
+        for name in [name for name in attribute if name not in ("name", "type")]:
+            if (dtype := getattr(vars(OpAttr).get(name), "dtype", None)) and attribute[name]:
+                real = struct.pack("<" + dtype.char, rng.choice(values.REALS))
+                attribute[name][rng.randrange(len(attribute[name]))] = real
             else:
-                values.change_tree(rng, attribute[number], words)
+                values.change_tree(rng, attribute[name], words)
 
 
 class JsonProgram:
@@ -152,11 +142,6 @@ def _seeds(kind: Any, case: dict[str, np.ndarray]) -> Iterator[Seed]:
             yield Seed(cut, {name: parameters[name] for name in program.parameters}, given, lods)
 
 
-def _record(array: np.ndarray) -> bytes:
-    description = message((1, TYPES.get(array.dtype.name, 5)), *[(2, size) for size in array.shape])
-    return struct.pack("<IQIi", 0, 0, 0, len(description)) + description + array.tobytes()
-
-
 class PaddleTarget:
     def __init__(self, kind: Any, archives: str = "*") -> None:
         cases = [case for path in sorted(FOLDER.glob(archives)) for case in read_archive(path).values()]
@@ -168,7 +153,7 @@ class PaddleTarget:
 
     def unchanged(self) -> Iterator[ModelCase]:
         for seed in self.seeds:
-            records = b"".join(_record(seed.parameters[name]) for name in sorted(seed.parameters))
+            records = b"".join(record(seed.parameters[name]) for name in sorted(seed.parameters))
             yield ModelCase({self.kind.name: seed.program, "model.pdiparams": records}, {}, [(seed.feeds, seed.lods)])
 
     def __call__(self, rng: random.Random) -> ModelCase:
@@ -186,9 +171,9 @@ class PaddleTarget:
             values.change_tree(rng, program.tree, self.words)
         files = {self.kind.name: program.encoded()}
         if seed.parameters and rng.random() < 0.8:
-            files["model.pdiparams"] = b"".join(_record(arrays[name]) for name in sorted(seed.parameters))
+            files["model.pdiparams"] = b"".join(record(arrays[name]) for name in sorted(seed.parameters))
         elif seed.parameters:
-            files |= {name: _record(arrays[name]) for name in seed.parameters}
+            files |= {name: record(arrays[name]) for name in seed.parameters}
         for name in rng.choices(list(files), k=ways.count("bytes")):
             files[name] = (
                 values.damaged(rng, files[name][:64]) + files[name][64:]
