@@ -8,9 +8,9 @@ from ....ops.movement.views import Slice, Split, Squeeze, Transpose
 from ....ops.products.matmul import MatMul
 from ....ops.sequences.recurrent import IDENTITY, RELU, SIGMOID, TANH, Direction, GateFunction, Recurrent
 from ...builder import GraphBuilder
-from ..documents import at
-from .compose import reshaped, unsqueezed
+from ...documents import at
 from ..node import PaddleNode, lowers
+from .compose import reshaped, unsqueezed
 
 _ACTIVATIONS = {"identity": IDENTITY, "sigmoid": SIGMOID, "tanh": TANH, "relu": RELU}  # in the order of their numbers
 
