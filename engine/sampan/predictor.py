@@ -18,7 +18,7 @@ from .errors import BUGS, ConfigError, InputError, ModelError, SampanError, inte
 from .feeds import FeedChecker
 from .graph.dtypes import Array
 from .graph.graph import TensorInfo
-from .handles import InputHandle, OutputHandle, Slots
+from .handles import InputHandle, OutputHandle, HandleValues
 from .loaders import Source
 from .ops.base import Operator
 from .runtime.arena import SHARED_HOT_REGION, WATCHED_BYTES
@@ -44,7 +44,7 @@ class Predictor:
         self._model = model
         self._checker = FeedChecker(model.graph.inputs, model.unused_inputs)
         self._local = threading.local()
-        self._input_slots, self._output_slots = Slots(), Slots()
+        self._input_values, self._output_values = HandleValues(), Slots()
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -74,8 +74,8 @@ class Predictor:
         """Runs the model. Without `feeds` it reads the input handles, and also fills the output handles."""
         if feeds is not None:
             return self._run(feeds, lods, timeout, None)
-        outputs = self._run(self._input_slots.arrays, lods or self._input_slots.lods, timeout, None)
-        self._output_slots.arrays, self._output_slots.lods = outputs, outputs.lods
+        outputs = self._run(self._input_values.arrays, lods or self._input_values.lods, timeout, None)
+        self._output_values.arrays, self._output_values.lods = outputs, outputs.lods
         return outputs
 
     def profile(self, feeds: Feeds, lods: Lods | None = None) -> list[StepTime]:
@@ -111,10 +111,10 @@ class Predictor:
         return outputs
 
     def get_input(self, which: int | str) -> InputHandle:
-        return InputHandle(_pick(self.get_input_names(), which, "input"), self._input_slots)
+        return InputHandle(_pick(self.get_input_names(), which, "input"), self._input_values)
 
     def get_output(self, which: int | str) -> OutputHandle:
-        return OutputHandle(_pick(self.get_output_names(), which, "output"), self._output_slots)
+        return OutputHandle(_pick(self.get_output_names(), which, "output"), self._output_values)
 
     def get_input_names(self) -> list[str]:
         return [info.name for info in self.inputs]
