@@ -31,7 +31,7 @@ INTRODUCTION = """\
 - float16 and bfloat16 run as float32 does. Weights are widened at load, and values are rounded only by a cast,
   at the outputs, and on their way into a subgraph, a sequence or a custom operator.
 - A sequence is passed as a list of arrays, an empty optional as `None`, and a map as a dict.
-- A model's own functions are inlined. So is the standard's function for an operator marked *, which imports `onnx`.
+- A model's own functions are inlined. So is the standard's function for an operator marked \\*, which imports `onnx`.
 - If, Loop, Scan and SequenceMap are driven from Python, and their bodies run in C. An If whose condition follows from
   shapes or from small integer inputs is decided while planning.
 - `sampan.backend` implements `onnx.backend`: `prepare(model, threads=2).run(inputs)`, `run_model`, `run_node`,
@@ -134,18 +134,17 @@ def summary(types: Iterable[str]) -> str:
     return ", ".join(sorted(names, key=lambda name: (not name.startswith("float"), name)))
 
 
-def row(schema: Any) -> str | None:
-    """None for an operator that is refused."""
+def cells(schema: Any) -> str | None:
+    """The types in C and on NumPy, or None for an operator that is refused."""
     if schema.name in WITHOUT_TYPES:
-        return f"| {schema.name} | {'all' if schema.name == 'Constant' else 'its graphs'} | |"
+        return "all |" if schema.name == "Constant" else "its graphs |"
     ways = defaultdict(list)
     for kind in schema.inputs[0].types if schema.inputs else ["tensor(float)"]:
         if "float16" not in kind and "map" not in kind:
             ways[way(schema, kind)].append(kind)
     if not ways["C"] and not ways["NumPy"]:
         return None
-    mark = "" if (schema.domain, schema.name) in LOWERINGS else " *"
-    return f"| {schema.name}{mark} | {summary(ways['C'])} | {summary(ways['NumPy'])} |"
+    return f"{summary(ways['C'])} | {summary(ways['NumPy'])}"
 
 
 def listed(names: Iterable[str]) -> str:
@@ -156,10 +155,18 @@ def page() -> str:
     schemas = {(schema.domain, schema.name): schema for schema in onnx.defs.get_all_schemas()}
     parts = [INTRODUCTION.format(opset=onnx.defs.onnx_opset_version()).rstrip()]
     for domain in sorted({domain for domain, _ in schemas}):
-        rows = {name: row(schema) for (own, name), schema in sorted(schemas.items()) if own == domain}
+        alike = defaultdict(list)
+        for name in sorted(name for own, name in schemas if own == domain):
+            types = cells(schemas[domain, name])
+            has_lowering = (domain, name) in LOWERINGS or name in WITHOUT_TYPES
+            alike[types].append(name if has_lowering or not types else name + "\\*")
+        missing = alike.pop(None, [])
+        rows = [
+            f"| {', '.join(names)} | {types} |" for types, names in sorted(alike.items(), key=lambda row: -len(row[1]))
+        ]
         parts.append(f"## {domain or 'ONNX'}")
-        parts.append("\n".join(["| Operator | In C | On NumPy |", "|---|---|---|", *filter(None, rows.values())]))
-        if missing := [name for name, text in rows.items() if text is None]:
+        parts.append("\n".join(["| Operators | In C | On NumPy |", "|---|---|---|", *rows]))
+        if missing:
             parts.append("Not supported:\n" + listed(missing))
     others = LOWERINGS.keys() - schemas.keys()
     for domain in sorted({domain for domain, _ in others}):
