@@ -18,7 +18,7 @@ from .errors import BUGS, ConfigError, InputError, ModelError, SampanError, inte
 from .feeds import FeedChecker
 from .graph.dtypes import Array
 from .graph.graph import TensorInfo
-from .handles import InputHandle, OutputHandle, HandleValues
+from .handles import HandleValues, InputHandle, OutputHandle
 from .loaders import Source
 from .ops.base import Operator
 from .runtime.arena import SHARED_HOT_REGION, WATCHED_BYTES
@@ -44,7 +44,7 @@ class Predictor:
         self._model = model
         self._checker = FeedChecker(model.graph.inputs, model.unused_inputs)
         self._local = threading.local()
-        self._input_values, self._output_values = HandleValues(), Slots()
+        self._input_values, self._output_values = HandleValues(), HandleValues()
 
     @property
     def inputs(self) -> list[TensorInfo]:
