@@ -44,6 +44,8 @@ class FieldType:
 
     def holds(self, value: Any) -> bool:
         base = self.base
+        if type(value) is base and base is not tuple:  # as nearly all values are, and loading checks thousands
+            return self.allowed is None or value in self.allowed
         if base is UnionType:
             return any(part.holds(value) for part in self.parts)
         if not isinstance(value, _STAND_INS.get(base, base)) or (type(value) is bool and base is not bool):
@@ -134,7 +136,9 @@ class Record(HasFields, abstract=True):
     """A value within a field. It also takes its fields by position, and is equal to one with equal fields."""
 
     def __init__(self, *values: Any, **fields: Any) -> None:
-        super().__init__(**dict(zip(list(self.declared_fields())[: len(values)], values, strict=True)), **fields)
+        if values:
+            fields = dict(zip(list(self.declared_fields())[: len(values)], values, strict=True), **fields)
+        super().__init__(**fields)
 
     def _values(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self.declared_fields()])

@@ -1,7 +1,5 @@
 """The operator contract, and the shape cache that all operators share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -34,7 +32,7 @@ class Signature(NamedTuple):
     output_lods: list[Lod]
 
     @staticmethod
-    def of(inputs: Sequence[Value | None], outputs: Sequence[Value]) -> Signature:
+    def of(inputs: Sequence[Value | None], outputs: Sequence[Value]) -> "Signature":
         given = [value for value in inputs if value]
         return Signature(
             [v.shape for v in given], [v.lod for v in given], [v.shape for v in outputs], [v.lod for v in outputs]
@@ -45,7 +43,7 @@ class Host(Protocol):
     """What an operator may use when it runs between segments."""
 
     @property
-    def random(self) -> np.random.Generator: ...
+    def random(self) -> "np.random.Generator": ...
 
     def check_memory(self, size: int) -> None: ...
 
@@ -179,8 +177,8 @@ class Operator(Node, abstract=True):
         needed, named, most = self.operand_counts()
         if len(dtypes) > most:
             raise OperandError(f"it takes at most {most} inputs")
-        for position in [*range(needed), *range(named, len(dtypes))]:
-            if position >= len(dtypes) or dtypes[position] is None:
+        for position in range(max(needed, len(dtypes))):
+            if position >= len(dtypes) or (dtypes[position] is None and not needed <= position < named):
                 raise OperandError(f"an input that it needs is left out: number {position}")
         self.check_kinds(dtypes)
 

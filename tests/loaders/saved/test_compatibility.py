@@ -2,14 +2,13 @@
 
 import subprocess
 import sys
-from importlib import import_module
 
 import numpy as np
 import pytest
 
 import sampan
 from sampan.graph.fields import CLASSES
-from sampan.ops.catalog import operator_modules
+from sampan.ops.catalog import import_operators
 from sampan.ops.reductions.normalization import Softmax
 from support import ROOT
 from support.models import model, node, noise
@@ -26,17 +25,24 @@ def types_in(value):
 
 
 def test_no_file_can_name_a_mere_base_class():
-    for module in operator_modules():
-        import_module(module)
+    import_operators()
     released = set().union(*[types_in(unpacked(case["file:model.sampan"].tobytes())[0]) for case in CASES.values()])
     bases = {name for name, cls in CLASSES.items() if cls.__subclasses__()}
     assert bases <= released <= CLASSES.keys(), "declare a base class with abstract=True"
 
 
-def test_a_new_process_finds_a_rare_operator(tmp_path):
-    document, weights, _ = first_node("Hardmax")
-    (tmp_path / "model").write_bytes(repacked(document, weights))
-    subprocess.run([sys.executable, "-c", "import sampan; sampan.load('model')"], cwd=tmp_path, check=True)
+@pytest.mark.parametrize("has_sources", [True, False])
+def test_a_new_process_finds_classes_by_their_saved_names(has_sources):
+    script = f"""
+import sys
+from sampan.ops import catalog
+if not {has_sources}:
+    catalog._homes = dict
+print(*[catalog.saved_class(name).__name__ for name in ("Hardmax", "Activation", "Shape")])
+print("sampan.ops.images.detection" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == ["Hardmax", "GateFunction", "ShapeOf", str(not has_sources)]
 
 
 def softmax_file(**fields):
