@@ -1,7 +1,7 @@
 """The operator contract, and the shape cache that all operators share."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from inspect import CO_VARARGS
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
@@ -72,6 +72,7 @@ class Operator(Node, abstract=True):
 
     shape_inputs: ClassVar[tuple[int, ...]] = ()  # the operands whose values decide the shapes
     long_shape_inputs: ClassVar[bool] = False  # they count parts or sequences, not axes
+    kernel_dtypes: ClassVar[Collection[DType]] = MOVABLE  # `emit` serves operands that all have one of these
     data_dependent: ClassVar[bool] = False  # the shapes are known only once `compute` has run
     deterministic: ClassVar[bool] = True
     takes_containers: ClassVar[bool] = False  # sequences, optionals and maps, besides tensors
@@ -229,7 +230,7 @@ class Operator(Node, abstract=True):
     def has_kernel(self, *dtypes: Any, **_: Any) -> bool:
         """Whether `emit` serves these dtypes."""
         emits = self.__class__.emit is not Operator.emit
-        return emits and all(dtype is None or dtype in MOVABLE for dtype in dtypes)
+        return emits and all(dtype is None or dtype in self.kernel_dtypes for dtype in dtypes)
 
     def emit(self, *arguments: Any, **_: Any) -> list[Value]:
         """emit(steps, outs, *inputs) adds the steps that compute `outs`, and returns the values that hold them."""

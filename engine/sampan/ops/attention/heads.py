@@ -186,11 +186,9 @@ class GroupedAttention(Operator):
     hold. A query that is left without keys gives zeros.
     """
 
+    kernel_dtypes = (FLOAT32,)
     scale: float | None = None  # 1 / sqrt(depth) if there is none
     cap: float = 0.0
-
-    def has_kernel(self, *dtypes: DType) -> bool:
-        return all(dtype == FLOAT32 for dtype in dtypes)
 
     def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
         _check_heads(query, key, value)
@@ -229,11 +227,9 @@ class GroupedAttention(Operator):
 class Rotate(Operator):
     """Rotary position embedding, by cosines and sines of [batch or 1, tokens, pairs]."""
 
+    kernel_dtypes = (FLOAT32,)
     width: int = 0  # the part of the depth that is turned; 0 for all
     interleaved: bool = False
-
-    def has_kernel(self, *dtypes: DType) -> bool:
-        return all(dtype == FLOAT32 for dtype in dtypes)
 
     def _angles(self, data: Value) -> Shape:
         return data.shape[0], data.shape[2], (self.width or data.shape[3]) // 2

@@ -188,6 +188,7 @@ class Cast(Operator):
 class ChannelAffine(Operator):
     """Scales and shifts each channel: batch normalisation at inference."""
 
+    kernel_dtypes = (FLOAT16, FLOAT32, FLOAT64)
     real_only = True
 
     def output_shapes(self, data: Value, scale: Value, shift: Value) -> list[Shape]:
@@ -200,9 +201,6 @@ class ChannelAffine(Operator):
 
     def axis_flow(self, outs: list[Value], data: Value, *_: Value) -> Flow:
         return along([1], outs, data)
-
-    def has_kernel(self, *dtypes: DType) -> bool:
-        return all(dtype in (FLOAT16, FLOAT32, FLOAT64) for dtype in dtypes)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, *factors: Value) -> list[Value]:
         aligned = [steps.reshaped(factor, (factor.size, *[1] * (data.rank - 2))) for factor in factors]

@@ -28,8 +28,7 @@ MOST_SAMPLES = 1 << 12  # along one axis of a region's bin; far above any real m
 
 
 class ImageSampler(Operator, abstract=True):
-    def has_kernel(self, *dtypes: DType | None) -> bool:
-        return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)
+    kernel_dtypes = (FLOAT32,)
 
     def check_images(self, images: Value, spatial_axes: int) -> None:
         if images.rank != spatial_axes + 2 or not 1 <= spatial_axes <= MOST_SPATIAL_AXES or 0 in images.shape[2:]:

@@ -19,14 +19,12 @@ class GroupFactors(Operator):
     The groups are equal parts of all that follows the batch axis. Without a number of them, each channel is one.
     """
 
+    kernel_dtypes = (FLOAT32,)
     groups: Count = 0
     epsilon: float = 1e-5
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
         return [FLOAT32] * 3
-
-    def has_kernel(self, *dtypes: DType) -> bool:
-        return all(dtype == FLOAT32 for dtype in dtypes)
 
     def _has_whole_channels(self, data: Value) -> bool:
         return data.rank > 1 and (not self.groups or data.shape[1] % self.groups == 0)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...graph.dtypes import FLOAT32, FLOAT64, Array, DType
+from ...graph.dtypes import FLOAT32, FLOAT64, Array
 from ...graph.fields import Axis
 from ...graph.shapes import Order, Shape, broadcast, normalize_axes, normalize_axis, with_rank
 from ...graph.tracing import peek
@@ -32,6 +32,7 @@ def _lies_channels_last(data: Value) -> bool:
 class Softmax(Operator):
     """Along one axis, or over it and all later ones if it `flattens`."""
 
+    kernel_dtypes = (FLOAT32,)
     real_only = True
     axis: Axis = -1
     flattens: bool = False
@@ -47,9 +48,6 @@ class Softmax(Operator):
 
     def axis_flow(self, outs: list[Value], data: Value) -> Flow:
         return broadcasting(outs, data)._replace(pooled=[axis - data.rank for axis in self.axes(data.rank)])
-
-    def has_kernel(self, dtype: DType) -> bool:
-        return bool(dtype == FLOAT32)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
         data, order, rows, length = rows_along(steps, data, self.axes(data.rank))
@@ -70,6 +68,7 @@ class Normalize(Operator):
     The scale and the bias are optional and broadcast. If not `centered`, the mean counts as 0.
     """
 
+    kernel_dtypes = (FLOAT32,)
     real_only = True
     axes: tuple[int, ...] | None = None
     first_axis: Axis = -1
@@ -90,9 +89,6 @@ class Normalize(Operator):
 
     def axis_flow(self, outs: list[Value], data: Value, *factors: Value | None) -> Flow:
         return along(self.normalized_axes(data.rank), outs, data, *factors)
-
-    def has_kernel(self, *dtypes: DType | None) -> bool:
-        return all(dtype is None or dtype == FLOAT32 for dtype in dtypes)
 
     def emit(
         self, steps: Steps, outs: list[Value], data: Value, scale: Value | None = None, bias: Value | None = None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from ... import native
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT32, DType
+from ...graph.dtypes import FLOAT32
 from ...graph.fields import Positive
 from ...graph.lod import Lod
 from ...graph.shapes import Shape, show
@@ -17,8 +17,7 @@ from .levels import offsets_of, required_lod, sequence_count
 
 
 class _OverSequences(Operator, abstract=True):
-    def has_kernel(self, *dtypes: DType) -> bool:
-        return all(dtype == FLOAT32 for dtype in dtypes)
+    kernel_dtypes = (FLOAT32,)
 
     def call(self, steps: Steps, kernel: str, like: Value, data: Value, **arguments: object) -> list[Value]:
         level, out = data.lod[-1], steps.new(like)

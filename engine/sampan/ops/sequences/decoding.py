@@ -86,15 +86,13 @@ class CrfDecode(_Decoder):
 class CtcAlign(_Decoder):
     """Drops blanks and repeats, moves the other tokens to the front of each sequence, and also gives their counts."""
 
+    kernel_dtypes = (INT64,)
     blank: int = 0
     merges: bool = True
     fill: int = 0
 
     def output_dtypes(self, *dtypes: DType) -> list[DType]:
         return [INT64, INT64]
-
-    def has_kernel(self, *dtypes: DType) -> bool:
-        return all(dtype == INT64 for dtype in dtypes)
 
     def output_shapes(self, data: Value, lengths: Value | None = None) -> list[Shape]:
         count = self.count(data, lengths)
