@@ -8,7 +8,7 @@ import pytest
 
 import sampan
 from sampan.graph.shapes import reshaped_strides
-from sampan.graph.tracing import Trace, identical, maximum, minimum, pin, replayed
+from sampan.graph.tracing import Tape, identical, maximum, minimum, pin, replayed
 from support.models import assert_same, model, node, noise, oracle
 
 OPERATIONS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, minimum, maximum]
@@ -25,20 +25,20 @@ def random_program(seed, inputs):
 def test_random_arithmetic_replays_or_fails_a_guard():
     replays = 0
     for seed in range(400):
-        trace = Trace()
+        tape = Tape()
         try:
-            traced = random_program(seed, [trace.input(6), trace.input(4)])
+            traced = random_program(seed, [tape.input(6), tape.input(4)])
         except ZeroDivisionError:
             continue
         for inputs in ([6, 4], [7, 4], [6, 5], [12, 8], [2, 9], [1, 1], [0, 3], [5, 0]):
-            if (values := trace.replay(inputs)) is not None:
+            if (values := tape.replay(inputs)) is not None:
                 assert replayed(traced, values) == random_program(seed, inputs), seed
                 replays += 1
     assert replays > 500
 
 
 def test_products_cancel_and_offsets_vanish():
-    length = Trace().input(7)
+    length = Tape().input(7)
     assert identical(length * 384 // (12 * length), 32)
     assert identical((length + 2 - 3) // 1 + 1, length)
 
@@ -136,9 +136,9 @@ def test_reductions_and_casts_of_traced_numbers_wrap(nodes, function):
 
 @pytest.mark.parametrize(("pinned", "other"), [(float("nan"), 1.0), (0.0, -0.0)])
 def test_a_pinned_float_admits_no_other(pinned, other):
-    trace = Trace()
-    pin(trace.input(pinned))
-    assert trace.replay([pinned]) is not None and trace.replay([other]) is None
+    tape = Tape()
+    pin(tape.input(pinned))
+    assert tape.replay([pinned]) is not None and tape.replay([other]) is None
 
 
 def test_a_size_that_comes_from_data_starts_a_new_segment():

@@ -13,7 +13,7 @@ from ..errors import BUGS, OperandError, internal_error
 from ..graph.dtypes import Array
 from ..graph.lod import Level
 from ..graph.shapes import Shape
-from ..graph.tracing import Trace, replayed
+from ..graph.tracing import Tape, replayed
 from ..graph.value import Value
 from ..runtime.session import Model
 from .bounds import Bounds
@@ -65,7 +65,7 @@ class ItemSlice(NamedTuple):
 
 class _Proof(NamedTuple):
     key: Hashable
-    trace: Trace
+    tape: Tape
     slices: dict[str, ItemSlice] | None
 
 
@@ -88,11 +88,11 @@ class BatchProofs:
         key, leaves = self._describe(batch, item)
         with _TURNS.setdefault(os.getpid(), threading.Lock()):  # or each worker would prove the first batch
             for proof in self._proofs:
-                if proof.key == key and (values := proof.trace.replay(leaves)) is not None:
+                if proof.key == key and (values := proof.tape.replay(leaves)) is not None:
                     break
             else:
                 proof = self._prove(key, leaves)
-                self._proofs, values = [proof, *self._proofs[: MOST_PROOFS - 1]], proof.trace.values
+                self._proofs, values = [proof, *self._proofs[: MOST_PROOFS - 1]], proof.tape.values
         return proof.slices and {
             name: ItemSlice([Factor(*replayed(tuple(f), values)) for f in factors], replayed(shape, values), lod_of)
             for name, (factors, shape, lod_of) in proof.slices.items()
@@ -123,8 +123,8 @@ class BatchProofs:
         return key, leaves
 
     def _prove(self, key: Any, leaves: list[Any]) -> _Proof:
-        graph, trace = self._model.graph, Trace()
-        symbols = iter([trace.input(leaf) for leaf in leaves])
+        graph, tape = self._model.graph, Tape()
+        symbols = iter([tape.input(leaf) for leaf in leaves])
         deciding = {name for stage in self._model.stages(graph) for name in stage.deciding}
         try:
             batch, inputs = self._inputs(key, symbols)
@@ -132,10 +132,10 @@ class BatchProofs:
                 outputs = Walk(batch, inputs, deciding).through(graph)
             slices = {info.name: _item_slice(out, batch) for info, out in zip(graph.outputs, outputs, strict=True)}
         except (Unproved, OperandError):
-            return _Proof(key, trace, None)
+            return _Proof(key, tape, None)
         except BUGS as cause:
             raise internal_error("to prove what may share a batch", cause) from cause
-        return _Proof(key, trace, slices)
+        return _Proof(key, tape, slices)
 
     def _inputs(self, key: Any, symbols: Iterator[Any]) -> tuple[Batch, dict[str, TensorPair]]:
         known: list[Factor] = []

@@ -19,7 +19,7 @@ _UNGUARDED = object()
 _MOST_FACTORS = 64  # or a size of 1 that is squared again and again would fill the memory
 
 
-class Trace:
+class Tape:
     """A straight-line program over numbered slots."""
 
     def __init__(self) -> None:
@@ -83,11 +83,11 @@ class Trace:
 class Traced:
     """Any value that depends on the inputs' shapes, such as a LoD level or a table. Use it through `lift`."""
 
-    __slots__ = ("_slot", "trace", "value")
+    __slots__ = ("_slot", "tape", "value")
     __array_ufunc__ = None
 
-    def __init__(self, trace: Trace, value: Any, slot: int) -> None:
-        self.trace, self.value, self._slot = trace, value, slot
+    def __init__(self, tape: Tape, value: Any, slot: int) -> None:
+        self.tape, self.value, self._slot = tape, value, slot
 
     @property
     def slot(self) -> int:
@@ -105,18 +105,18 @@ class Dim(Traced):
 
     __slots__ = ("coefficient", "factors")
 
-    def __init__(self, trace: Trace, value: int, coefficient: int, factors: tuple[int, ...]) -> None:
-        self.trace, self.value, self._slot = trace, value, -1
+    def __init__(self, tape: Tape, value: int, coefficient: int, factors: tuple[int, ...]) -> None:
+        self.tape, self.value, self._slot = tape, value, -1
         self.coefficient, self.factors = coefficient, factors
 
     @property
     def slot(self) -> int:
         if self._slot < 0:
-            trace, slot = self.trace, self.factors[0]
+            tape, slot = self.tape, self.factors[0]
             for factor in self.factors[1:]:
-                slot = trace.record(operator.mul, slot, factor)
+                slot = tape.record(operator.mul, slot, factor)
             if self.coefficient != 1:
-                slot = trace.record(operator.mul, slot, trace.slot_of(self.coefficient))
+                slot = tape.record(operator.mul, slot, tape.slot_of(self.coefficient))
             self._slot = slot
         return self._slot
 
@@ -124,7 +124,7 @@ class Dim(Traced):
         return self.coefficient * math.prod(values[factor] for factor in self.factors)
 
     def _product(self, value: int, coefficient: int, factors: tuple[int, ...]) -> Any:
-        return Dim(self.trace, value, coefficient, factors) if coefficient and factors else coefficient
+        return Dim(self.tape, value, coefficient, factors) if coefficient and factors else coefficient
 
     def __mul__(self, other: Any) -> Any:
         if type(other) is not Dim:
@@ -143,12 +143,12 @@ class Dim(Traced):
         if other == 0:
             return self
         bare = self.coefficient == 1 and len(self.factors) == 1
-        base, offset = self.trace.offsets.get(self.factors[0], (self, 0)) if bare else (self, 0)
+        base, offset = self.tape.offsets.get(self.factors[0], (self, 0)) if bare else (self, 0)
         offset += operator.index(other)
         if offset == 0:
             return base
         result = lift(operator.add, base, offset)
-        self.trace.offsets[result.slot] = base, offset
+        self.tape.offsets[result.slot] = base, offset
         return result
 
     def _exact_quotient(self, other: Any) -> Any:
@@ -187,13 +187,13 @@ class Dim(Traced):
     __radd__, __rmul__ = __add__, __mul__
 
     def __eq__(self, other: Any) -> bool:
-        return identical(self, other) or self.trace.guard(operator.eq, self, other)
+        return identical(self, other) or self.tape.guard(operator.eq, self, other)
 
     def __lt__(self, other: Any) -> bool:
-        return not identical(self, other) and self.trace.guard(operator.lt, self, other)
+        return not identical(self, other) and self.tape.guard(operator.lt, self, other)
 
     def __gt__(self, other: Any) -> bool:
-        return not identical(self, other) and self.trace.guard(operator.lt, other, self)
+        return not identical(self, other) and self.tape.guard(operator.lt, other, self)
 
     def __le__(self, other: Any) -> bool:
         return not self > other
@@ -216,8 +216,8 @@ def lift(function: Callable[..., T], *operands: Any) -> T:
     """Calls a pure function, and records the call if an operand is traced."""
     for operand in operands:
         if isinstance(operand, Traced):
-            trace = operand.trace
-            return cast(T, trace.wrap(trace.record(function, *map(trace.slot_of, operands))))
+            tape = operand.tape
+            return cast(T, tape.wrap(tape.record(function, *map(tape.slot_of, operands))))
     return function(*operands)
 
 
@@ -236,7 +236,7 @@ def peek(value: T) -> T:
 def pin(value: T) -> T:
     """The current value, with a guard that it stays the same."""
     if isinstance(value, Traced):
-        value.trace.guard(_same_float if isinstance(value.value, float) else operator.eq, value, value.value)
+        value.tape.guard(_same_float if isinstance(value.value, float) else operator.eq, value, value.value)
     return peek(value)
 
 
@@ -247,7 +247,7 @@ def _same_float(a: float, b: float) -> bool:
 
 def fits_bits(value: int, bits: int) -> bool:
     """Whether a signed integer of this width holds the value, with a guard. Python's own integers never wrap."""
-    return value.trace.guard(_fits_bits, value, bits) if isinstance(value, Traced) else _fits_bits(value, bits)
+    return value.tape.guard(_fits_bits, value, bits) if isinstance(value, Traced) else _fits_bits(value, bits)
 
 
 def _fits_bits(value: int, bits: int) -> bool:

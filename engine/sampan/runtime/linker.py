@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import native
 from ..graph.dtypes import Array
-from ..graph.tracing import Trace, Traced, identical
+from ..graph.tracing import Tape, Traced, identical
 from ..graph.value import Buffer, Value
 from ..ops.steps import Step
 
@@ -16,9 +16,9 @@ from ..ops.steps import Step
 class LinkedProgram:
     """`callers` are the buffers that each run supplies. Those without content or a caller go into the arena."""
 
-    def __init__(self, trace: Trace, steps: Sequence[Step], callers: Sequence[Buffer | None]) -> None:
-        self._trace = trace
-        self._terms = {trace.slot_of(0): 0, trace.slot_of(1): 1}
+    def __init__(self, tape: Tape, steps: Sequence[Step], callers: Sequence[Buffer | None]) -> None:
+        self._tape = tape
+        self._terms = {tape.slot_of(0): 0, tape.slot_of(1): 1}
         self._numbers: dict[Buffer | None, int] = {None: 0}
         for buffer in callers:
             self._numbers[buffer] = len(self._numbers)
@@ -59,7 +59,7 @@ class LinkedProgram:
         del self._numbers
 
     def _term(self, size: Any) -> int:
-        slot = self._trace.slot_of(size if isinstance(size, Traced) else operator.index(size))
+        slot = self._tape.slot_of(size if isinstance(size, Traced) else operator.index(size))
         return self._terms.setdefault(slot, len(self._terms))
 
     def _share_and_number(

@@ -11,7 +11,7 @@ from ..errors import SampanError
 from ..graph.dtypes import INT32, INT64, Array, DType
 from ..graph.lod import Lod
 from ..graph.shapes import Shape
-from ..graph.tracing import Trace, replayed
+from ..graph.tracing import Tape, replayed
 from ..graph.value import Buffer, Value
 from ..ops.base import OpGraph
 from ..ops.steps import Step
@@ -41,7 +41,7 @@ class Variant:
     def __init__(
         self, stage: Stage, graph: OpGraph, device: DeviceContext, arrays: Sequence[Array], lods: Sequence[Lod]
     ) -> None:
-        self.stage, self.trace = stage, Trace()
+        self.stage, self.trace = stage, Tape()
         self._open: list[int] = []  # the positions of the leaves that are the trace's inputs
         self._fixed: list[tuple[int, Any]] = []
         self._twins: list[tuple[int, int]] = []

@@ -14,7 +14,7 @@ import numpy as np
 
 from ... import native
 from ...graph.shapes import ceil_div, dense_strides
-from ...graph.tracing import Trace, Traced, lift, pin
+from ...graph.tracing import Tape, Traced, lift, pin
 from ...graph.value import Buffer, Value
 from ...ops.steps import Step, Steps
 from ..linker import LinkedProgram
@@ -37,7 +37,7 @@ class SplitProgram:
 
     def __init__(
         self,
-        trace: Trace,
+        tape: Tape,
         steps: Sequence[Step],
         inputs: Sequence[Buffer],
         outputs: Sequence[Buffer],
@@ -47,7 +47,7 @@ class SplitProgram:
         self.twins: dict[Buffer, Buffer] = {}
         self.tables: dict[Buffer, int] = {}  # with the slot of each one's content
         self.transfers: dict[int, str] = {}  # the direction of each inserted copy
-        self._trace, self._device, self._steps = trace, device, Steps()
+        self._tape, self._device, self._steps = tape, device, Steps()
         self._origins: list[int] = []
         self._constants: dict[int, Buffer] = {}  # by their address on the device
         self._contents: list[Any] = []  # which keep their copies alive
@@ -70,7 +70,7 @@ class SplitProgram:
         self._end_leg(len(steps) - 1)
 
         callers = [*self.twins.values(), *self._constants.values()]
-        self.on_device = LinkedProgram(trace, self._steps.steps, callers)
+        self.on_device = LinkedProgram(tape, self._steps.steps, callers)
         self.on_device.program.origins = self._origins
         self.constant_addresses = list(self._constants)
         del self._device, self._steps
@@ -123,7 +123,7 @@ class SplitProgram:
         for buffer in shared:
             self._fetch(buffer)
         self._on_device -= set(shared) - self._read_only
-        linked = LinkedProgram(self._trace, list(steps.values()), shared)
+        linked = LinkedProgram(self._tape, list(steps.values()), shared)
         linked.program.origins = list(steps)
         self._end_leg(min(steps), linked, shared)
 
