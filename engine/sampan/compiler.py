@@ -41,13 +41,16 @@ RESIDENT_TABLE_BYTES = 128 << 20  # of a larger table, most rows are never read
 class CompiledModel(Model):
     """A model that knows how it was made, so that it can be saved and pickled."""
 
-    def __init__(self, graph: OpGraph, settings: Settings, unused_inputs: Sequence[str], config: Config) -> None:
+    def __init__(
+        self, graph: OpGraph, settings: Settings, unused_inputs: Sequence[str], config: Config, optimized: bool
+    ) -> None:
         if config.map_weights:
             _touch_weights(graph)
         else:
             own_weights(graph, _weight_steps(settings))
-        super().__init__(graph, settings, unused_inputs)
-        self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"}
+        planned = optimized or settings.place.kind != "cpu" if config.plans is None else config.plans
+        super().__init__(graph, settings, unused_inputs, planned)
+        self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"} | {"optimize": optimized}
         self.sources: tuple[SourceFile, ...] = ()
         self.is_saved = False  # whether it came from a saved model, and not from an original
         share_with_forks(self)
@@ -117,7 +120,7 @@ def _from_original(graph: OpGraph, config: Config) -> CompiledModel:
     if config.optimize:
         passes.optimize(graph)
     _prepare(graph, settings, _runs_in_bf16(config.precision, settings), config.map_weights)
-    return CompiledModel(graph, settings, unused, config)
+    return CompiledModel(graph, settings, unused, config, config.optimize)
 
 
 def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
@@ -132,9 +135,8 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
     unused = _choose_outputs(graph, config.outputs, "saved graph") if config.outputs else []
     if _runs_in_bf16(precision, settings):
         _prepare(graph, settings, True, config.map_weights)
-    model = CompiledModel(graph, settings, [*saved.unused_inputs, *unused], config)
-    model.options |= {"optimize": saved.optimized, "precision": precision}
-    model.is_saved = True
+    model = CompiledModel(graph, settings, [*saved.unused_inputs, *unused], config, saved.optimized)
+    model.options["precision"], model.is_saved = precision, True
     try:
         model.choices.restore(saved.choices)
     except ValueError as cause:

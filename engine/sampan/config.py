@@ -40,7 +40,7 @@ def _positive_size(value: Any) -> int:
     return size
 
 
-def _switch(value: Any) -> bool:
+def parse_switch(value: Any) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "false", "yes", "no", "on", "off", "1", "0"):
         raise ValueError("true or false")
@@ -77,15 +77,18 @@ OPTIONS = {
     "place": Option(_place, Place(), "the device: cpu (the default), or cuda:0 and so on"),
     "precision": Option(_precision, "fp32", "of matrix products and convolutions: fp32 (the default) or bf16"),
     "outputs": Option(_names, None, "any tensors of the graph to return instead of the model's outputs"),
-    "optimize": Option(_switch, True, "fuse and fold operators; default: on"),
+    "optimize": Option(parse_switch, True, "fuse and fold operators; default: on"),
+    "plans": Option(parse_switch, None, "run traced plans, not operator by operator; default: as optimize"),
     "l3_size": Option(
         parse_size, None, "the cache that runs are planned for, 0 for none; default: the last-level cache"
     ),
-    "l3_locked": Option(_switch, False, "share that region with other predictors, taking turns; default: off"),
-    "l3_autotune": Option(_switch, True, "time a few schedules for recurring shapes; default: on"),
+    "l3_locked": Option(parse_switch, False, "share that region with other predictors, taking turns; default: off"),
+    "l3_autotune": Option(parse_switch, True, "time a few schedules for recurring shapes; default: on"),
     "seed": Option(lambda value: _integer(value, 0, (1 << 64) - 1), None, "for random operators; default: random"),
     "memory_limit": Option(_positive_size, None, "bytes that a run's tensors may take; default: all usable memory"),
-    "map_weights": Option(_switch, False, "use the weights in their file, which then must not change; default: off"),
+    "map_weights": Option(
+        parse_switch, False, "use the weights in their file, which then must not change; default: off"
+    ),
 }
 
 
@@ -98,6 +101,7 @@ class Config:
     precision: str
     outputs: tuple[str, ...] | None
     optimize: bool
+    plans: bool | None
     l3_size: int | None
     l3_locked: bool
     l3_autotune: bool
@@ -160,6 +164,8 @@ class Config:
         )
         if self.place.kind == "cpu":
             return settings
+        if self.plans is False:
+            raise ConfigError(f"{self.place} runs plans only. For plans=False, use the place 'cpu'.")
         from .runtime.cuda.device import fitted_to_device
 
         return fitted_to_device(settings, self.l3_size, self.memory_limit)

@@ -38,7 +38,7 @@ class Outputs(dict[str, Array]):
 
 
 class Predictor:
-    """Made by `load` or `create_predictor`. Threads share its weights; all else is each thread's own."""
+    """Made by `load` or `create_predictor`. Threads share its weights, traces and plans."""
 
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
@@ -57,7 +57,7 @@ class Predictor:
     @property
     def ops(self) -> list[Operator]:
         """The op list. Its last shapes and LoDs are those of this thread's last run."""
-        return list(self._session().main.graph.nodes)
+        return list(self._session().ops)
 
     @property
     def context(self) -> DeviceContext:
@@ -123,7 +123,7 @@ class Predictor:
         return [info.name for info in self.outputs]
 
     def clone(self) -> Predictor:
-        """Another predictor over the same weights."""
+        """Another predictor over the same weights, traces and plans."""
         return Predictor(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -137,7 +137,7 @@ class Predictor:
         return Predictor, (self._model,)
 
     def try_shrink_memory(self) -> bool:
-        """Frees this thread's arena, scratch memory and plans. The next run takes what it needs again."""
+        """Frees the plans, and this thread's arena and scratch memory. The next run takes what it needs again."""
         if self._session().running:
             return False
         self._session().shrink()

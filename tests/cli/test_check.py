@@ -7,6 +7,7 @@ import pytest
 from sampan import passes
 from sampan.cli import main
 from sampan.cli.check import compare
+from sampan.runtime.planner import Planner
 from support import ROOT
 from support.models import model, node, noise
 
@@ -47,6 +48,17 @@ def test_a_faulty_pass_is_traced_to_its_tensor(path, capsys, monkeypatch, agains
     report = json.loads(capsys.readouterr().out)
     assert {name: output["agrees"] for name, output in report["outputs"].items()} == {"y": False, "hidden": True}
     assert main(["check", path, "--against", against, "--tolerance", "1000"]) == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-optimize", "--plans"]])
+def test_the_plain_graph_shows_a_fault_in_the_tracer(path, monkeypatch, flags):
+    arguments = ["check", path, "--against", "plain", *flags]
+    assert main(arguments) == 0
+    apply = Planner._apply
+    monkeypatch.setattr(
+        Planner, "_apply", lambda self, op, inputs: (inputs, 0) if op.type == "Softmax" else apply(self, op, inputs)
+    )
+    assert main(arguments) == 1
 
 
 def test_the_plain_graph_is_not_compared_with_itself(path, capsys):

@@ -52,13 +52,13 @@ def test_files_as_editors_save_them(deploy, encoding):
 def test_every_option_is_a_key_and_keywords_win(deploy):
     given = {"threads": 3, "place": "CPU", "precision": "FP32", "outputs": "[features]", "optimize": "no"}
     given |= {"l3_size": "2 MiB", "l3_locked": "true", "l3_autotune": "off", "seed": 5, "memory_limit": "1GB"}
-    given |= {"map_weights": "yes"}
+    given |= {"map_weights": "yes", "plans": "on"}
     assert given.keys() == OPTIONS.keys()
     predictor = deploy("model: mödel.onnx\n" + "".join(f"{k}: {v}\n" for k, v in given.items()), threads=1).predictor
     settings = predictor.context.settings
     assert (settings.threads, settings.l3_size, settings.l3_locked, settings.l3_autotune) == (1, 2 << 20, True, False)
     assert (settings.seed, settings.memory_limit, predictor.get_output_names()) == (5, 1 << 30, ["features"])
-    assert predictor.ops[-1].type == "Relu" and predictor._model.options["map_weights"]
+    assert predictor.ops[-1].type == "Relu" and predictor._model.options["map_weights"] and predictor._model.planned
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ SHAPE_ARITHMETIC = [
 def test_shape_arithmetic_is_traced_once_and_leaves_no_step(optimize):
     constants = {"zero": np.array([0]), "one": np.array([1]), "minus": np.array([-1]), "factor": np.float32([0.6])}
     source = model(SHAPE_ARITHMETIC, {"x": noise(2, 5)}, constants)
-    predictor, reference = sampan.load(source, optimize=optimize), oracle(source)
+    predictor, reference = sampan.load(source, optimize=optimize, plans=True), oracle(source)
     for shape in [(2, 9), (3, 20), (7, 11), (4, 4), (2, 9)]:
         assert_same(predictor.run({"x": noise(*shape)})["y"], reference({"x": noise(*shape)})[0])
     assert predictor.stats()["plans"] == {"hits": 1, "misses": 4, "traces": 1}

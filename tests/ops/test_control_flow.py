@@ -5,7 +5,7 @@ import pytest
 from onnx import parser
 
 import sampan
-from support.models import assert_same, noise, oracle, types
+from support.models import assert_same, noise, oracle, three_ways, types
 
 
 def source(text, opset=21):
@@ -17,13 +17,13 @@ def source(text, opset=21):
 
 def check(text, *runs, opset=21):
     data = source(text, opset)
-    reference, predictors = oracle(data), [sampan.load(data, optimize=optimize) for optimize in (False, True)]
+    reference, predictors = oracle(data), three_ways(data)
     for feeds in runs:
         for predictor in predictors:
             for got, want in zip(predictor.run(feeds).values(), reference(feeds), strict=True):
                 for pair in zip(got, want, strict=True) if isinstance(want, list) else [(got, want)]:
                     assert_same(*pair)
-    return predictors[1]
+    return predictors[-1]
 
 
 GROWING = """

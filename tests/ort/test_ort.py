@@ -71,7 +71,7 @@ def test_options_take_effect(source):
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = ort.InferenceSession(source, options)
     assert (session._predictor.context.settings.threads, len(session._predictor.ops)) == (3, 3)
-    assert len(ort.InferenceSession(source)._predictor.ops) == 2
+    assert session._predictor._model.planned and len(ort.InferenceSession(source)._predictor.ops) == 2
     assert session.get_inputs()[0].shape == [5, 3]
     with pytest.raises(sampan.InputError, match=r"\[5, 3\]"):
         session.run(None, X)

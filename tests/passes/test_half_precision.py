@@ -45,7 +45,7 @@ def test_a_cast_rounds_every_value_as_numpy_does(isa, dtype, optimize):
         x = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
         want = -x.astype(dtype).astype(np.float32)
     nodes = [cast("x", "h", dtype), node("Neg", "h", "n"), cast("n", "y", np.float32)]
-    predictor = sampan.load(model(nodes, {"x": x}), optimize=optimize)
+    predictor = sampan.load(model(nodes, {"x": x}), optimize=optimize, plans=True)
     got = predictor.run({"x": x})["y"]
     np.testing.assert_array_equal(got, want)
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))

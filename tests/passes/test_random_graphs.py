@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sampan
-from support.models import assert_same, oracle
+from support.models import assert_same, oracle, three_ways
 from support.random_graphs import RandomGraph
 
 # Equal sizes and sizes of 1 come before others, so that a trace that took them for granted is found out.
@@ -14,15 +14,15 @@ SIZES = [(1, 1, 1), (3, 3, 3), (2, 5, 4), (1, 4, 7), (0, 2, 3), (2, 1, 6), (2, 3
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SAMPAN_SEEDS", 40))))
-def test_three_ways_agree(seed):
+def test_all_ways_agree(seed):
     graph = RandomGraph(seed)
     source = graph.source()
-    plain, optimized = (sampan.load(source, optimize=optimize, threads=2) for optimize in (False, True))
+    plain, *planned = three_ways(source, threads=2)
     reference = oracle(source)
     for n, h, w in SIZES[seed % 3 :]:
         feeds = graph.feeds(n=n, h=h, w=w)
         expected = list(plain.run(feeds).values())
-        results = [optimized.run(feeds).values()]
+        results = [predictor.run(feeds).values() for predictor in planned]
         try:
             results.append(reference(feeds))
         except Exception:

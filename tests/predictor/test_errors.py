@@ -24,7 +24,7 @@ def broken(*_, **__):
         ("Softmax", Softmax, "output_shapes"),
         ("Softmax", Softmax, "emit"),
         ("Hardmax", Hardmax, "compute"),
-        ("Softmax", sampan.runtime.variant.Variant, "_link"),
+        ("Softmax", sampan.runtime.trace.Trace, "_link"),
     ],
 )
 @pytest.mark.parametrize("constant", [False, True])

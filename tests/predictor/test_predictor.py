@@ -12,7 +12,7 @@ import pytest
 
 import sampan
 from sampan.ops.base import Operator
-from sampan.runtime import segment
+from sampan.runtime import plans, segment
 from support.models import assert_same, model, node, noise
 
 WEIGHTS = noise(40, 64)
@@ -84,7 +84,9 @@ def test_outputs_may_be_any_tensors_and_the_rest_is_pruned():
     assert two.run({"a": [1.0]})["n"] == two.run({"a": [1.0], "b": [2.0]})["n"] == -1
 
 
-def test_last_shapes_describe_the_last_run_whatever_served_it(predictor):
+@pytest.mark.parametrize("planned", [True, False])
+def test_last_shapes_describe_the_last_run_whatever_served_it(planned):
+    predictor = sampan.load(SOURCE, plans=planned)
     first, last = predictor.ops
     assert first.last_input_shapes == []
     for rows, lods in [(3, None), (8, {"x": [[0, 8]]}), (5, {"x": [[0, 2, 5]]}), (3, None), (6, None)]:
@@ -112,10 +114,10 @@ def test_planning_skips_operators_whose_inputs_are_unchanged():
 
 
 def test_the_plan_cache_is_bounded(predictor, monkeypatch):
-    monkeypatch.setattr(segment, "MOST_PLANS", 3)
-    for rows in (2, 3, 4, 2, 5, 2, 3):
+    monkeypatch.setattr(plans, "MOST_PLANS", 3)
+    for rows in (2, 3, 4, 2, 5, 6, 2, 3):
         predictor.run({"x": noise(rows, 40)})
-    assert predictor.stats()["plans"] == {"hits": 2, "misses": 5, "traces": 1}
+    assert predictor.stats()["plans"] == {"hits": 2, "misses": 6, "traces": 1}
 
 
 def test_the_arena_is_reused_by_lifetime_and_in_place():

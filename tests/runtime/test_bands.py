@@ -144,7 +144,7 @@ def test_bands_change_no_bit(monkeypatch, kernel_set, name, batch):
     for budget in (whole // 16, whole // 3, whole, whole * 3 // 2):
         banded = sampan.load(source, l3_size=budget, threads=2)
         np.testing.assert_array_equal(banded.run(feeds)["y"], wanted)
-        in_bands += [segment.last_plan.is_large for segment in banded._session()._segments()]
+        in_bands += [segment.last.is_large for segment in banded._session()._segments()]
     assert any(in_bands)
 
 

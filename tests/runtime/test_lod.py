@@ -11,57 +11,65 @@ from support.programs import load_program, op
 ROWS = noise(7, 2)
 
 
+@pytest.fixture(params=[pytest.param(False, marks=pytest.mark.cpu), True])
+def plans(request):
+    return request.param
+
+
 @pytest.fixture
-def pooling():
+def pooling(plans):
     operations = [op("tanh", "X=x", "Out=t"), op("sequence_pool", "X=t", pooltype="SUM")]
-    return load_program(operations, {"x": ROWS}, outputs="t y")
+    return load_program(operations, {"x": ROWS}, outputs="t y", plans=plans)
 
 
 def counted(predictor, *arguments):
-    """A run's outputs, and how many operators hit and missed the shape cache in it."""
-    before = predictor.stats()["shape_cache"]
+    """A run's outputs, and the hits and misses of the cache that serves it: the plans', or else the operators'."""
+    cache = "plans" if predictor._model.planned else "shape_cache"
+    before = predictor.stats()[cache]
     outputs = predictor.run(*arguments)
-    after = predictor.stats()["shape_cache"]
+    after = predictor.stats()[cache]
     return outputs, (after["hits"] - before["hits"], after["misses"] - before["misses"])
 
 
-def test_equal_shapes_with_another_lod_miss_and_an_identical_call_hits(pooling):
+def test_equal_shapes_with_another_lod_miss_and_an_identical_call_hits(pooling, plans):
     first, second, longer = [[0, 3, 7]], [[0, 5, 7]], [[0, 1, 2, 7]]
-    for lod, hits in [(first, False), (first, True), (second, False), (longer, False), (longer, True), (first, False)]:
+    for lod, hits in [(first, False), (first, True), (second, False), (longer, False), (longer, True), (first, plans)]:
         outputs, counts = counted(pooling, {"x": ROWS}, {"x": lod})
-        assert counts == ((2, 0) if hits else (0, 2))
+        assert counts == ((1 if plans else 2, 0) if hits else (0, 1 if plans else 2))
         assert_same(outputs["y"], np.add.reduceat(np.tanh(ROWS), lod[0][:-1]))
         tanh, pool = pooling.ops
         assert tanh.last_input_lods == tanh.last_output_lods == pool.last_input_lods == [lod]
         assert (pool.last_output_shapes, pool.last_output_lods) == ([(len(lod[0]) - 1, 2)], [[]])
-    assert pooling.stats()["plans"]["traces"] == 1
+    assert pooling.stats()["plans"]["traces"] == plans
 
 
-def test_a_lod_that_its_owner_changes_in_place_misses(pooling):
+def test_a_lod_that_its_owner_changes_in_place_misses(pooling, plans):
     lods = {"x": [[0, 3, 7]]}
     pooling.run({"x": ROWS}, lods).lods["t"][0][1] = 4
     assert pooling.run({"x": ROWS}, lods).lods["t"] == [[0, 3, 7]]
     lods["x"][0][1] = 6
-    assert counted(pooling, {"x": ROWS}, lods)[1] == (0, 2)
+    assert counted(pooling, {"x": ROWS}, lods)[1] == (0, 1 if plans else 2)
 
 
-def onnx_reshape(feeds):
-    return sampan.load(model([node("Concat", "a b", "s", axis=0), node("Reshape", "x s")], feeds, dynamic=False))
+def onnx_reshape(feeds, plans):
+    return sampan.load(
+        model([node("Concat", "a b", "s", axis=0), node("Reshape", "x s")], feeds, dynamic=False), plans=plans
+    )
 
 
-def paddle_reshape_by_list(feeds):
-    return load_program([op("reshape2", "X=x ShapeTensor=a,b")], feeds)
+def paddle_reshape_by_list(feeds, plans):
+    return load_program([op("reshape2", "X=x ShapeTensor=a,b")], feeds, plans=plans)
 
 
-def paddle_reshape_by_vector(feeds):
-    return load_program([op("concat", "X=a,b", "Out=s", axis=0), op("reshape2", "X=x Shape=s")], feeds)
+def paddle_reshape_by_vector(feeds, plans):
+    return load_program([op("concat", "X=a,b", "Out=s", axis=0), op("reshape2", "X=x Shape=s")], feeds, plans=plans)
 
 
 @pytest.mark.parametrize("build", [onnx_reshape, paddle_reshape_by_list, paddle_reshape_by_vector])
-def test_equal_shapes_with_other_shape_values_miss_and_an_identical_call_hits(build):
+def test_equal_shapes_with_other_shape_values_miss_and_an_identical_call_hits(build, plans):
     feeds = {"x": noise(24), "a": np.int64([0]), "b": np.int64([0])}
-    predictor = build(feeds)
-    for shape, hits in [((2, 12), False), ((2, 12), True), ((4, 6), False), ((4, 6), True), ((2, 12), False)]:
+    predictor = build(feeds, plans)
+    for shape, hits in [((2, 12), False), ((2, 12), True), ((4, 6), False), ((4, 6), True), ((2, 12), plans)]:
         feeds["a"][0], feeds["b"][0] = shape
         outputs, (hit, missed) = counted(predictor, feeds)
         assert (hit > 0 and missed == 0) if hits else missed > 0

@@ -66,21 +66,27 @@ def assert_same(got, want, rtol=1e-4, atol=2e-5):
         np.testing.assert_array_equal(got, want)
 
 
+def three_ways(source, **options):
+    """Predictors that run the graph as written, operator by operator and then by plans, and the optimised one."""
+    ways = [{"optimize": False}, {"optimize": False, "plans": True}, {}]
+    return [sampan.load(source, **way, **options) for way in ways]
+
+
 def check(nodes, feeds, constants=None, *, reference=None, rtol=1e-4, atol=2e-5, **options):
-    """Runs one dict of feeds, or a list of them, optimised and plain. Returns the optimised predictor.
+    """Runs one dict of feeds, or a list of them, in all three ways. Returns the optimised predictor.
 
     `reference` is a function from feeds to a list of outputs; ONNX Runtime if there is none.
     """
     runs = feeds if isinstance(feeds, list) else [feeds]
     source = model(nodes, runs[0], constants, **options)
     reference = reference or oracle(source)
-    plain, optimized = (sampan.load(source, optimize=optimize, threads=2) for optimize in (False, True))
+    predictors = three_ways(source, threads=2)
     for run in runs:
         wanted = reference(run)
-        for predictor in (plain, optimized):
+        for predictor in predictors:
             for got, want in zip(predictor.run(run).values(), wanted, strict=True):
                 assert_same(got, want, rtol, atol)
-    return optimized
+    return predictors[-1]
 
 
 def types(predictor):

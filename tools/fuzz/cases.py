@@ -79,6 +79,7 @@ def refusal_allowed() -> Iterator[None]:
 def random_options(rng: random.Random) -> dict[str, Any]:
     return {
         "optimize": rng.random() < 0.8,
+        "plans": rng.random() < 0.85,
         "threads": rng.choice([1] * 8 + [2, 3]),
         "l3_size": rng.choice([None, None, 0, 1 << 8, 1 << 11, 1 << 14, 1 << 17]),
         "memory_limit": MEMORY_LIMIT,

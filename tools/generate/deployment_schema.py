@@ -35,6 +35,7 @@ OPTION_TYPES = {
     "precision": in_any_case("fp32", "bf16"),
     "outputs": {"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1},
     "optimize": SWITCH,
+    "plans": SWITCH,
     "l3_size": SIZE,
     "l3_locked": SWITCH,
     "map_weights": SWITCH,

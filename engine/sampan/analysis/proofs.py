@@ -15,6 +15,7 @@ from ..graph.lod import Level
 from ..graph.shapes import Shape
 from ..graph.tracing import Tape, replayed
 from ..graph.value import Value
+from ..runtime.schedule import schedule
 from ..runtime.session import Model
 from .bounds import Bounds
 from .factors import ITEMS, SHARED, TOKENS, Factor, Factors, Unproved, merged, roles, shared, sizes
@@ -125,7 +126,7 @@ class BatchProofs:
     def _prove(self, key: Any, leaves: list[Any]) -> _Proof:
         graph, tape = self._model.graph, Tape()
         symbols = iter([tape.input(leaf) for leaf in leaves])
-        deciding = {name for stage in self._model.stages(graph) for name in stage.deciding}
+        deciding = {name for stage in schedule(graph) for name in stage.deciding}
         try:
             batch, inputs = self._inputs(key, symbols)
             with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..array_files import read_arrays
-from ..config import OPTIONS
+from ..config import OPTIONS, parse_switch
 from ..errors import ConfigError, InputError, suggestion
 from ..graph.dtypes import STRING, Array
 from ..graph.graph import TensorInfo
@@ -63,7 +63,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("options of the predictor")
     for name, option in OPTIONS.items():
         flag = "--" + name.replace("_", "-")
-        if isinstance(option.default, bool):
+        if option.parse is parse_switch:
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=option.help)
         elif name == "outputs":
             group.add_argument(

@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from itertools import chain
 from typing import Any, NamedTuple
@@ -88,8 +89,9 @@ def _written(predictor: Predictor) -> list[str]:
 
 
 def _plain_reference(args: argparse.Namespace, feeds: Mapping[str, Array], lods: Mapping[str, Any]) -> Reference:
-    names = set(_written(load_predictor(args, optimize=False)))
-    return Reference(names, lambda outputs: load_predictor(args, optimize=False, outputs=outputs).run(feeds, lods))
+    """The graph as written, operator by operator on the CPU."""
+    load = partial(load_predictor, args, optimize=False, plans=False, place="cpu")
+    return Reference(set(_written(load())), lambda outputs: load(outputs=outputs).run(feeds, lods))
 
 
 def _onnxruntime_reference(source: str, feeds: Mapping[str, Array]) -> Reference:
@@ -126,8 +128,10 @@ def execute(args: argparse.Namespace) -> int:
     feeds, lods = read_inputs(args, predictor)
     usable = args.model.lower().endswith(".onnx") and find_spec("onnxruntime")
     against = args.against or ("onnxruntime" if usable else "plain")
-    if against == "plain" and args.optimize is False:
-        raise ConfigError("With --no-optimize, the plain graph would be compared with itself.")
+    if against == "plain" and not (predictor._model.options["optimize"] or predictor._model.planned):
+        raise ConfigError(
+            "With --no-optimize, the plain graph would be compared with itself. Add --plans to check them."
+        )
     got = predictor.run(feeds, lods)
     reference = _plain_reference(args, feeds, lods) if against == "plain" else _onnxruntime_reference(args.model, feeds)
     want = reference.run(list(got))

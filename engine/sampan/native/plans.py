@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,13 @@ class Program:
         self.lifetimes = ffi.new("sampan_lifetime[]", lifetimes)
         self.bases = ffi.new("void *[]", FIRST_CALLER_BASE + caller_bases)
         self.origins: Sequence[int] = range(len(starts))  # the emitted step behind each one, where a place adds some
+
+    def copy(self) -> Program:
+        """The same steps for another thread. Only the words and the bases are ever written."""
+        other = copy.copy(self)
+        other.words, other.bases = ffi.new("int64_t[]", len(self.words)), ffi.new("void *[]", len(self.bases))
+        ffi.memmove(other.words, self.words, ffi.sizeof(self.words))
+        return other
 
 
 class Plan:

@@ -53,13 +53,12 @@ class Host(Protocol):
 class ShapeCache:
     """One operator's last signature, with the key that it was inferred for."""
 
-    __slots__ = ("hits", "key", "misses", "refresh", "signature")
+    __slots__ = ("hits", "key", "misses", "signature")
 
-    def __init__(self, refresh: Callable[[], None] | None = None) -> None:
+    def __init__(self) -> None:
         self.key: Any = None
         self.signature = Signature([], [], [], [])
-        self.hits = self.misses = 0
-        self.refresh = refresh  # brings the signature up to date after a replayed plan
+        self.hits = self.misses = 0  # calls of `infer_shape`, and nothing else
 
 
 class Operator(Node, abstract=True):
@@ -85,6 +84,7 @@ class Operator(Node, abstract=True):
     moves_elements: ClassVar[bool] = False  # `compute` only rearranges, so it can take traced elements
 
     shape_cache: Unsaved[ShapeCache | None] = None
+    planned_signature: Unsaved[Callable[[], Signature | None] | None] = None  # from a plan that ran in its place
 
     @property
     def type(self) -> str:
@@ -119,10 +119,8 @@ class Operator(Node, abstract=True):
         return [[list(level) for level in lod] for lod in self._last().output_lods]
 
     def _last(self) -> Signature:
-        cache = self.shape_cache or ShapeCache()
-        if cache.refresh:
-            cache.refresh()
-        return cache.signature
+        planned = self.planned_signature and self.planned_signature()
+        return planned or (self.shape_cache or ShapeCache()).signature
 
     def infer_shape(self, inputs: Sequence[Value | None]) -> list[Value]:
         """The outputs' shapes, dtypes and LoDs. The rules are consulted only if the key has changed."""
@@ -130,7 +128,7 @@ class Operator(Node, abstract=True):
         for index in () if self.long_shape_inputs else self.shape_inputs:
             if index < len(inputs) and (operand := inputs[index]):
                 check_shape_operand(operand.size)
-        key = self._cache_key(inputs)
+        key, signature = self._cache_key(inputs), cache.signature
         if key is not None and key == cache.key:
             cache.hits += 1
         else:
@@ -141,10 +139,11 @@ class Operator(Node, abstract=True):
             given = [value for value in inputs if value]
             lods = [value.lod for value in given]
             signature = Signature([value.shape for value in given], lods, shapes, self.output_lods(shapes, *inputs))
-            cache.key, cache.signature = key, signature
+            if key is not None:  # traced sizes stay within their trace
+                cache.key, cache.signature = key, signature
         dtypes = self.output_dtypes(*[value and value.dtype for value in inputs])
-        outputs = list(map(Value, cache.signature.output_shapes, dtypes))
-        for output, lod in zip(outputs, cache.signature.output_lods, strict=False):
+        outputs = list(map(Value, signature.output_shapes, dtypes))
+        for output, lod in zip(outputs, signature.output_lods, strict=False):
             output.lod = lod
         return outputs
 

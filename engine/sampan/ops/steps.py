@@ -147,14 +147,19 @@ class WeightSteps(Steps):
             packed.forms[key] = form
 
     def call(self, kernel: str, /, **arguments: Any) -> None:
-        words: list[int] = []
-        operands = native.kernel(kernel).encode(arguments, words)
-        memory = [value.buffer.content for _, value, _ in operands]
-        locations = np.array([(0, native.address_of(array)) for array in memory], np.int64)
-        program = native.Program(words, [0], [(word, i, i) for i, (word, _, _) in enumerate(operands)])
-        offsets = [value.offset * value.dtype.itemsize for _, value, _ in operands]
-        if native.Plan(program, offsets, locations, memory).run(self._context, [], 0, 0) != native.DONE:
+        plan = single_step(Step(kernel, arguments), lambda value: value.memory)
+        if plan.run(self._context, [], 0, 0) != native.DONE:
             raise SampanError("The system refused the memory to prepare the weights.")
+
+
+def single_step(step: Step, memory_of: Callable[[Value], Array]) -> native.Plan:
+    """A step with concrete sizes, ready to run."""
+    words: list[int] = []
+    operands = native.kernel(step.kernel).encode(step.arguments, words)
+    memory = [memory_of(value) for _, value, _ in operands]
+    locations = np.array([(0, native.address_of(array)) for array in memory], np.int64)
+    program = native.Program(words, [0], [(word, i, i) for i, (word, _, _) in enumerate(operands)])
+    return native.Plan(program, [value.offset * value.dtype.itemsize for _, value, _ in operands], locations, memory)
 
 
 def scalar(number: Any, dtype: DType) -> Value:

@@ -103,6 +103,7 @@ def sampan_options(options: SessionOptions) -> dict[str, Any]:
     return {
         "threads": options.intra_op_num_threads if options.intra_op_num_threads > 0 else None,
         "optimize": False if options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL else None,
+        "plans": True,  # the levels choose rewrites of the graph, not how it is run
     }
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+import weakref
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +13,8 @@ import numpy as np
 
 from .. import native
 from ..errors import SampanError, timeout_error
+from ..graph.dtypes import DType
+from ..graph.shapes import Shape
 from ..ops.steps import WeightSteps
 from .arena import Arena
 from .place import Place
@@ -32,15 +36,16 @@ class Settings(NamedTuple):
 
 
 class DeviceContext:
-    """Threads, scratch memory, the arena and the seed. Each calling thread has its own."""
+    """Threads, scratch memory, the arena, the patched steps and the seed. Each calling thread has its own."""
 
-    def __init__(self, settings: Settings, stream: int = 0) -> None:
+    def __init__(self, settings: Settings, serial: int = 0) -> None:
         self.settings = settings
         self.kernels = self._pooled = native.Context(settings.isa, settings.threads)
         self.weights = WeightSteps(self.kernels)
         self.arena = Arena()
         self.deadline = math.inf
-        self._stream = stream
+        self._serial = serial
+        self._programs = weakref.WeakKeyDictionary[native.Program, native.Program]()
 
     def get_place(self) -> Place:
         return self.settings.place
@@ -48,7 +53,7 @@ class DeviceContext:
     @cached_property
     def random(self) -> np.random.Generator:
         """Contexts of one predictor draw different numbers from the same seed."""
-        return np.random.default_rng([self.settings.seed, self._stream])
+        return np.random.default_rng([self.settings.seed, self._serial])
 
     @cached_property
     def _single(self) -> native.Context:
@@ -74,7 +79,29 @@ class DeviceContext:
             limit = self.settings.memory_limit
             raise SampanError(f"This run needs {int(size):,} bytes for its tensors, but memory_limit is {limit:,}.")
 
+    def check_outputs(self, outputs: Sequence[tuple[Shape, DType]]) -> int:
+        """Returns their bytes."""
+        self.check_memory(size := sum(math.prod(shape) * dtype.itemsize for shape, dtype in outputs))
+        for shape, dtype in outputs:
+            if 0 in shape and math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 63:
+                raise SampanError(
+                    f"An output of this run is empty, but its shape {list(shape)} is too large for NumPy."
+                )
+        return size
+
+    def own_copy(self, program: native.Program) -> native.Program:
+        """A run patches sizes and addresses into its steps, so each thread has one copy for all plans of a trace."""
+        return self._programs.get(program) or self._programs.setdefault(program, program.copy())
+
     def shrink(self) -> None:
         self.arena.release()
         self.kernels.release_scratch()
         self._pooled.release_scratch()
+
+
+def addressing_error(cause: Exception) -> SampanError:
+    return SampanError(f"A tensor of this run is beyond what the kernels can address: {cause}.")
+
+
+def scratch_error() -> SampanError:
+    return SampanError("The system refused the scratch memory that this run needs.")

@@ -11,6 +11,7 @@ from ..graph.dtypes import Array
 from ..graph.tracing import Tape, Traced, identical
 from ..graph.value import Buffer, Value
 from ..ops.steps import Step
+from .device import DeviceContext
 
 
 class LinkedProgram:
@@ -78,14 +79,14 @@ class LinkedProgram:
             self._numbers[buffer] = self._numbers.setdefault(owner, len(self._numbers))
         return [(self._numbers[b], used[0], used[-1], len(used), self._term(b.size)) for b, used in uses.items()]
 
-    def plan(self, values: list[Any]) -> native.Plan:
-        """The program for one replay's values. Its arena is not placed yet."""
+    def bind(self, values: list[Any], device: DeviceContext) -> native.Plan:
+        """The program for one replay's values, on one thread. Its arena is not placed yet."""
         locations, memory = self._locations.copy(), self._constants
         if self._tables:
             memory = memory + [values[slot] for _, slot in self._tables]
             for number, slot in self._tables:
                 locations[number, 1] = native.address_of(values[slot])
-        return native.Plan(self.program, self._pick_terms(values), locations, memory)
+        return native.Plan(device.own_copy(self.program), self._pick_terms(values), locations, memory)
 
 
 def _replaceable(operands: Sequence[tuple[int, Any, bool]]) -> tuple[Buffer, list[Buffer]]:

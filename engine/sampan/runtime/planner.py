@@ -1,13 +1,13 @@
 """Walks a segment's operators once, with traced sizes, and collects their steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import BUGS, InputError, OperandError, SampanError, internal_error, printable
 from ..graph.limits import check_shape_operand
 from ..graph.shapes import show
 from ..graph.value import Value
-from ..ops.base import Operator, OpGraph, ShapeCache, Signature
+from ..ops.base import Operator, OpGraph, Signature
 from ..ops.control import If
 from ..ops.steps import Steps
 from .device import DeviceContext
@@ -15,11 +15,7 @@ from .folding import fold, is_cheap_to_fold
 from .schedule import Stage
 
 
-class Application(NamedTuple):
-    """One operator in one trace."""
-
-    op: Operator
-    key: Any
+class TracedOperator(NamedTuple):
     signature: Signature
     steps: range
     flops: int
@@ -34,24 +30,24 @@ def operand_error(op: Operator, inputs: Sequence[Value | None], cause: Exception
 
 
 class Planner:
-    def __init__(self, stage: Stage, device: DeviceContext) -> None:
-        self.stage, self.device = stage, device
+    def __init__(self, stage: Stage, device: DeviceContext, operators: Mapping[Operator, Operator]) -> None:
+        """`operators` gives this thread's copy of each of the model's."""
+        self.stage, self.device, self._operators = stage, device, operators
         self.steps = Steps(device.weights)
         self.values: dict[str, Value] = {}
-        self.applications: list[Application] = []
+        self.traced: dict[Operator, TracedOperator] = {}
 
     def walk(self, nodes: Iterable[Operator], graph: OpGraph) -> None:
         for op in nodes:
             inputs = [self.value(name, graph) if name else None for name in op.inputs]
-            first_step = len(self.steps.steps)
+            first_step, own = len(self.steps.steps), self._operators[op]
             try:
-                outputs, flops = (self._inline(op, inputs), 0) if isinstance(op, If) else self._apply(op, inputs)
+                outputs, flops = (self._inline(op, inputs), 0) if isinstance(op, If) else self._apply(own, inputs)
             except (OperandError, *BUGS) as cause:
                 raise operand_error(op, inputs, cause) from cause
             self.values.update(zip(op.outputs, outputs, strict=False))
             own_steps = range(0) if isinstance(op, If) else range(first_step, len(self.steps.steps))
-            cache = op.shape_cache or ShapeCache()
-            self.applications.append(Application(op, cache.key, Signature.of(inputs, outputs), own_steps, flops))
+            self.traced[op] = TracedOperator(Signature.of(inputs, outputs), own_steps, flops)
 
     def value(self, name: str, graph: OpGraph) -> Value:
         if name not in self.values:

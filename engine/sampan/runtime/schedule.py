@@ -19,7 +19,7 @@ from ..ops.movement.views import Identity, View
 SMALL_INPUT = 16  # integer inputs of up to this many elements may steer planning
 
 
-@dataclass
+@dataclass(eq=False)
 class Stage:
     native: bool
     nodes: list[int] = field(default_factory=list)
@@ -127,7 +127,15 @@ def schedule(graph: OpGraph) -> list[Stage]:
     scheduler = _Scheduler(graph)
     for index, op in enumerate(graph.nodes):
         scheduler.add(index, op)
-    stages = [stage for stage in scheduler.stages if stage.nodes]
+    return _connect([stage for stage in scheduler.stages if stage.nodes], graph)
+
+
+def one_by_one(graph: OpGraph) -> list[Stage]:
+    """The schedule without plans: each operator is a stage."""
+    return _connect([Stage(native=False, nodes=[index]) for index in range(len(graph.nodes))], graph)
+
+
+def _connect(stages: list[Stage], graph: OpGraph) -> list[Stage]:
     live = {info.name for info in graph.outputs}
     for stage in reversed(stages):
         nodes = [graph.nodes[index] for index in stage.nodes]

@@ -1,39 +1,42 @@
-"""One thread's way through a model: its own operators, plans and device context, over the shared weights."""
+"""A model, which threads and clones share, and one thread's session over it."""
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-import weakref
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..graph.dtypes import Array, copied, plain_array
 from ..graph.lod import Lod
-from ..ops.base import Operator, OpGraph, ShapeCache
+from ..ops.base import Operator, OpGraph
 from .choices import Choices
 from .device import DeviceContext, Settings
 from .host import HostRunner
+from .operators import ThreadOperators
 from .place import Place
+from .plans import PlanCache
 from .profile import StepTime
-from .schedule import Stage, schedule
+from .reference import ReferenceRunner
+from .schedule import Stage, one_by_one, schedule
 from .segment import SegmentRunner
 
 
 class Model:
-    """What all threads and clones share."""
+    """The weights, stages, traces, plans and tuning choices. Unless it is `planned`, it runs operator by operator."""
 
-    def __init__(self, graph: OpGraph, settings: Settings, unused_inputs: Sequence[str] = ()) -> None:
-        self.graph, self.settings, self.unused_inputs = graph, settings, unused_inputs
+    def __init__(self, graph: OpGraph, settings: Settings, unused_inputs: Sequence[str], planned: bool) -> None:
+        self.graph, self.settings, self.unused_inputs, self.planned = graph, settings, unused_inputs, planned
         self.choices = Choices()
-        self.streams = itertools.count()
+        self.plan_caches: dict[Stage, PlanCache] = {}
+        self.serials = itertools.count()
         self._schedules: dict[int, list[Stage]] = {}
 
     def stages(self, graph: OpGraph) -> list[Stage]:
         if id(graph) not in self._schedules:
-            self._schedules.setdefault(id(graph), schedule(graph))
+            self._schedules.setdefault(id(graph), schedule(graph) if self.planned else one_by_one(graph))
         return self._schedules[id(graph)]
 
 
@@ -47,15 +50,9 @@ def _back_end(place: Place) -> tuple[type[DeviceContext], type[SegmentRunner]]:
 
 
 class GraphRunner:
-    def __init__(self, graph: OpGraph, stages: list[Stage], session: Session) -> None:
-        self.graph = graph
-        host = weakref.proxy(session)
-        self.runners = [
-            session.runner_type(stage, graph, session.device, session.model.choices)
-            if stage.native
-            else HostRunner(stage, graph, session.device, host)
-            for stage in stages
-        ]
+    def __init__(self, graph: OpGraph, session: Session) -> None:
+        stages, single = session.model.stages(graph), HostRunner if session.model.planned else ReferenceRunner
+        self.runners = [(session.runner_type if stage.native else single)(stage, graph, session) for stage in stages]
         self.output_names = [info.name for info in graph.outputs]
         self.constant_outputs: dict[str, Any] = {
             n: plain_array(graph.constants[n], graph.dtypes[n]) for n in self.output_names if n in graph.constants
@@ -79,33 +76,24 @@ class GraphRunner:
 
 
 class Session:
+    """All that belongs to one thread: its arena, its patched steps and its operators' last shapes."""
+
     def __init__(self, model: Model) -> None:
         self.model, self.running = model, False
         device_type, self.runner_type = _back_end(model.settings.place)
-        self.device = device_type(model.settings, next(model.streams))
-        self._originals: dict[int, OpGraph] = {}
+        self.device = device_type(model.settings, next(model.serials))
+        self.operators = ThreadOperators()
         self._runners: dict[int, GraphRunner] = {}
-        self._ops: list[Operator] = []
-        refresh = weakref.WeakMethod(self._show_last_run)
-        self._refresh = lambda: (method := refresh()) and method()
-        self.main = self._runner(self._own_copy(model.graph))
+        self.main = self.runner(model.graph)
 
-    def _own_copy(self, graph: OpGraph) -> OpGraph:
-        nodes = [
-            op.with_subgraphs([self._own_copy(inner) for inner in op.subgraphs]).replaced(
-                shape_cache=ShapeCache(self._refresh)
-            )
-            for op in graph.nodes
-        ]
-        self._ops += nodes
-        copy = dataclasses.replace(graph, nodes=nodes)
-        self._originals[id(copy)] = graph
-        return copy
-
-    def _runner(self, graph: OpGraph) -> GraphRunner:
+    def runner(self, graph: OpGraph) -> GraphRunner:
         if id(graph) not in self._runners:
-            self._runners[id(graph)] = GraphRunner(graph, self.model.stages(self._originals[id(graph)]), self)
+            self._runners[id(graph)] = GraphRunner(graph, self)
         return self._runners[id(graph)]
+
+    @cached_property
+    def ops(self) -> list[Operator]:
+        return self.operators.for_users(self.model.graph)
 
     @property
     def random(self) -> np.random.Generator:
@@ -115,7 +103,7 @@ class Session:
         self.device.check_memory(size)
 
     def run_graph(self, graph: OpGraph, inputs: Sequence[Array]) -> list[Array]:
-        runner = self._runner(graph)
+        runner = self.runner(graph)
         tensors = {info.name: array for info, array in zip(graph.inputs, inputs, strict=True)}
         self.device.seconds_until_pause()  # even a body without operators must honour the timeout
         runner.run(tensors, {}, None, copy=False)
@@ -124,10 +112,6 @@ class Session:
     def _segments(self) -> Iterator[SegmentRunner]:
         return (r for graph in self._runners.values() for r in graph.runners if isinstance(r, SegmentRunner))
 
-    def _show_last_run(self) -> None:
-        for segment in self._segments():
-            segment.show_last_run()
-
     def shrink(self) -> None:
         self.device.shrink()
         for segment in self._segments():
@@ -135,13 +119,10 @@ class Session:
 
     def stats(self) -> dict[str, Any]:
         segments, settings = list(self._segments()), self.model.settings
-        caches = [op.shape_cache for op in self._ops if op.shape_cache]
-        placements = [segment.last_plan.placement for segment in segments if segment.last_plan]
+        caches = [op.shape_cache for op in self.operators.values() if op.shape_cache]
+        placements = [segment.last.placement for segment in segments if segment.last]
         return {
-            "shape_cache": {
-                "hits": sum(cache.hits for cache in caches) + sum(s.shape_hits for s in segments),
-                "misses": sum(cache.misses for cache in caches) + sum(s.shape_misses for s in segments),
-            },
+            "shape_cache": {"hits": sum(c.hits for c in caches), "misses": sum(c.misses for c in caches)},
             "plans": {
                 "hits": sum(segment.plan_hits for segment in segments),
                 "misses": sum(segment.plan_misses for segment in segments),

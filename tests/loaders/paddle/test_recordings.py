@@ -17,10 +17,10 @@ CASES = {
 SMALL = [name for name, case in CASES.items() if "catalogue" not in case]
 
 
-@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(("optimize", "plans"), [(True, None), (False, True), (False, None)])
 @pytest.mark.parametrize("name", SMALL)
-def test_small_models(name, optimize, tmp_path):
-    predictor = sampan.load(write_files(CASES[name], tmp_path), optimize=optimize)
+def test_small_models(name, optimize, plans, tmp_path):
+    predictor = sampan.load(write_files(CASES[name], tmp_path), optimize=optimize, plans=plans)
     assert mismatches(predictor, CASES[name]) == {}
     saved, given = reloaded(predictor), tensors(CASES[name], 0, "in")
     assert (saved.inputs, saved.outputs) == (predictor.inputs, predictor.outputs)

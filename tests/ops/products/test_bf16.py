@@ -45,7 +45,12 @@ def check_rounding(has_bf16, nodes, shapes, weights, **options):
 def test_linear(has_bf16, depth, columns, optimize):
     nodes = [node("MatMul", "x w", "p"), node("Add", "p b", "s"), node("Relu", "s")]
     check_rounding(
-        has_bf16, nodes, [(rows, depth) for rows in (1, 2, 3, 5, 6, 13)], (depth, columns), optimize=optimize
+        has_bf16,
+        nodes,
+        [(rows, depth) for rows in (1, 2, 3, 5, 6, 13)],
+        (depth, columns),
+        optimize=optimize,
+        plans=True,
     )
 
 

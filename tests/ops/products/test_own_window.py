@@ -114,5 +114,5 @@ def test_doubtful_tiles_keep_their_bits(monkeypatch, kernel_set, name):
     banded = sampan.load(source, l3_size=plain.stats()["arena_bytes"] // 4, threads=2)
     for other in (sampan.load(source, l3_size=0, threads=5), banded, reloaded(plain)):
         np.testing.assert_array_equal(other.run({"x": x})["y"], wanted)
-    assert any(segment.last_plan.is_large for segment in banded._session()._segments())
+    assert any(segment.last.is_large for segment in banded._session()._segments())
     np.testing.assert_array_equal(plain.run({"x": x[1:2]})["y"], wanted[1:2])

@@ -40,8 +40,8 @@ class CUDADeviceContext(DeviceContext):
 
     arena: CudaArena
 
-    def __init__(self, settings: Settings, stream: int = 0) -> None:
-        super().__init__(settings, stream)
+    def __init__(self, settings: Settings, serial: int = 0) -> None:
+        super().__init__(settings, serial)
         self.gpu = cuda.Context(settings.place.index)
         self.arena = CudaArena(settings.place.index)
 

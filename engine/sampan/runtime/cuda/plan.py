@@ -14,7 +14,8 @@ from ...native import cuda
 from ...ops.steps import Step
 from ..device import DeviceContext
 from ..layouts import plain_layout
-from ..variant import Plan, Variant
+from ..plans import BoundPlan
+from ..trace import Trace
 from .device import CUDADeviceContext
 from .linker import SplitProgram
 from .tuner import WindowPlacement
@@ -26,26 +27,28 @@ def aligned(size: int) -> int:
     return ceil_div(size, ALIGNMENT) * ALIGNMENT
 
 
-class CudaVariant(Variant):
+class CudaTrace(Trace):
     def _link(self, steps: Sequence[Step], callers: Sequence[Buffer | None], device: DeviceContext) -> None:
         buffers, count = [buffer or Buffer(0) for buffer in callers], len(self.stage.inputs)
         self.input_buffers, self.output_buffers = buffers[:count], buffers[count:]
         gpu = cast(CUDADeviceContext, device)
-        self.split = SplitProgram(self.trace, steps, self.input_buffers, self.output_buffers, gpu)
+        self.split = SplitProgram(self.tape, steps, self.input_buffers, self.output_buffers, gpu)
 
 
-class CudaPlan(Plan):
-    variant: CudaVariant
+class CudaPlan(BoundPlan):
     placement: WindowPlacement
 
-    def _settle(self, device: DeviceContext) -> None:
-        split, values = self.variant.split, self.values
-        self.placement = WindowPlacement(split.on_device.plan(values), device.settings)
-        self.cpu_layouts = [plain_layout(leg.on_cpu.plan(values), 0) if leg.on_cpu else None for leg in split.legs]
+    def _place(self, device: DeviceContext) -> None:
+        self.trace = cast(CudaTrace, self.plan.trace)
+        split, values = self.trace.split, self.plan.values
+        self.placement = WindowPlacement(split.on_device.bind(values, device), device.settings)
+        self.cpu_layouts = [
+            plain_layout(leg.on_cpu.bind(values, device), 0) if leg.on_cpu else None for leg in split.legs
+        ]
         *offsets, self.staged_bytes = accumulate((aligned(replayed(b.size, values)) for b in split.twins), initial=0)
         self.offsets = dict(zip(split.twins, offsets, strict=True))  # of each twin in the pinned memory
         on_cpu = max((layout.bytes for layout in self.cpu_layouts if layout), default=0)
-        device.check_memory(max(self.placement.layout.bytes, self.output_bytes + self.staged_bytes + on_cpu))
+        device.check_memory(max(self.placement.layout.bytes, self.plan.output_bytes + self.staged_bytes + on_cpu))
 
         self.scratch_version = -1  # after its last run without graphs, which made the scratch memory large enough
         self.graphs: dict[range, cuda.Graph] = {}
@@ -55,11 +58,11 @@ class CudaPlan(Plan):
         self.graphs, self.captured_for = {}, None
 
     def stage_inputs(self, arrays: list[Array], staged: Array) -> None:
-        tables = [(buffer, self.values[slot]) for buffer, slot in self.variant.split.tables.items()]
-        for buffer, array in (*zip(self.variant.input_buffers, arrays, strict=True), *tables):
+        tables = [(buffer, self.plan.values[slot]) for buffer, slot in self.trace.split.tables.items()]
+        for buffer, array in (*zip(self.trace.input_buffers, arrays, strict=True), *tables):
             if buffer in self.offsets:
                 np.ndarray(array.shape, array.dtype, staged, self.offsets[buffer])[...] = array
 
     def take_outputs(self, outputs: list[Array], staged: Array) -> None:
-        for buffer, output in zip(self.variant.output_buffers, outputs, strict=True):
+        for buffer, output in zip(self.trace.output_buffers, outputs, strict=True):
             output[...] = np.ndarray(output.shape, output.dtype, staged, self.offsets[buffer])

@@ -26,16 +26,16 @@ class StepTimer:
 
     def steps(self) -> list[StepTime]:
         """The emitted steps, and then one entry for all copies in each direction."""
-        variant, on_device = self._plan.variant, self._plan.placement.layout.plan
-        emitted, copies = [0.0] * len(variant.kernels), dict.fromkeys(variant.split.transfers.values(), 0.0)
+        trace, on_device = self._plan.trace, self._plan.placement.layout.plan
+        emitted, copies = [0.0] * len(trace.kernels), dict.fromkeys(trace.split.transfers.values(), 0.0)
         for program, seconds in self._seconds.items():
             for position, (origin, spent) in enumerate(zip(program.program.origins, seconds.tolist(), strict=True)):
-                if program is on_device and position in variant.split.transfers:
-                    copies[variant.split.transfers[position]] += spent
+                if program is on_device and position in trace.split.transfers:
+                    copies[trace.split.transfers[position]] += spent
                 else:
                     emitted[origin] += spent
         steps = [
             step if step.kernel in native.cuda_kernels() else step._replace(kernel=f"{step.kernel} (cpu)")
-            for step in step_times(self._plan, emitted)
+            for step in step_times(self._plan.plan, emitted)
         ]
         return steps + [StepTime("copies", "Copy", direction, spent, 0, ()) for direction, spent in copies.items()]

@@ -10,31 +10,30 @@ from ...graph.dtypes import Array
 from ...native import cuda
 from ...ops.base import Operator, OpGraph
 from ...ops.products.conv import Conv
-from ..choices import Choices
-from ..device import DeviceContext
+from ..plans import BoundPlan
 from ..profile import StepTime
 from ..schedule import Stage
 from ..segment import SegmentRunner, failure
-from ..variant import Plan
+from ..session import Session
 from .arena import Region, shared_hot_region
 from .device import CUDADeviceContext
-from .plan import CudaPlan, CudaVariant, aligned
+from .plan import CudaPlan, CudaTrace, aligned
 from .profile import StepTimer
 
 
 class CudaSegmentRunner(SegmentRunner):
-    variant_type, plan_type = CudaVariant, CudaPlan
+    trace_type, bound_type = CudaTrace, CudaPlan
     device: CUDADeviceContext
 
-    def __init__(self, stage: Stage, graph: OpGraph, device: DeviceContext, choices: Choices) -> None:
-        super().__init__(stage, graph, device, choices)
+    def __init__(self, stage: Stage, graph: OpGraph, session: Session) -> None:
+        super().__init__(stage, graph, session)
         self._always_with_care = True
-        _forgo_winograd(graph.nodes[index] for index in stage.nodes)
+        _forgo_winograd([graph.nodes[index] for index in stage.nodes], session)
 
     def _run_with_care(
-        self, plan: Plan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
+        self, bound: BoundPlan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
     ) -> None:
-        plan, device = cast(CudaPlan, plan), self.device
+        plan, device = cast(CudaPlan, bound), self.device
         # This call comes first because it raises after a fork, where touching pinned memory would crash.
         replays = device.gpu.scratch_version() == plan.scratch_version and profile is None
         staging = device.arena.staging.reserve(plan.staged_bytes)
@@ -61,7 +60,7 @@ class CudaSegmentRunner(SegmentRunner):
 
     def _prepare(self, plan: CudaPlan, staging: cuda.Memory, shared: Region | None, replays: bool) -> None:
         """Gives the plan its addresses, and captures its graphs, unless it has some for this very memory."""
-        layout, window, split = plan.placement.layout, plan.placement.window_bytes, plan.variant.split
+        layout, window, split = plan.placement.layout, plan.placement.window_bytes, plan.trace.split
         cold_start = 0 if shared else aligned(layout.hot)
         own = self.device.arena.reserve_on_device(cold_start + layout.cold)
         hot = shared.reserve(layout.hot) if shared else own
@@ -78,22 +77,22 @@ class CudaSegmentRunner(SegmentRunner):
 
     def _run_legs(self, plan: CudaPlan, staged: Array, replays: bool) -> float:
         device, steps, start = self.device, plan.placement.layout.plan, perf_counter()
-        for leg, layout in zip(plan.variant.split.legs, plan.cpu_layouts, strict=True):
+        for leg, layout in zip(plan.trace.split.legs, plan.cpu_layouts, strict=True):
             device.seconds_until_pause()
             if leg.steps:
                 gpu = device.gpu
                 if not (gpu.replay(steps, leg.steps, plan.graphs[leg.steps]) if replays else gpu.run(steps, leg.steps)):
-                    raise failure(plan, steps, native.BAD_INDEX)
+                    raise failure(plan.plan, steps, native.BAD_INDEX)
             if layout:
                 memory = device.arena.reserve(layout.bytes)
-                self._call(plan, layout.plan, [memory, memory, *[staged[plan.offsets[b] :] for b in leg.shared]])
+                self._call(plan.plan, layout.plan, [memory, memory, *[staged[plan.offsets[b] :] for b in leg.shared]])
         return perf_counter() - start
 
 
-def _forgo_winograd(ops: Iterable[Operator]) -> None:
-    """Only the CPU has its kernels. The operators are this thread's own."""
+def _forgo_winograd(ops: Iterable[Operator], session: Session) -> None:
+    """Only the CPU has its kernels. This changes the thread's copies of the operators."""
     for op in ops:
-        if isinstance(op, Conv):
-            op.allow_winograd = False
+        if isinstance(own := session.operators[op], Conv):
+            own.allow_winograd = False
         for inner in op.subgraphs:
-            _forgo_winograd(inner.nodes)
+            _forgo_winograd(inner.nodes, session)

@@ -1,26 +1,21 @@
-"""One trace of a segment, and the plans that it gives for all the inputs that pass its guards."""
+"""One trace of a segment: its steps for all the inputs that pass its guards. Threads share it, and none changes it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import native
-from ..errors import SampanError
-from ..graph.dtypes import INT32, INT64, Array, DType
+from ..graph.dtypes import INT32, INT64, Array
 from ..graph.lod import Lod
-from ..graph.shapes import Shape
-from ..graph.tracing import Tape, replayed
+from ..graph.tracing import Tape
 from ..graph.value import Buffer, Value
-from ..ops.base import OpGraph
+from ..ops.base import Operator, OpGraph
 from ..ops.steps import Step
-from .device import DeviceContext
+from .device import DeviceContext, addressing_error
 from .folding import FOLDED_ELEMENTS
 from .linker import LinkedProgram
 from .planner import Planner
 from .schedule import Stage
-from .tuner import Placement
 
 
 def _leaves(stage: Stage, arrays: Sequence[Array], lods: Sequence[Lod]) -> list[Any]:
@@ -37,18 +32,24 @@ def _traces_elements(array: Array) -> bool:
     return array.dtype in (INT32, INT64) and array.size <= FOLDED_ELEMENTS
 
 
-class Variant:
+class Trace:
     def __init__(
-        self, stage: Stage, graph: OpGraph, device: DeviceContext, arrays: Sequence[Array], lods: Sequence[Lod]
+        self,
+        stage: Stage,
+        graph: OpGraph,
+        device: DeviceContext,
+        operators: Mapping[Operator, Operator],
+        arrays: Sequence[Array],
+        lods: Sequence[Lod],
     ) -> None:
-        self.stage, self.trace = stage, Tape()
-        self._open: list[int] = []  # the positions of the leaves that are the trace's inputs
+        self.stage, self.tape = stage, Tape()
+        self._open: list[int] = []  # the positions of the leaves that are the tape's inputs
         self._fixed: list[tuple[int, Any]] = []
-        self._twins: list[tuple[int, int]] = []
+        self._equal: list[tuple[int, int]] = []  # the positions of leaves that share a symbol
         self._named: dict[Any, tuple[int, Any]] = {}
         self._leaf_count = 0
 
-        planner = Planner(stage, device)
+        planner = Planner(stage, device, operators)
         declared = {info.name: info.shape for info in graph.inputs}
         inputs = [
             self._input(name, a, lod, declared.get(name))
@@ -69,17 +70,16 @@ class Variant:
                 planner.steps.copy(value, target)
             callers.append(target.buffer)
             taken.add(target.buffer)
-        self.applications = planner.applications
+        self.operators = planner.traced
         self.kernels = [step.kernel for step in planner.steps.steps]
-        self.traced_ops = sum(application.key is None for application in self.applications)
         try:
             self._link(planner.steps.steps, callers, device)
         except (OverflowError, ValueError) as error:
-            raise SampanError(f"A tensor of this run is beyond what the kernels can address: {error}.") from None
+            raise addressing_error(error) from None
 
     def _link(self, steps: Sequence[Step], callers: Sequence[Buffer | None], device: DeviceContext) -> None:
         """Each place links in its own way. `callers` are the buffers of the inputs, then those of the outputs."""
-        self.linked = LinkedProgram(self.trace, steps, callers)
+        self.linked = LinkedProgram(self.tape, steps, callers)
 
     def _leaf(self, value: Any, traced: bool = False, name: Any = None) -> Any:
         position, self._leaf_count = self._leaf_count, self._leaf_count + 1
@@ -87,11 +87,11 @@ class Variant:
             self._fixed.append((position, value))
             return value
         if (name, value) in self._named:
-            twin, symbol = self._named[name, value]
-            self._twins.append((position, twin))
+            first, symbol = self._named[name, value]
+            self._equal.append((position, first))
             return symbol
         self._open.append(position)
-        symbol = self.trace.input(value)
+        symbol = self.tape.input(value)
         if name is not None:
             self._named[name, value] = position, symbol
         return symbol
@@ -122,35 +122,6 @@ class Variant:
         leaves = _leaves(self.stage, arrays, lods)
         if len(leaves) != self._leaf_count or any(leaves[position] != value for position, value in self._fixed):
             return None
-        if any(leaves[position] != leaves[twin] for position, twin in self._twins):
+        if any(leaves[position] != leaves[first] for position, first in self._equal):
             return None
-        return self.trace.replay([leaves[position] for position in self._open])
-
-
-class Plan:
-    """A variant at concrete sizes. It holds no memory of a run."""
-
-    is_large = False
-
-    def __init__(self, variant: Variant, values: list[Any], device: DeviceContext) -> None:
-        self.variant, self.values = variant, values
-        self.outputs: list[tuple[Shape, DType]] = [(replayed(out.shape, values), out.dtype) for out in variant.outputs]
-        self.lods: list[Lod] = [replayed(out.lod, values) for out in variant.outputs]
-        self.has_lods = any(self.lods)
-        self.output_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.outputs)
-        device.check_memory(self.output_bytes)
-        for shape, dtype in self.outputs:
-            if math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 63:
-                raise SampanError(
-                    f"An output of this run is empty, but its shape {list(shape)} is too large for NumPy."
-                )
-        try:
-            self._settle(device)
-        except OverflowError:
-            raise SampanError("A tensor of this run is too large to address.") from None
-
-    def _settle(self, device: DeviceContext) -> None:
-        """Gives the buffers their locations. Each place does that in its own way."""
-        self.placement = Placement(self.variant.linked.plan(self.values), device.settings)
-        self.is_large = isinstance(self.placement.layout.plan, native.BandedPlan)
-        device.check_memory(self.output_bytes + self.placement.layout.bytes)
+        return self.tape.replay([leaves[position] for position in self._open])
