@@ -126,7 +126,7 @@ class BatchProofs:
     def _prove(self, key: Any, leaves: list[Any]) -> _Proof:
         graph, tape = self._model.graph, Tape()
         symbols = iter([tape.input(leaf) for leaf in leaves])
-        deciding = {name for stage in schedule(graph) for name in stage.deciding}
+        deciding = {name for stage in schedule(graph) for name in stage.shape_tensors}
         try:
             batch, inputs = self._inputs(key, symbols)
             with np.errstate(all="ignore"):

@@ -57,10 +57,10 @@ class SharedArena(Arena):
         self.lock = threading.Lock()
 
     @contextmanager
-    def turn(self, patience: Callable[[], float]) -> Iterator[None]:
-        """`patience` gives the seconds to wait before it is asked again, or raises."""
+    def locked(self, seconds_to_wait: Callable[[], float]) -> Iterator[None]:
+        """`seconds_to_wait` gives the seconds to wait before it is asked again, or raises."""
         lock = self.lock
-        while not lock.acquire(timeout=patience()):
+        while not lock.acquire(timeout=seconds_to_wait()):
             pass
         try:
             yield

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 MOST_CHOICES = 256
 
 
-class Situation(NamedTuple):
+class TuningKey(NamedTuple):
     """All that a choice was made for. A segment is known by its first output."""
 
     segment: str
@@ -16,15 +16,15 @@ class Situation(NamedTuple):
 
 class Choices:
     def __init__(self) -> None:
-        self._reports: dict[Situation, dict[str, Any]] = {}
+        self._reports: dict[TuningKey, dict[str, Any]] = {}
 
-    def get(self, situation: Situation) -> str | None:
-        report = self._reports.get(situation)
+    def get(self, key: TuningKey) -> str | None:
+        report = self._reports.get(key)
         return str(report["choice"]) if report else None
 
-    def add(self, situation: Situation, seconds: dict[str, float], choice: str) -> None:
-        shapes = {name: list(shape) for name, shape in situation.shapes}
-        self._reports[situation] = situation._asdict() | {"shapes": shapes, "seconds": seconds, "choice": choice}
+    def add(self, key: TuningKey, seconds: dict[str, float], choice: str) -> None:
+        shapes = {name: list(shape) for name, shape in key.shapes}
+        self._reports[key] = key._asdict() | {"shapes": shapes, "seconds": seconds, "choice": choice}
         for oldest in list(self._reports)[:-MOST_CHOICES]:
             self._reports.pop(oldest, None)
 
@@ -39,7 +39,7 @@ class Choices:
                 shapes = tuple((str(name), tuple(map(int, shape))) for name, shape in report["shapes"].items())
                 seconds = {str(name): float(time) for name, time in report["seconds"].items()}
                 self.add(
-                    Situation(str(report["segment"]), int(report["l3_size"]), shapes), seconds, str(report["choice"])
+                    TuningKey(str(report["segment"]), int(report["l3_size"]), shapes), seconds, str(report["choice"])
                 )
         except (AttributeError, KeyError, OverflowError, TypeError) as error:
             raise ValueError(f"the cache tuner's choices are malformed: {error!r}") from None

@@ -23,7 +23,7 @@ def share_with_forks(model: Model) -> None:
         _models.add(model)
 
 
-def _set_room_aside(model: Model) -> None:
+def _reserve_shared_memory(model: Model) -> None:
     pending = []
     for op, graph in all_operators(model.graph):
         if op.packs and isinstance(packed := graph.constants.get(op.inputs[1]), Packed):
@@ -41,7 +41,7 @@ def _set_room_aside(model: Model) -> None:
 def _before_fork() -> None:
     DERIVING.acquire()  # or the child could inherit it from a thread that it does not have
     while _models:
-        _set_room_aside(_models.pop())
+        _reserve_shared_memory(_models.pop())
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=DERIVING.release, after_in_child=DERIVING.release)

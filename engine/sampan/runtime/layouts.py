@@ -55,7 +55,7 @@ def fits(layout: Layout, budget: int) -> bool:
     return budget == 0 or layout.bytes <= budget // TENSORS_SHARE
 
 
-def crowded_layout(plain: Layout, settings: Settings) -> Layout:
+def over_budget_layout(plain: Layout, settings: Settings) -> Layout:
     """The fixed rule for a plan that does not fit."""
     budget = settings.l3_size
     banded = _depth_first(plain.plan, budget, settings)

@@ -15,13 +15,13 @@ from .device import DeviceContext
 
 
 class LinkedProgram:
-    """`callers` are the buffers that each run supplies. Those without content or a caller go into the arena."""
+    """Each run supplies the `external` buffers. All others without content go into the arena."""
 
-    def __init__(self, tape: Tape, steps: Sequence[Step], callers: Sequence[Buffer | None]) -> None:
+    def __init__(self, tape: Tape, steps: Sequence[Step], external: Sequence[Buffer | None]) -> None:
         self._tape = tape
         self._terms = {tape.slot_of(0): 0, tape.slot_of(1): 1}
         self._numbers: dict[Buffer | None, int] = {None: 0}
-        for buffer in callers:
+        for buffer in external:
             self._numbers[buffer] = len(self._numbers)
         words: list[int] = []
         starts: list[int] = []
@@ -43,11 +43,11 @@ class LinkedProgram:
                     uses.setdefault(buffer, []).append(position)
         lifetimes = self._share_and_number(in_place, uses)
         numbered = [(word, self._numbers.setdefault(b, len(self._numbers)), term) for word, b, term in patches]
-        self.program = native.Program(words, starts, numbered, lifetimes, len(callers))
+        self.program = native.Program(words, starts, numbered, lifetimes, len(external))
         self._pick_terms = operator.itemgetter(*self._terms)
 
         self._locations = np.zeros((len(self._numbers), 2), np.int64)
-        self._locations[1 : 1 + len(callers), 0] = native.FIRST_CALLER_BASE + np.arange(len(callers))
+        self._locations[1 : 1 + len(external), 0] = native.FIRST_CALLER_BASE + np.arange(len(external))
         self._constants: list[Array] = []
         self._tables: list[tuple[int, int]] = []  # buffers whose content is traced, with its slot
         for buffer, number in self._numbers.items():

@@ -25,7 +25,7 @@ class Stage:
     nodes: list[int] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    deciding: set[str] = field(default_factory=set)  # the tensors whose elements planning must know
+    shape_tensors: set[str] = field(default_factory=set)  # the tensors whose elements planning must know
     dead: list[str] = field(default_factory=list)  # the tensors that no later stage reads
 
 
@@ -111,16 +111,16 @@ class _Scheduler:
         return True
 
 
-def _mark_deciding(nodes: Iterable[Operator], graph: OpGraph, deciding: set[str]) -> None:
+def _mark_shape_tensors(nodes: Iterable[Operator], graph: OpGraph, shape_tensors: set[str]) -> None:
     for op in reversed(list(nodes)):
         if isinstance(op, If):
             for branch in op.branches:
                 pairs = zip(branch.outputs, op.outputs, strict=True)
-                deciding.update(inner.name for inner, outer in pairs if outer in deciding)
-                _mark_deciding(branch.nodes, branch, deciding)
-        elif not has_kernel(op, graph) or not deciding.isdisjoint(op.outputs):
-            deciding.update(op.outputs, filter(None, op.inputs) if op.reads_elements else ())
-        deciding.update(shape_operands(op))
+                shape_tensors.update(inner.name for inner, outer in pairs if outer in shape_tensors)
+                _mark_shape_tensors(branch.nodes, branch, shape_tensors)
+        elif not has_kernel(op, graph) or not shape_tensors.isdisjoint(op.outputs):
+            shape_tensors.update(op.outputs, filter(None, op.inputs) if op.reads_elements else ())
+        shape_tensors.update(shape_operands(op))
 
 
 def schedule(graph: OpGraph) -> list[Stage]:
@@ -146,5 +146,5 @@ def _connect(stages: list[Stage], graph: OpGraph) -> list[Stage]:
         stage.dead = [name for name in stage.inputs if name not in live]
         live.update(stage.inputs)
         if stage.native:
-            _mark_deciding(nodes, graph, stage.deciding)
+            _mark_shape_tensors(nodes, graph, stage.shape_tensors)
     return stages

@@ -19,7 +19,7 @@ from ..graph.tracing import replayed
 from ..graph.value import Value
 from ..ops.base import OpGraph
 from .arena import SHARED_HOT_REGION
-from .choices import Situation
+from .choices import TuningKey
 from .device import PAUSE_SECONDS, scratch_error
 from .layouts import Layout
 from .planner import operand_error
@@ -40,8 +40,8 @@ class SegmentRunner:
     def __init__(self, stage: Stage, graph: OpGraph, session: Session) -> None:
         self.stage, self.graph, self.device, self.choices = stage, graph, session.device, session.model.choices
         self._operators, self._shared = session.operators, session.model.plan_caches.setdefault(stage, PlanCache())
-        self._deciding = [position for position, name in enumerate(stage.inputs) if name in stage.deciding]
-        self._always_with_care = self.device.settings.l3_locked
+        self._shape_positions = [position for position, name in enumerate(stage.inputs) if name in stage.shape_tensors]
+        self._always_instrumented = self.device.settings.l3_locked
         self._bound = RecentPlans[BoundPlan]()
         self.last: BoundPlan | None = None
         self.plan_hits = self.plan_misses = self.traces = 0
@@ -52,7 +52,7 @@ class SegmentRunner:
         key: Key = [array.shape for array in arrays]
         if lods:
             key += [lods.get(name, ()) for name in stage.inputs]
-        for position in self._deciding:
+        for position in self._shape_positions:
             key.append(arrays[position].tobytes())
         bound = self.last
         if bound and key == bound.key:
@@ -63,8 +63,8 @@ class SegmentRunner:
 
         plan, placement = bound.plan, bound.placement
         outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
-        if (placement.tuning and recurs) or profile is not None or self._always_with_care:
-            self._run_with_care(bound, arrays, outputs, recurs, profile)
+        if (placement.tuning and recurs) or profile is not None or self._always_instrumented:
+            self._run_instrumented(bound, arrays, outputs, recurs, profile)
         else:
             _, steps, hot, cold, size = placement.layout
             memory = self.device.arena.reserve(size)
@@ -108,14 +108,14 @@ class SegmentRunner:
         self.traces += 1
         return self.trace_type(self.stage, self.graph, self.device, self._operators, arrays, lods)
 
-    def _run_with_care(
+    def _run_instrumented(
         self, bound: BoundPlan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
     ) -> None:
         """The run with tuning, profiling or the shared hot region."""
         plan, placement = bound.plan, bound.placement
         if placement.tuning and recurs:
             placement.find_candidates(self.device.seconds_until_pause)
-            placement.prepare_repeat(self._situation(arrays), self.choices)
+            placement.prepare_repeat(self._tuning_key(arrays), self.choices)
         layout = placement.layout
         seconds = None if profile is None else np.zeros(len(plan.trace.kernels))
         layout.plan.record_times(seconds)
@@ -124,22 +124,22 @@ class SegmentRunner:
         finally:
             layout.plan.record_times(None)
         if placement.tuning:
-            placement.record(self._situation(arrays), self.choices, elapsed)
+            placement.record(self._tuning_key(arrays), self.choices, elapsed)
         if profile is not None and seconds is not None:
             profile += step_times(plan, seconds.tolist())
 
-    def _situation(self, arrays: list[Array]) -> Situation:
+    def _tuning_key(self, arrays: list[Array]) -> TuningKey:
         shapes = tuple((name, array.shape) for name, array in zip(self.stage.inputs, arrays, strict=True))
-        return Situation("".join(self.stage.outputs[:1]), self.device.settings.l3_size, shapes)
+        return TuningKey("".join(self.stage.outputs[:1]), self.device.settings.l3_size, shapes)
 
-    def _timed(self, plan: Plan, layout: Layout, callers: list[Array]) -> float:
+    def _timed(self, plan: Plan, layout: Layout, external: list[Array]) -> float:
         """The time leaves out the wait for a turn in the shared region."""
         locked = self.device.settings.l3_locked
         own = self.device.arena.reserve(layout.cold if locked else layout.bytes)
-        with SHARED_HOT_REGION.turn(self.device.seconds_until_pause) if locked else nullcontext():
+        with SHARED_HOT_REGION.locked(self.device.seconds_until_pause) if locked else nullcontext():
             regions = [SHARED_HOT_REGION.reserve(layout.hot), own] if locked else [own, own[layout.hot :]]
             start = time.perf_counter()
-            self._call(plan, layout.plan, regions + callers)
+            self._call(plan, layout.plan, regions + external)
             return time.perf_counter() - start
 
     def _call(self, plan: Plan, steps: native.Plan, bases: Sequence[Array]) -> None:

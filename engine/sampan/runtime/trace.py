@@ -19,11 +19,11 @@ from .schedule import Stage
 
 
 def _leaves(stage: Stage, arrays: Sequence[Array], lods: Sequence[Lod]) -> list[Any]:
-    """All that a plan may depend on, as one flat list: each input's rank, sizes, levels and deciding elements."""
+    """All that a plan may depend on, as one flat list: ranks, sizes, LoD levels and the elements of shape tensors."""
     leaves: list[Any] = []
     for name, array, lod in zip(stage.inputs, arrays, lods, strict=True):
         leaves += (array.ndim, len(lod), *array.shape, *lod)
-        if name in stage.deciding:
+        if name in stage.shape_tensors:
             leaves += array.ravel().tolist() if _traces_elements(array) else [array.tobytes()]
     return leaves
 
@@ -59,8 +59,8 @@ class Trace:
         planner.walk([graph.nodes[index] for index in stage.nodes], graph)
 
         # An input whose elements planning has read is a constant of the plan, so its array goes unused.
-        callers = [value.buffer if value.known is None else Buffer(0) for value in inputs]
-        taken = set(callers)
+        external = [value.buffer if value.known is None else Buffer(0) for value in inputs]
+        taken = set(external)
         self.outputs = [planner.values[name] for name in stage.outputs]
         for value in self.outputs:
             # A result that is dense in a buffer of its own is written straight into the caller's array.
@@ -68,18 +68,18 @@ class Trace:
             if value.buffer in taken or not value.fills_buffer() or not value.is_dense():
                 target = planner.steps.new(value)
                 planner.steps.copy(value, target)
-            callers.append(target.buffer)
+            external.append(target.buffer)
             taken.add(target.buffer)
         self.operators = planner.traced
         self.kernels = [step.kernel for step in planner.steps.steps]
         try:
-            self._link(planner.steps.steps, callers, device)
+            self._link(planner.steps.steps, external, device)
         except (OverflowError, ValueError) as error:
             raise addressing_error(error) from None
 
-    def _link(self, steps: Sequence[Step], callers: Sequence[Buffer | None], device: DeviceContext) -> None:
-        """Each place links in its own way. `callers` are the buffers of the inputs, then those of the outputs."""
-        self.linked = LinkedProgram(self.tape, steps, callers)
+    def _link(self, steps: Sequence[Step], external: Sequence[Buffer | None], device: DeviceContext) -> None:
+        """Each place links in its own way. `external` are the buffers of the inputs, then those of the outputs."""
+        self.linked = LinkedProgram(self.tape, steps, external)
 
     def _leaf(self, value: Any, traced: bool = False, name: Any = None) -> Any:
         position, self._leaf_count = self._leaf_count, self._leaf_count + 1
@@ -100,16 +100,16 @@ class Trace:
         """Sizes of 0 and 1 stay fixed: they change how things broadcast, and a batch of 1 makes for simpler steps."""
         self._leaf(array.ndim)
         self._leaf(len(lod))
-        deciding = name in self.stage.deciding
+        is_shape_tensor = name in self.stage.shape_tensors
         # What a body declares is not enforced.
         labels = declared if declared and len(declared) == array.ndim else [None] * array.ndim
         shape = tuple(
-            self._leaf(size, size > 1 and type(label) is not int and not deciding, label)
+            self._leaf(size, size > 1 and type(label) is not int and not is_shape_tensor, label)
             for size, label in zip(array.shape, labels, strict=True)
         )
         value = Value.dense(shape, array.dtype)
         value.lod = tuple(self._leaf(level, True, "LoD") for level in lod)
-        if not deciding:
+        if not is_shape_tensor:
             return value
         if _traces_elements(array):
             elements = np.array([self._leaf(n, n > 1) for n in array.ravel().tolist()], object).reshape(shape)

@@ -7,7 +7,7 @@ import sampan
 from catalogue import fetch
 from support.models import kernels, types
 from support.recordings import FOLDER, mismatches, read_archive, section, tensors, write_files
-from support.saved import reloaded, same_bits
+from support.saved import same_bits, saved_bytes
 
 CASES = {
     f"{path.name.partition('.')[0]}-{name}": case
@@ -22,7 +22,7 @@ SMALL = [name for name, case in CASES.items() if "catalogue" not in case]
 def test_small_models(name, optimize, plans, tmp_path):
     predictor = sampan.load(write_files(CASES[name], tmp_path), optimize=optimize, plans=plans)
     assert mismatches(predictor, CASES[name]) == {}
-    saved, given = reloaded(predictor), tensors(CASES[name], 0, "in")
+    saved, given = sampan.load(saved_bytes(predictor), plans=plans), tensors(CASES[name], 0, "in")
     assert (saved.inputs, saved.outputs) == (predictor.inputs, predictor.outputs)
     assert same_bits(saved.run(*given), predictor.run(*given))
 

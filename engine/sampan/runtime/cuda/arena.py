@@ -44,7 +44,7 @@ class SharedRegion(Region):
 
     def __init__(self, device: int) -> None:
         super().__init__(device)
-        self.turn = SharedArena().turn
+        self.locked = SharedArena().locked
 
 
 _hot_regions: dict[int, SharedRegion] = {}

@@ -58,7 +58,7 @@ class CUDADeviceContext(DeviceContext):
             copy = np.empty(tensor.shape, tensor.dtype)
         else:
             copy = DeviceTensor(tensor.shape, tensor.dtype, place, cuda.Memory(place.index, size))
-        self.gpu.copy(*_whereabouts(copy), *_whereabouts(tensor), size)
+        self.gpu.copy(*_address_and_device(copy), *_address_and_device(tensor), size)
         return copy
 
     def shrink(self) -> None:
@@ -68,7 +68,7 @@ class CUDADeviceContext(DeviceContext):
             shared_hot_region(self.settings.place.index).release()
 
 
-def _whereabouts(tensor: Array | DeviceTensor) -> tuple[int, int]:
+def _address_and_device(tensor: Array | DeviceTensor) -> tuple[int, int]:
     if isinstance(tensor, DeviceTensor):
         return tensor.memory.address, tensor.place.index
     return native.address_of(tensor), cuda.HOST

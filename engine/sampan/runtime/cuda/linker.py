@@ -1,6 +1,6 @@
 """Shares a segment's steps between a GPU and the CPU, and inserts the copies.
 
-All tensors live in the device's arena. One that the host also needs has a twin in pinned memory: inputs, results,
+All tensors live in the device's arena. One that the host also needs has a mirror in pinned memory: inputs, results,
 tables that depend on shapes, and what passes to and from steps that have no CUDA kernel.
 """
 
@@ -24,8 +24,8 @@ from .device import CUDADeviceContext
 BYTE = np.dtype(np.uint8)
 
 
-class Leg(NamedTuple):
-    """Some of the device's steps, and then the CPU's, if any. Those work on the twins of `shared`."""
+class Partition(NamedTuple):
+    """Some of the device's steps, and then the CPU's, if any. Those work on the mirrors of `shared`."""
 
     steps: range
     on_cpu: LinkedProgram | None = None
@@ -33,7 +33,7 @@ class Leg(NamedTuple):
 
 
 class SplitProgram:
-    """The device's program takes the twins as its caller's buffers, and then the constants."""
+    """The device's program takes the mirrors as its external buffers, and then the constants."""
 
     def __init__(
         self,
@@ -43,15 +43,15 @@ class SplitProgram:
         outputs: Sequence[Buffer],
         device: CUDADeviceContext,
     ) -> None:
-        self.legs: list[Leg] = []
-        self.twins: dict[Buffer, Buffer] = {}
+        self.partitions: list[Partition] = []
+        self.mirrors: dict[Buffer, Buffer] = {}
         self.tables: dict[Buffer, int] = {}  # with the slot of each one's content
         self.transfers: dict[int, str] = {}  # the direction of each inserted copy
         self._tape, self._device, self._steps = tape, device, Steps()
         self._origins: list[int] = []
         self._constants: dict[int, Buffer] = {}  # by their address on the device
         self._contents: list[Any] = []  # which keep their copies alive
-        self._stand_ins: dict[Buffer, Buffer] = {}  # the linker would give a table its address on the host
+        self._proxies: dict[Buffer, Buffer] = {}  # the linker would give a table its address on the host
         self._on_host, self._on_device = set(inputs), set[Buffer]()
         self._read_only = set(inputs)
 
@@ -67,10 +67,10 @@ class SplitProgram:
                 self._add_to_cpu(group, [buffer for buffer in used[number] if buffer in elsewhere])
         for buffer in outputs:
             self._fetch(buffer)
-        self._end_leg(len(steps) - 1)
+        self._end_partition(len(steps) - 1)
 
-        callers = [*self.twins.values(), *self._constants.values()]
-        self.on_device = LinkedProgram(tape, self._steps.steps, callers)
+        external = [*self.mirrors.values(), *self._constants.values()]
+        self.on_device = LinkedProgram(tape, self._steps.steps, external)
         self.on_device.program.origins = self._origins
         self.constant_addresses = list(self._constants)
         del self._device, self._steps
@@ -98,26 +98,26 @@ class SplitProgram:
         return self._constants.setdefault(address_on_device(self._device, content, panels), Buffer(0))
 
     def _moved(self, value: Value) -> Value:
-        """The value on the device. A step that has it there may write it, which leaves its twin behind."""
+        """The value on the device. A step that has it there may write it, which leaves its mirror behind."""
         buffer = value.storage()
         assert buffer
         if isinstance(buffer.content, Traced):
-            buffer = self._stand_in(buffer, buffer.content)
+            buffer = self._proxy(buffer, buffer.content)
         if buffer.content is not None:
             buffer = self._constant(buffer.content)
         elif buffer in self._on_host and buffer not in self._on_device:
-            self._transfer("upload", self._twin(buffer), buffer)
+            self._transfer("upload", self._mirror(buffer), buffer)
         self._on_device.add(buffer)
         if buffer not in self._read_only:
             self._on_host.discard(buffer)
         return Value(value.shape, value.dtype, buffer, value.strides, value.offset)
 
-    def _stand_in(self, table: Buffer, content: Any) -> Buffer:
-        if table not in self._stand_ins:
-            buffer = self._stand_ins[table] = Buffer(lift(attrgetter("nbytes"), content))
+    def _proxy(self, table: Buffer, content: Any) -> Buffer:
+        if table not in self._proxies:
+            buffer = self._proxies[table] = Buffer(lift(attrgetter("nbytes"), content))
             self.tables[buffer] = content.slot
             self._on_host.add(buffer)
-        return self._stand_ins[table]
+        return self._proxies[table]
 
     def _add_to_cpu(self, steps: dict[int, Step], shared: list[Buffer]) -> None:
         for buffer in shared:
@@ -125,26 +125,28 @@ class SplitProgram:
         self._on_device -= set(shared) - self._read_only
         linked = LinkedProgram(self._tape, list(steps.values()), shared)
         linked.program.origins = list(steps)
-        self._end_leg(min(steps), linked, shared)
+        self._end_partition(min(steps), linked, shared)
 
     def _fetch(self, buffer: Buffer) -> None:
-        twin = self._twin(buffer)
+        mirror = self._mirror(buffer)
         if buffer in self._on_device and buffer not in self._on_host:
-            self._transfer("download", buffer, twin)
+            self._transfer("download", buffer, mirror)
         self._on_host.add(buffer)
 
-    def _twin(self, buffer: Buffer) -> Buffer:
-        return self.twins.setdefault(buffer, Buffer(buffer.size))
+    def _mirror(self, buffer: Buffer) -> Buffer:
+        return self.mirrors.setdefault(buffer, Buffer(buffer.size))
 
     def _transfer(self, direction: str, source: Buffer, target: Buffer) -> None:
         self.transfers[len(self._steps.steps)] = direction
         ends = {"in": Value((), BYTE, source), "out": Value((), BYTE, target)}
         self._steps.call("copy", **ends, item_bytes=1, rank=1, shape=[source.size], in_strides=[1], out_strides=[1])
 
-    def _end_leg(self, origin: int, on_cpu: LinkedProgram | None = None, shared: Sequence[Buffer] = ()) -> None:
+    def _end_partition(self, origin: int, on_cpu: LinkedProgram | None = None, shared: Sequence[Buffer] = ()) -> None:
         end = len(self._steps.steps)
         self._origins += [origin] * (end - len(self._origins))
-        self.legs.append(Leg(range(self.legs[-1].steps.stop if self.legs else 0, end), on_cpu, shared))
+        self.partitions.append(
+            Partition(range(self.partitions[-1].steps.stop if self.partitions else 0, end), on_cpu, shared)
+        )
 
 
 def _panel_sizes(kernel: str, arguments: dict[str, Any]) -> tuple[int, int]:

@@ -28,8 +28,8 @@ def aligned(size: int) -> int:
 
 
 class CudaTrace(Trace):
-    def _link(self, steps: Sequence[Step], callers: Sequence[Buffer | None], device: DeviceContext) -> None:
-        buffers, count = [buffer or Buffer(0) for buffer in callers], len(self.stage.inputs)
+    def _link(self, steps: Sequence[Step], external: Sequence[Buffer | None], device: DeviceContext) -> None:
+        buffers, count = [buffer or Buffer(0) for buffer in external], len(self.stage.inputs)
         self.input_buffers, self.output_buffers = buffers[:count], buffers[count:]
         gpu = cast(CUDADeviceContext, device)
         self.split = SplitProgram(self.tape, steps, self.input_buffers, self.output_buffers, gpu)
@@ -43,10 +43,11 @@ class CudaPlan(BoundPlan):
         split, values = self.trace.split, self.plan.values
         self.placement = WindowPlacement(split.on_device.bind(values, device), device.settings)
         self.cpu_layouts = [
-            plain_layout(leg.on_cpu.bind(values, device), 0) if leg.on_cpu else None for leg in split.legs
+            plain_layout(partition.on_cpu.bind(values, device), 0) if partition.on_cpu else None
+            for partition in split.partitions
         ]
-        *offsets, self.staged_bytes = accumulate((aligned(replayed(b.size, values)) for b in split.twins), initial=0)
-        self.offsets = dict(zip(split.twins, offsets, strict=True))  # of each twin in the pinned memory
+        *offsets, self.staged_bytes = accumulate((aligned(replayed(b.size, values)) for b in split.mirrors), initial=0)
+        self.offsets = dict(zip(split.mirrors, offsets, strict=True))  # of each mirror in the pinned memory
         on_cpu = max((layout.bytes for layout in self.cpu_layouts if layout), default=0)
         device.check_memory(max(self.placement.layout.bytes, self.plan.output_bytes + self.staged_bytes + on_cpu))
 

@@ -27,10 +27,10 @@ class CudaSegmentRunner(SegmentRunner):
 
     def __init__(self, stage: Stage, graph: OpGraph, session: Session) -> None:
         super().__init__(stage, graph, session)
-        self._always_with_care = True
-        _forgo_winograd([graph.nodes[index] for index in stage.nodes], session)
+        self._always_instrumented = True
+        _disable_winograd([graph.nodes[index] for index in stage.nodes], session)
 
-    def _run_with_care(
+    def _run_instrumented(
         self, bound: BoundPlan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
     ) -> None:
         plan, device = cast(CudaPlan, bound), self.device
@@ -42,15 +42,15 @@ class CudaSegmentRunner(SegmentRunner):
 
         placement, timer = plan.placement, None if profile is None else StepTimer(plan)
         if replays and placement.tuning:
-            placement.prepare_repeat(self._situation(arrays), self.choices)
+            placement.prepare_repeat(self._tuning_key(arrays), self.choices)
         shared = shared_hot_region(device.get_place().index) if device.settings.l3_locked else None
-        with shared.turn(device.seconds_until_pause) if shared else nullcontext(), timer or nullcontext():
+        with shared.locked(device.seconds_until_pause) if shared else nullcontext(), timer or nullcontext():
             self._prepare(plan, staging, shared, replays)
-            elapsed = self._run_legs(plan, staged, replays)
+            elapsed = self._run_partitions(plan, staged, replays)
         if not replays:
             plan.scratch_version = device.gpu.scratch_version()
         elif placement.tuning:
-            placement.record(self._situation(arrays), self.choices, elapsed)
+            placement.record(self._tuning_key(arrays), self.choices, elapsed)
             if not placement.tuning and not placement.window_bytes:
                 plan.drop_graphs()  # they hold a part of L2 that nothing needs now
 
@@ -67,32 +67,38 @@ class CudaSegmentRunner(SegmentRunner):
         memory = hot.serial, own.serial, staging.serial, plan.scratch_version, window
         if replays and memory == plan.captured_for:
             return
-        twins = [staging.address + offset for offset in plan.offsets.values()]
-        cuda.bind(layout.plan, [hot.address, own.address + cold_start, *twins, *split.constant_addresses])
+        mirrors = [staging.address + offset for offset in plan.offsets.values()]
+        cuda.bind(layout.plan, [hot.address, own.address + cold_start, *mirrors, *split.constant_addresses])
         if replays:
             plan.drop_graphs()
-            parts = [leg.steps for leg in split.legs if leg.steps]
+            parts = [partition.steps for partition in split.partitions if partition.steps]
             plan.graphs = {steps: self.device.gpu.capture(layout.plan, steps, window) for steps in parts}
             plan.captured_for = memory
 
-    def _run_legs(self, plan: CudaPlan, staged: Array, replays: bool) -> float:
+    def _run_partitions(self, plan: CudaPlan, staged: Array, replays: bool) -> float:
         device, steps, start = self.device, plan.placement.layout.plan, perf_counter()
-        for leg, layout in zip(plan.trace.split.legs, plan.cpu_layouts, strict=True):
+        for partition, layout in zip(plan.trace.split.partitions, plan.cpu_layouts, strict=True):
             device.seconds_until_pause()
-            if leg.steps:
+            if partition.steps:
                 gpu = device.gpu
-                if not (gpu.replay(steps, leg.steps, plan.graphs[leg.steps]) if replays else gpu.run(steps, leg.steps)):
+                if not (
+                    gpu.replay(steps, partition.steps, plan.graphs[partition.steps])
+                    if replays
+                    else gpu.run(steps, partition.steps)
+                ):
                     raise failure(plan.plan, steps, native.BAD_INDEX)
             if layout:
                 memory = device.arena.reserve(layout.bytes)
-                self._call(plan.plan, layout.plan, [memory, memory, *[staged[plan.offsets[b] :] for b in leg.shared]])
+                self._call(
+                    plan.plan, layout.plan, [memory, memory, *[staged[plan.offsets[b] :] for b in partition.shared]]
+                )
         return perf_counter() - start
 
 
-def _forgo_winograd(ops: Iterable[Operator], session: Session) -> None:
+def _disable_winograd(ops: Iterable[Operator], session: Session) -> None:
     """Only the CPU has its kernels. This changes the thread's copies of the operators."""
     for op in ops:
         if isinstance(own := session.operators[op], Conv):
             own.allow_winograd = False
         for inner in op.subgraphs:
-            _forgo_winograd(inner.nodes, session)
+            _disable_winograd(inner.nodes, session)

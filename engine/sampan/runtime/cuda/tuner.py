@@ -1,7 +1,7 @@
 """Whether a plan's hot region persists in L2 while its graphs run."""
 
 from ... import native
-from ..choices import Choices, Situation
+from ..choices import Choices, TuningKey
 from ..device import Settings
 from ..layouts import BUSIEST, placed
 from ..tuner import LEAST_GAIN, Placement
@@ -20,18 +20,18 @@ class WindowPlacement(Placement):
         self._trials = [WITHOUT] * TRIALS + [WITH] * TRIALS
         self._seconds = {}
 
-    def prepare_repeat(self, situation: Situation, choices: Choices) -> None:
-        chosen = choices.get(situation)
+    def prepare_repeat(self, key: TuningKey, choices: Choices) -> None:
+        chosen = choices.get(key)
         self.tuning = chosen not in (WITH, WITHOUT)
         self._use(self._trials[0] if self.tuning else chosen)
 
-    def record(self, situation: Situation, choices: Choices, seconds: float) -> None:
+    def record(self, key: TuningKey, choices: Choices, seconds: float) -> None:
         """Noise only ever adds time, so the fastest run of each kind counts."""
         name = self._trials.pop(0)
         self._seconds[name] = min(seconds, self._seconds.get(name, seconds))
         if not self._trials:
             chosen = WITH if self._seconds[WITH] * LEAST_GAIN < self._seconds[WITHOUT] else WITHOUT
-            choices.add(situation, self._seconds, chosen)
+            choices.add(key, self._seconds, chosen)
             self.tuning = False
             self._use(chosen)
 
