@@ -81,13 +81,15 @@ class DeviceContext:
 
     def check_outputs(self, outputs: Sequence[tuple[Shape, DType]]) -> int:
         """Returns their bytes."""
-        self.check_memory(size := sum(math.prod(shape) * dtype.itemsize for shape, dtype in outputs))
+        total = 0
         for shape, dtype in outputs:
-            if 0 in shape and math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 63:
+            total += (size := math.prod(shape) * dtype.itemsize)
+            if not size and math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 63:
                 raise SampanError(
                     f"An output of this run is empty, but its shape {list(shape)} is too large for NumPy."
                 )
-        return size
+        self.check_memory(total)
+        return total
 
     def own_copy(self, program: native.Program) -> native.Program:
         """A run patches sizes and addresses into its steps, so each thread has one copy for all plans of a trace."""

@@ -63,7 +63,7 @@ class HostRunner:
     ) -> list[Array]:
         op, start = self.op, time.perf_counter()
         with np.errstate(all="ignore"):
-            pairs = zip(op.outputs, op.evaluate(self.host, arrays), strict=False)
+            pairs = zip(op.outputs, op.evaluate(self.host, arrays))  # noqa: B905, the keyword is slow
             results = [_plain(result, self.graph.dtypes[name]) if name else result for name, result in pairs]
         if profile is not None:
             shape = getattr(results[0], "shape", ())

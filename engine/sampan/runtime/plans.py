@@ -4,7 +4,6 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from .. import native
@@ -50,20 +49,24 @@ class BoundPlan:
 
 
 class RecentPlans(OrderedDict[Hashable, T]):
-    """Drops the least recently used. Each call on the dictionary is atomic, so threads need no lock."""
+    """Drops the least recently used. Threads need no lock: each call on the dictionary is atomic, and a KeyError only
+    means that another thread has dropped the plan."""
 
     def find(self, key: Key) -> T | None:
         try:
-            self.move_to_end(hashable := tuple(key))
-            return self[hashable]
+            if plan := self.get(hashable := tuple(key)):
+                self.move_to_end(hashable)
         except KeyError:
-            return None
+            pass
+        return plan
 
     def add(self, key: Key, plan: T) -> None:
         self[tuple(key)] = plan
-        while len(self) > MOST_PLANS:
-            with suppress(KeyError):
+        try:
+            while len(self) > MOST_PLANS:
                 self.popitem(last=False)
+        except KeyError:
+            pass
 
 
 class PlanCache:
