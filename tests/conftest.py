@@ -45,8 +45,8 @@ def isa(request, monkeypatch):
         yield request.param
         return
     emulator = Emulator(request.param)
-    monkeypatch.setattr(native.Plan, "run", lambda plan, context, bases, *_: emulator.run(plan, bases))
-    monkeypatch.setattr(native.Plan, "banded", lambda *_: None)  # chains hold pointers into this process
+    monkeypatch.setattr(native.KernelPlan, "run", lambda plan, context, bases, *_: emulator.run(plan, bases))
+    monkeypatch.setattr(native.KernelPlan, "banded", lambda *_: None)  # chains hold pointers into this process
     yield request.param
     emulator.close()
 

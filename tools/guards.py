@@ -17,7 +17,7 @@ SANITIZERS = os.environ.get("SAMPAN_SANITIZE", "").split(",")  # set by tools/sa
 MOST_BYTES = 1 << 29  # a plan whose tensors together take more stays in the arena
 POISON = 0xFF
 
-_run_in_arena = native.Plan.run
+_run_in_arena = native.KernelPlan.run
 
 
 def _exact_copy(array: np.ndarray) -> np.ndarray:
@@ -28,7 +28,9 @@ def _exact_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-def _run_guarded(plan: native.Plan, context: native.Context, bases: Sequence[np.ndarray], step: int, seconds: float):
+def _run_guarded(
+    plan: native.KernelPlan, context: native.KernelContext, bases: Sequence[np.ndarray], step: int, seconds: float
+):
     sizes = {life.buffer: plan.sizes[life.size_term] for life in plan.lifetimes}
     if sum(sizes.values()) > MOST_BYTES:
         return _run_in_arena(plan, context, bases, step, seconds)
@@ -54,4 +56,4 @@ def _run_guarded(plan: native.Plan, context: native.Context, bases: Sequence[np.
 
 
 def guarded_tensors(on: bool = True) -> AbstractContextManager:
-    return mock.patch.object(native.Plan, "run", _run_guarded) if on else nullcontext()
+    return mock.patch.object(native.KernelPlan, "run", _run_guarded) if on else nullcontext()

@@ -161,7 +161,7 @@ def _prepare(graph: OpGraph, settings: Settings, bf16: bool, map_weights: bool) 
 
 
 def _weight_steps(settings: Settings) -> WeightSteps:
-    return WeightSteps(native.Context(settings.isa, settings.threads))
+    return WeightSteps(native.KernelContext(settings.isa, settings.threads))
 
 
 def _choose_outputs(graph: OpGraph, names: Sequence[str], subject: str) -> list[str]:

@@ -226,7 +226,7 @@ def test_the_double_keeps_the_host_from_device_memory():
 
 @pytest.mark.double
 def test_the_double_refuses_bad_copies():
-    context, first, second = cuda.Context(0), cuda.Memory(0, 64), cuda.Memory(1, 64)
+    context, first, second = cuda.CudaStream(0), cuda.Memory(0, 64), cuda.Memory(1, 64)
     freed = cuda.Memory(0, 64).address
     for cause, arguments in {
         "was freed": (freed, 0, first.address, 0, 64),

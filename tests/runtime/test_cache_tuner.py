@@ -82,7 +82,9 @@ def test_buffers_that_live_together_never_overlap(rule):
     first, sizes = generator.integers(0, 60, 80), generator.integers(1, 5000, 80)
     last = first + generator.integers(0, 9, 80)
     lifetimes = [(i, first[i], last[i], 2, i) for i in range(80)]
-    plan = native.Plan(native.Program([], [], [], lifetimes), sizes.tolist(), np.zeros((80, 2), np.int64), [])
+    plan = native.KernelPlan(
+        native.KernelProgram([], [], [], lifetimes), sizes.tolist(), np.zeros((80, 2), np.int64), []
+    )
     regions = plan.place(native.enum(rule), 12_000)
     base, start = plan.locations.T
     assert 0 < regions[0] <= 12_000 and (start + sizes <= np.array(regions)[base - 1]).all()
@@ -94,7 +96,9 @@ def test_a_long_program_is_placed_without_overlaps():
     first = np.arange(5000)
     sizes, last = first % 7 * 100 + 1, first + first % 5
     lifetimes = [(i, first[i], last[i], 2, i) for i in range(5000)]
-    plan = native.Plan(native.Program([], [], [], lifetimes), sizes.tolist(), np.zeros((5000, 2), np.int64), [])
+    plan = native.KernelPlan(
+        native.KernelProgram([], [], [], lifetimes), sizes.tolist(), np.zeros((5000, 2), np.int64), []
+    )
     assert sum(plan.place(native.enum(layouts.LARGEST), 1000)) < 5000
     base, start = plan.locations.T
     for gap in range(1, 5):

@@ -1,6 +1,6 @@
 """The C library. No other package knows cffi."""
 
-from .context import Context
+from .context import KernelContext
 from .kernels import cuda_kernels, kernel
 from .library import (
     BAD_INDEX,
@@ -27,7 +27,7 @@ from .library import (
     usable_cores,
     usable_memory,
 )
-from .plans import BandedPlan, Plan, Program
+from .plans import BandedPlan, KernelPlan, KernelProgram
 
 __all__ = [
     "BAD_INDEX",
@@ -41,10 +41,10 @@ __all__ = [
     "STOPPED",
     "Array",
     "BandedPlan",
-    "Context",
+    "KernelContext",
+    "KernelPlan",
+    "KernelProgram",
     "MappingWatch",
-    "Plan",
-    "Program",
     "address_of",
     "allocate",
     "chosen_instruction_set",

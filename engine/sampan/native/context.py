@@ -19,7 +19,7 @@ def _interrupter() -> Any:
         return ffi.NULL
 
 
-class Context:
+class KernelContext:
     """A kernel set, a thread count and scratch memory. One thread uses it at a time."""
 
     def __init__(self, isa: str, threads: int) -> None:

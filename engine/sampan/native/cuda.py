@@ -14,7 +14,7 @@ import numpy as np
 from .. import _ffi
 from ..errors import ConfigError, SampanError
 from .library import Array, enum, ffi
-from .plans import Plan
+from .plans import KernelPlan
 
 HOST = enum("cuda_host")
 
@@ -68,19 +68,19 @@ class Memory:
         return np.frombuffer(ffi.buffer(pointer, self.size), np.uint8)
 
 
-class Graph:
+class CudaGraph:
     def __init__(self, device: int, handle: Any) -> None:
         self.handle = handle
         _when_dropped(self, device, "destroy_graph", handle)
 
 
-def bind(plan: Plan, addresses: Sequence[int]) -> None:
+def bind(plan: KernelPlan, addresses: Sequence[int]) -> None:
     """Sets the hot region, the cold one and the caller's buffers."""
     plan.bases[1 : len(addresses) + 1] = [ffi.cast("void *", address) for address in addresses]
 
 
-class Context:
-    """A stream, a cuBLAS handle and scratch memory. Every method waits for its own work, and for no other stream's."""
+class CudaStream:
+    """A stream with a cuBLAS handle and scratch memory. Each method waits for its own work, and no other stream's."""
 
     def __init__(self, device: int) -> None:
         made = ffi.new("sampan_cuda_context **")
@@ -100,17 +100,17 @@ class Context:
             ends = ffi.cast("void *", to), to_device, ffi.cast("void *", source), source_device
             _call(self._device, "copy", self._handle, *ends, size)
 
-    def run(self, plan: Plan, steps: range) -> bool:
+    def run(self, plan: KernelPlan, steps: range) -> bool:
         """False if a step met a bad index."""
         _call(self._device, "run", self._handle, plan.state, steps.start, steps.stop)
         return bool(plan.state.step == steps.stop)
 
-    def capture(self, plan: Plan, steps: range, window_bytes: int) -> Graph:
+    def capture(self, plan: KernelPlan, steps: range, window_bytes: int) -> CudaGraph:
         """The window is the start of the plan's hot region."""
         made, window = ffi.new("sampan_cuda_graph **"), plan.bases[enum("base_hot")]
         _call(self._device, "capture", self._handle, plan.state, steps.start, steps.stop, window, window_bytes, made)
-        return Graph(self._device, made[0])
+        return CudaGraph(self._device, made[0])
 
-    def replay(self, plan: Plan, steps: range, graph: Graph) -> bool:
+    def replay(self, plan: KernelPlan, steps: range, graph: CudaGraph) -> bool:
         _call(self._device, "replay", self._handle, plan.state, graph.handle)
         return bool(plan.state.step == steps.stop)

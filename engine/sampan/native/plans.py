@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import SampanError
-from .context import Context
+from .context import KernelContext
 from .library import DONE, FIRST_CALLER_BASE, STOPPED, Array, ffi, lib
 
 _from_buffer, _run = ffi.from_buffer, lib.sampan_run
 
 
-class Program:
+class KernelProgram:
     """Steps whose sizes and addresses are still open, with the lifetimes of the buffers that they use."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Program:
         self.bases = ffi.new("void *[]", FIRST_CALLER_BASE + caller_bases)
         self.origins: Sequence[int] = range(len(starts))  # the emitted step behind each one, where a place adds some
 
-    def copy(self) -> Program:
+    def copy(self) -> KernelProgram:
         """The same steps for another thread. Only the words and the bases are ever written."""
         other = copy.copy(self)
         other.words, other.bases = ffi.new("int64_t[]", len(self.words)), ffi.new("void *[]", len(self.bases))
@@ -42,13 +42,13 @@ class Program:
         return other
 
 
-class Plan:
+class KernelPlan:
     """A program with its sizes and addresses settled.
 
     `locations` has a (base, offset) row for each buffer. `memory` holds the arrays at its absolute addresses.
     """
 
-    def __init__(self, program: Program, terms: Sequence[int], locations: Array, memory: Sequence[Array]) -> None:
+    def __init__(self, program: KernelProgram, terms: Sequence[int], locations: Array, memory: Sequence[Array]) -> None:
         self.program, self.locations, self.memory = program, locations, memory
         self.terms: Any = terms if isinstance(terms, ffi.CData) else ffi.new("int64_t[]", terms)
         self.bases, self.lifetimes, self.sizes = program.bases, program.lifetimes, self.terms
@@ -66,9 +66,9 @@ class Plan:
             ),
         )
 
-    def copy(self) -> Plan:
+    def copy(self) -> KernelPlan:
         """The same plan, to be placed in another way."""
-        return Plan(self.program, self.terms, self.locations.copy(), self.memory)
+        return KernelPlan(self.program, self.terms, self.locations.copy(), self.memory)
 
     def banded(self, threads: int, band_bytes: int, chain_bytes: int) -> BandedPlan | None:
         """The plan in depth-first order, not yet placed. None if it has no chain."""
@@ -90,7 +90,7 @@ class Plan:
     def record_times(self, seconds: NDArray[np.float64] | None) -> None:
         self.state.seconds = ffi.NULL if seconds is None else _from_buffer("double[]", seconds)
 
-    def run(self, context: Context, bases: Sequence[Array], first_step: int, seconds: float) -> int:
+    def run(self, context: KernelContext, bases: Sequence[Array], first_step: int, seconds: float) -> int:
         """Runs steps for about `seconds` at most. `bases` are the hot region, the cold one and the caller's arrays."""
         self.bases[1 : len(bases) + 1] = map(_from_buffer, bases)
         status: int = _run(context.handle, self.state, first_step, seconds)
@@ -99,10 +99,10 @@ class Plan:
         return status
 
 
-class BandedPlan(Plan):
+class BandedPlan(KernelPlan):
     """The same steps over other buffers: windows take the place of the tensors inside its chains."""
 
-    def __init__(self, whole: Plan, banded: Any) -> None:
+    def __init__(self, whole: KernelPlan, banded: Any) -> None:
         locations = np.zeros((banded.buffer_count, 2), np.int64)
         locations[: len(whole.locations)] = whole.locations
         super().__init__(whole.program, whole.terms, locations, whole.memory)

@@ -105,7 +105,7 @@ class WeightSteps(Steps):
     SMALL_CHUNK, LARGE_CHUNK = 1 << 20, 64 << 20
     MOST_PREFETCHED = 1 << 19
 
-    def __init__(self, context: native.Context, allocate: Callable[[int], Array] | None = None) -> None:
+    def __init__(self, context: native.KernelContext, allocate: Callable[[int], Array] | None = None) -> None:
         super().__init__()
         self._context, self._allocate = context, allocate or native.allocate
         self._free = np.empty(0, np.uint8)
@@ -152,14 +152,16 @@ class WeightSteps(Steps):
             raise SampanError("The system refused the memory to prepare the weights.")
 
 
-def single_step(step: Step, memory_of: Callable[[Value], Array]) -> native.Plan:
+def single_step(step: Step, memory_of: Callable[[Value], Array]) -> native.KernelPlan:
     """A step with concrete sizes, ready to run."""
     words: list[int] = []
     operands = native.kernel(step.kernel).encode(step.arguments, words)
     memory = [memory_of(value) for _, value, _ in operands]
     locations = np.array([(0, native.address_of(array)) for array in memory], np.int64)
-    program = native.Program(words, [0], [(word, i, i) for i, (word, _, _) in enumerate(operands)])
-    return native.Plan(program, [value.offset * value.dtype.itemsize for _, value, _ in operands], locations, memory)
+    program = native.KernelProgram(words, [0], [(word, i, i) for i, (word, _, _) in enumerate(operands)])
+    return native.KernelPlan(
+        program, [value.offset * value.dtype.itemsize for _, value, _ in operands], locations, memory
+    )
 
 
 def scalar(number: Any, dtype: DType) -> Value:

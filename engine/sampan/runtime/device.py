@@ -40,12 +40,12 @@ class DeviceContext:
 
     def __init__(self, settings: Settings, serial: int = 0) -> None:
         self.settings = settings
-        self.kernels = self._pooled = native.Context(settings.isa, settings.threads)
+        self.kernels = self._pooled = native.KernelContext(settings.isa, settings.threads)
         self.weights = WeightSteps(self.kernels)
         self.arena = Arena()
         self.deadline = math.inf
         self._serial = serial
-        self._programs = weakref.WeakKeyDictionary[native.Program, native.Program]()
+        self._programs = weakref.WeakKeyDictionary[native.KernelProgram, native.KernelProgram]()
 
     def get_place(self) -> Place:
         return self.settings.place
@@ -56,8 +56,8 @@ class DeviceContext:
         return np.random.default_rng([self.settings.seed, self._serial])
 
     @cached_property
-    def _single(self) -> native.Context:
-        return native.Context(self.settings.isa, 1)
+    def _single(self) -> native.KernelContext:
+        return native.KernelContext(self.settings.isa, 1)
 
     def share_cores(self, runs: int) -> None:
         """Tells how many runs go on at once. If they fill most cores, the pool's workers would only be in their way."""
@@ -91,7 +91,7 @@ class DeviceContext:
         self.check_memory(total)
         return total
 
-    def own_copy(self, program: native.Program) -> native.Program:
+    def own_copy(self, program: native.KernelProgram) -> native.KernelProgram:
         """A run patches sizes and addresses into its steps, so each thread has one copy for all plans of a trace."""
         return self._programs.get(program) or self._programs.setdefault(program, program.copy())
 

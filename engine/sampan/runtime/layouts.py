@@ -22,7 +22,7 @@ SURE_CACHE, CACHE_PER_CORE = 32 << 20, 4 << 20
 
 class Layout(NamedTuple):
     name: str
-    plan: native.Plan
+    plan: native.KernelPlan
     hot: int
     cold: int
     bytes: int
@@ -36,18 +36,18 @@ def detected_cache() -> int:
     return min(native.last_level_cache_bytes(), max(SURE_CACHE, CACHE_PER_CORE * native.usable_cores()))
 
 
-def placed(name: str, plan: native.Plan, rule: str, budget: int, apart: bool = True) -> Layout:
+def placed(name: str, plan: native.KernelPlan, rule: str, budget: int, apart: bool = True) -> Layout:
     hot, cold = plan.place(native.enum(rule), budget, apart)
     return Layout(name, plan, hot, cold, hot + cold)
 
 
-def _depth_first(plan: native.Plan, cache: int, settings: Settings) -> Layout | None:
+def _depth_first(plan: native.KernelPlan, cache: int, settings: Settings) -> Layout | None:
     band, budget = cache // (BANDS_IN_CACHE * max(8, settings.threads)), settings.l3_size
     banded = plan.banded(settings.threads, band, max(cache, budget) // TENSORS_SHARE)
     return placed(f"bands_of_{band}", banded, BUSIEST, budget, settings.l3_locked) if banded else None
 
 
-def plain_layout(plan: native.Plan, budget: int, apart: bool = False) -> Layout:
+def plain_layout(plan: native.KernelPlan, budget: int, apart: bool = False) -> Layout:
     return placed(LARGEST, plan, LARGEST, budget, apart)
 
 

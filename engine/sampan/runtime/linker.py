@@ -43,7 +43,7 @@ class LinkedProgram:
                     uses.setdefault(buffer, []).append(position)
         lifetimes = self._share_and_number(in_place, uses)
         numbered = [(word, self._numbers.setdefault(b, len(self._numbers)), term) for word, b, term in patches]
-        self.program = native.Program(words, starts, numbered, lifetimes, len(external))
+        self.program = native.KernelProgram(words, starts, numbered, lifetimes, len(external))
         self._pick_terms = operator.itemgetter(*self._terms)
 
         self._locations = np.zeros((len(self._numbers), 2), np.int64)
@@ -79,14 +79,14 @@ class LinkedProgram:
             self._numbers[buffer] = self._numbers.setdefault(owner, len(self._numbers))
         return [(self._numbers[b], used[0], used[-1], len(used), self._term(b.size)) for b, used in uses.items()]
 
-    def bind(self, values: list[Any], device: DeviceContext) -> native.Plan:
+    def bind(self, values: list[Any], device: DeviceContext) -> native.KernelPlan:
         """The program for one replay's values, on one thread. Its arena is not placed yet."""
         locations, memory = self._locations.copy(), self._constants
         if self._tables:
             memory = memory + [values[slot] for _, slot in self._tables]
             for number, slot in self._tables:
                 locations[number, 1] = native.address_of(values[slot])
-        return native.Plan(device.own_copy(self.program), self._pick_terms(values), locations, memory)
+        return native.KernelPlan(device.own_copy(self.program), self._pick_terms(values), locations, memory)
 
 
 def _replaceable(operands: Sequence[tuple[int, Any, bool]]) -> tuple[Buffer, list[Buffer]]:

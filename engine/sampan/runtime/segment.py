@@ -142,7 +142,7 @@ class SegmentRunner:
             self._call(plan, layout.plan, regions + external)
             return time.perf_counter() - start
 
-    def _call(self, plan: Plan, steps: native.Plan, bases: Sequence[Array]) -> None:
+    def _call(self, plan: Plan, steps: native.KernelPlan, bases: Sequence[Array]) -> None:
         device = self.device
         seconds = PAUSE_SECONDS if device.deadline == math.inf else device.seconds_until_pause()
         status = steps.run(device.kernels, bases, 0, seconds)
@@ -156,7 +156,7 @@ class SegmentRunner:
         self._shared.plans.clear()
 
 
-def failure(plan: Plan, steps: native.Plan, status: int) -> SampanError:
+def failure(plan: Plan, steps: native.KernelPlan, status: int) -> SampanError:
     if status != native.BAD_INDEX:
         return scratch_error()
     state, step = steps.state, steps.program.origins[steps.state.step]

@@ -12,7 +12,7 @@ LEAST_GAIN = 1.03  # less than this is likely noise, so the fixed rule stays
 
 
 class Placement:
-    def __init__(self, plan: native.Plan, settings: Settings) -> None:
+    def __init__(self, plan: native.KernelPlan, settings: Settings) -> None:
         self._settings = settings
         self._plain = plain_layout(plan, settings.l3_size, settings.l3_locked)
         over_budget = not fits(self._plain, settings.l3_size)

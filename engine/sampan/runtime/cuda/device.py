@@ -42,7 +42,7 @@ class CUDADeviceContext(DeviceContext):
 
     def __init__(self, settings: Settings, serial: int = 0) -> None:
         super().__init__(settings, serial)
-        self.gpu = cuda.Context(settings.place.index)
+        self.gpu = cuda.CudaStream(settings.place.index)
         self.arena = CudaArena(settings.place.index)
 
     def copy(self, tensor: Array | DeviceTensor, place: Place | str) -> Array | DeviceTensor:

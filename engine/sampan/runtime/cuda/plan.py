@@ -52,7 +52,7 @@ class CudaPlan(BoundPlan):
         device.check_memory(max(self.placement.layout.bytes, self.plan.output_bytes + self.staged_bytes + on_cpu))
 
         self.scratch_version = -1  # after its last run without graphs, which made the scratch memory large enough
-        self.graphs: dict[range, cuda.Graph] = {}
+        self.graphs: dict[range, cuda.CudaGraph] = {}
         self.captured_for: Hashable = None
 
     def drop_graphs(self) -> None:

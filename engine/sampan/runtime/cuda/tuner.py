@@ -13,7 +13,7 @@ TRIALS = 3  # the first launch of a graph uploads it, and the first with a windo
 class WindowPlacement(Placement):
     """The busiest tensors always share the hot region, so only the window is tuned."""
 
-    def __init__(self, plan: native.Plan, settings: Settings) -> None:
+    def __init__(self, plan: native.KernelPlan, settings: Settings) -> None:
         self.layout = placed(BUSIEST, plan, BUSIEST, settings.l3_size)
         self.tuning = settings.l3_autotune and self.layout.hot > 0
         self.window_bytes = self.layout.hot
