@@ -24,7 +24,7 @@ from .device import CUDADeviceContext
 BYTE = np.dtype(np.uint8)
 
 
-class Partition(NamedTuple):
+class StepPartition(NamedTuple):
     """Some of the device's steps, and then the CPU's, if any. Those work on the mirrors of `shared`."""
 
     steps: range
@@ -43,7 +43,7 @@ class SplitProgram:
         outputs: Sequence[Buffer],
         device: CUDADeviceContext,
     ) -> None:
-        self.partitions: list[Partition] = []
+        self.partitions: list[StepPartition] = []
         self.mirrors: dict[Buffer, Buffer] = {}
         self.tables: dict[Buffer, int] = {}  # with the slot of each one's content
         self.transfers: dict[int, str] = {}  # the direction of each inserted copy
@@ -145,7 +145,7 @@ class SplitProgram:
         end = len(self._steps.steps)
         self._origins += [origin] * (end - len(self._origins))
         self.partitions.append(
-            Partition(range(self.partitions[-1].steps.stop if self.partitions else 0, end), on_cpu, shared)
+            StepPartition(range(self.partitions[-1].steps.stop if self.partitions else 0, end), on_cpu, shared)
         )
 
 
