@@ -1,6 +1,7 @@
 """The package keeps to docs/architecture.md: imports point down its layers, and one package knows cffi."""
 
 import ast
+from collections import defaultdict
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -20,6 +21,7 @@ LAYERS = [
     "graph",
     "native",
 ]  # and below them all, the small modules that any layer may use
+STAND_INS = {"lite", "ort", "backend.py"}  # other engines have chosen their names
 
 
 @cache
@@ -56,3 +58,13 @@ def test_no_import_points_back():
 def test_only_the_native_package_knows_cffi():
     knowing = {parts[0] for parts, module in imports() if {"cffi", "_ffi", "ffi"} & set(module.split("."))}
     assert knowing <= {"native", "_ffi"} and "native" in knowing
+
+
+def test_a_public_class_name_means_one_thing():
+    places = defaultdict(list)
+    for path in ROOT.rglob("*.py"):
+        if path.relative_to(ROOT).parts[0] not in STAND_INS:
+            for node in ast.parse(path.read_text("utf-8")).body:
+                if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                    places[node.name].append(str(path.relative_to(ROOT)))
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
