@@ -13,6 +13,7 @@ from typing import NamedTuple
 NATIVE = Path(__file__).parent
 
 KERNEL = re.compile(r"^KERNEL\((\w+)([^)]*)\)", re.MULTILINE)
+FORMAT, TILE = (re.compile(rf"^{macro}\((\w+)", re.MULTILINE) for macro in ("FORMAT", "TILE"))
 NUMBER = re.compile(r"^#define (SAMPAN_\w+) (\d+)\s*$", re.MULTILINE)
 ENUM = re.compile(r"^enum sampan_\w+ \{[^}]*\};", re.MULTILINE)
 TYPE = re.compile(r"^typedef (?:struct \{(?P<fields>[^}]*)\}|(?P<same>sampan_\w+)) (?P<name>sampan_\w+);", re.MULTILINE)
@@ -43,6 +44,7 @@ class Kernels:
         self._structs: dict[str, Struct] = {}  # each after those that it holds
         options = dict(sorted(KERNEL.findall(source)))
         self.access = {name: "-" + self._struct(f"sampan_{name}_args").access for name in options}
+        self.formats, self.tiles = sorted(FORMAT.findall(source)), sorted(TILE.findall(source))
         self.on_cuda = sorted(name for name, _ in KERNEL.findall(read("cuda/kernels/**/*.cu")))
 
         if unused := self._types.keys() - self._structs.keys():
@@ -76,6 +78,7 @@ class Kernels:
 
     def declarations(self) -> str:
         numbers = [f"#define {name} {value}" for name, value in NUMBER.findall(self._source)]
+        numbers += [f"#define SAMPAN_FORMAT_{name.upper()} {number}" for number, name in enumerate(self.formats)]
         structs = [struct.declaration for struct in self._structs.values()]
         return "\n".join([*numbers, *ENUM.findall(self._source), *structs]) + "\n"
 
@@ -84,7 +87,13 @@ class Kernels:
         names = list(self.access)
         on_cpu = [f'X({name}, "{access}")' for name, access in self.access.items()]
         on_cuda = [f"X({name}, {names.index(name)})" for name in self.on_cuda]
-        macros = ["FOR_EACH_KERNEL(X)", *on_cpu], ["FOR_EACH_CUDA_KERNEL(X)", *on_cuda], [f"KERNEL_COUNT {len(names)}"]
+        macros = [
+            ["FOR_EACH_KERNEL(X)", *on_cpu],
+            ["FOR_EACH_CUDA_KERNEL(X)", *on_cuda],
+            [f"KERNEL_COUNT {len(names)}"],
+            ["FOR_EACH_FORMAT(X)", *map("X({})".format, self.formats)],
+            ["FOR_EACH_TILE(X)", *map("X({})".format, self.tiles)],
+        ]
         return "".join("#define " + " \\\n    ".join(lines) + "\n" for lines in macros)
 
 

@@ -53,10 +53,18 @@ INLINE int64_t line_out_offset(const sampan_window *window, line at) {
 }
 
 /* The start of the input row under one depth tap and one height tap, which must be inside. */
-INLINE const float *line_input(const sampan_window *window, line at, int64_t z_tap, int64_t y_tap) {
+INLINE int64_t line_in_offset(const sampan_window *window, line at, int64_t z_tap, int64_t y_tap) {
     int64_t z = window_start(&window->depth, at.z) + z_tap * window->depth.dilation;
     int64_t y = window_start(&window->height, at.y) + y_tap * window->height.dilation;
-    return window->in + at.image * window->in_batch_stride + z * window->depth.in_stride + y * window->height.in_stride;
+    return at.image * window->in_batch_stride + z * window->depth.in_stride + y * window->height.in_stride;
+}
+
+INLINE const float *line_input(const sampan_window *window, line at, int64_t z_tap, int64_t y_tap) {
+    return window->in + line_in_offset(window, at, z_tap, y_tap);
+}
+
+INLINE int64_t tap_count(const sampan_window *window) {
+    return window->depth.kernel * window->height.kernel * window->width.kernel;
 }
 
 /* Cuts a step into the rows of the first axis that has several. */

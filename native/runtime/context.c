@@ -23,7 +23,7 @@ static int64_t l2_bytes(void) {
 }
 
 static sampan_context *new_context(kernel_table kernels, int64_t threads) {
-    sampan_context *context = calloc(1, sizeof *context + (size_t)threads * sizeof(scratch_area));
+    sampan_context *context = calloc(1, sizeof *context + 2 * (size_t)threads * sizeof(scratch_area));
     if (!context) return NULL;
     context->kernels = kernels;
     context->threads = threads;
@@ -70,7 +70,7 @@ bool make_serial_contexts(sampan_context *context) {
 EXPORT void sampan_release_scratch(sampan_context *context) {
     drop_serial_contexts(context);
     release(&context->shared_scratch);
-    for (int thread = 0; thread < context->threads; thread++) release(&context->scratch[thread]);
+    for (int area = 0; area < 2 * context->threads; area++) release(&context->scratch[area]);
 }
 
 EXPORT void sampan_destroy_context(sampan_context *context) {
@@ -92,6 +92,10 @@ static void *reserve(sampan_context *context, scratch_area *area, int64_t bytes)
 
 void *thread_scratch(sampan_context *context, int thread, int64_t bytes) {
     return reserve(context, &context->scratch[thread], bytes);
+}
+
+void *product_scratch(sampan_context *context, int thread, int64_t bytes) {
+    return reserve(context, &context->scratch[context->threads + thread], bytes);
 }
 
 void *shared_scratch(sampan_context *context, int64_t bytes) {

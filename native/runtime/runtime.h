@@ -36,7 +36,7 @@ struct sampan_context {
     int (*is_interrupted)(void);
     sampan_context **serial; /* null until a chain needs them */
     scratch_area shared_scratch;
-    scratch_area scratch[]; /* one for each thread */
+    scratch_area scratch[]; /* two for each thread */
 };
 
 /* Works on the items from `begin` up to `end`. `thread` is below the context's thread count. */
@@ -52,6 +52,8 @@ bool must_stop(sampan_context *context, double cycles);
 
 /* Aligned memory that lasts until this thread's next request. Null, with the run marked as failed, if there is none. */
 void *thread_scratch(sampan_context *context, int thread, int64_t bytes);
+/* The same for the driver of products, whose callers hold the first. */
+void *product_scratch(sampan_context *context, int thread, int64_t bytes);
 /* The same for memory that the threads of one step share. Ask before parallel_for. */
 void *shared_scratch(sampan_context *context, int64_t bytes);
 

@@ -1,6 +1,5 @@
 /* Vectors of 8-bit integers: one to a lane for loads and stores, four to a lane for products. */
-#ifndef SAMPAN_BYTES_H
-#define SAMPAN_BYTES_H
+#pragma once
 
 #include "simd.h"
 
@@ -105,5 +104,3 @@ INLINE void store_some_bytes(uint8_t *to, uvec x, int64_t count) {
     UNROLLED_FOR (int lane = 0; lane < LANES - 1; lane++)
         if (lane < count) to[lane] = all[lane];
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* float16 as stored bits. */
-#ifndef SAMPAN_HALF_H
-#define SAMPAN_HALF_H
+#pragma once
 
 #include "simd.h"
 
@@ -27,5 +26,3 @@ INLINE uint16_t to_half(float x) {
     uint32_t huge = size.bits > 255u << 23 ? 0x7e00 : 0x7c00;
     return (uint16_t)(sign | (size.bits >= 143u << 23 ? huge : size.bits < 113u << 23 ? tiny : normal));
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* One vector type for all kernels. Arithmetic and comparisons are the compiler's vector operators; each
  * instruction set adds the few operations that those cannot say, and the tile that fits its registers. */
-#ifndef SAMPAN_SIMD_H
-#define SAMPAN_SIMD_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -9,7 +8,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED_FOR _Pragma("GCC unroll 32") for
-#define PAIRED_FOR _Pragma("GCC unroll 2") for
+#define TWICE_UNROLLED_FOR _Pragma("GCC unroll 2") for
 
 #if defined(PORTABLE_LANES)
 #define LANES PORTABLE_LANES
@@ -109,5 +108,3 @@ INLINE float max_lanes(vec x) {
         UNROLLED_FOR (int i = 0; i < half; i++) lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
     return lanes[0];
 }
-
-#endif

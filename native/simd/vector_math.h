@@ -1,6 +1,5 @@
 /* Elementary functions of vectors. NaN gives NaN. tools/generate/fit_coefficients.py fits the coefficients. */
-#ifndef SAMPAN_VECTOR_MATH_H
-#define SAMPAN_VECTOR_MATH_H
+#pragma once
 
 #include <math.h>
 
@@ -184,5 +183,3 @@ INLINE vec vsoftplus(vec x) {
     vec t = vexp(-vabs(x)), sum = 1 + t;
     return vmax(splat(0), x) + choose(sum == 1, t, vlog(sum) * t / (sum - 1));
 }
-
-#endif

@@ -12,7 +12,6 @@ import numpy as np
 
 from ..graph.dtypes import FLOAT32
 from ..graph.tracing import Traced
-from ..graph.value import Value
 from ..ops.attention.fused import Attention
 from ..ops.attention.heads import GroupedAttention, KeyMask, MergeHeads, ProjectionBias, Rotate, SplitHeads
 from ..ops.base import Operator
@@ -108,21 +107,13 @@ def _(op: Normalize, given: Operands) -> Bounds:
 @result_bounds.register
 def _(op: Linear, given: Operands) -> Bounds:
     data, weights = given.values[:2]
-    largest = _largest_weight(op, weights) if weights.packed else given.bounds[1].magnitude
+    packed = weights.packed
+    largest = op.weight_format.largest(packed.forms["direct"].memory) if packed else given.bounds[1].magnitude
     result = Bounds.within(2 * _at_most(data.shape[-1]) * given.bounds[0].magnitude * largest)
     result = apply("Add", apply("Add", result, given.optional(2, ZERO)), given.optional(3, ZERO)).stored_as(FLOAT32)
     if op.activation:
         result = apply(op.activation.function, result, alpha=op.activation.alpha, beta=op.activation.beta)
     return apply("Affine", result, alpha=op.scale, beta=op.shift)
-
-
-def _largest_weight(op: Linear, weights: Value) -> Any:
-    assert weights.packed
-    panels = weights.packed.forms["direct"].memory
-    if not op.bf16:
-        return Bounds.of_elements(panels).magnitude
-    bits = max(int(panels.view(np.int16).max()), int(panels.view(np.uint16).max()) & 0x7FFF)
-    return np.uint32(bits << 16).view(FLOAT32).astype(float)
 
 
 @result_bounds.register

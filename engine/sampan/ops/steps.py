@@ -15,7 +15,7 @@ from ..errors import OperandError, SampanError
 from ..graph.dtypes import Array, DType
 from ..graph.limits import check_steps
 from ..graph.mapping import evict, mapping_of, ordinary_pages
-from ..graph.shapes import Order, Shape, ceil_div, dense_strides, replace, reshaped_strides
+from ..graph.shapes import Order, Shape, dense_strides, reshaped_strides
 from ..graph.tracing import identical, peek
 from ..graph.value import Buffer, Packed, Value
 
@@ -33,7 +33,7 @@ class Steps:
     def __init__(self, weights: WeightSteps | None = None) -> None:
         self.steps: list[Step] = []
         self._weights = weights
-        self._paired: dict[tuple[Value, int], Value] = {}
+        self.converted: dict[Any, Value] = {}  # left sides, so that products of one input convert it once
         self._arranged: dict[tuple[Value, Order | None], Value] = {}
 
     def new(self, like: Value, order: Order | None = None) -> Value:
@@ -67,18 +67,6 @@ class Steps:
             return value
         axis %= value.rank
         return self.arranged(value, (*[other for other in range(value.rank) if other != axis], axis))
-
-    def paired(self, value: Value, axis: int) -> Value:
-        """The value rounded to bfloat16, with each two neighbours along the axis in one contiguous word."""
-        if (value, axis) not in self._paired:
-            order, length = (*[other for other in range(value.rank) if other != axis], axis), value.shape[axis]
-            out = self.new(Value(replace(value.shape, axis, ceil_div(length, 2)), value.dtype), order)
-            if out.size != 0:
-                self.call(
-                    "pair", **{"in": self.arranged(value, order)}, out=out, rows=value.size // length, length=length
-                )
-            self._paired[value, axis] = out
-        return self._paired[value, axis]
 
     def reshaped(self, value: Value, shape: Shape) -> Value:
         if value.is_dense() or value.size == 0:

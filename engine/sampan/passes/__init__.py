@@ -23,7 +23,7 @@ from .recurrences import join_recurrences
 from .selections import select_early
 from .simplify import bypass_output_copies, simplify
 from .tables import tabulate_bytes
-from .weights import choose_linear, pack_weights
+from .weights import allow_winograd, choose_linear, pack_weights
 from .widen import widen_halves
 
 __all__ = ["lower_to_bf16", "optimize", "prepare", "prune", "widen_halves"]
@@ -41,6 +41,7 @@ OPTIMIZATIONS = (
     fuse_padding,
     fuse_integer_scales,
     fuse_epilogues,
+    allow_winograd,
     average_before_widening,
     select_early,
     fuse_quantizers,

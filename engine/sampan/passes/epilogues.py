@@ -7,7 +7,6 @@ from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
 from ..ops.elementwise.functions import FUNCTIONS
 from ..ops.elementwise.maps import ChannelAffine, Elementwise
-from ..ops.products.conv import Conv
 from ..ops.products.conv_transpose import ConvTranspose
 from ..ops.products.product import Product
 from .matcher import Index
@@ -24,8 +23,6 @@ def fuse_epilogues(graph: OpGraph) -> None:
                 del nodes[name]
                 op = fused.replaced(outputs=op.outputs)
                 break
-        if isinstance(op, Conv):
-            op = op.replaced(allow_winograd=True)
         key = next(filter(None, op.outputs))
         nodes[key] = op
         if isinstance(op, Product) and index.readers[key] == 1 and graph.dtypes[key] == FLOAT32:

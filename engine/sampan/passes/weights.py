@@ -10,8 +10,9 @@ from ..graph.mapping import evict, evict_file, mapping_of
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
 from ..ops.movement.copies import Gather
+from ..ops.products.conv import Conv
+from ..ops.products.formats import Multiplier, WeightFormat
 from ..ops.products.matmul import Linear, MatMul
-from ..ops.products.product import pack_panels
 from ..ops.steps import Steps, WeightSteps
 from ..runtime.schedule import has_kernel
 
@@ -24,17 +25,26 @@ def choose_linear(graph: OpGraph) -> None:
             graph.nodes[position] = Linear(name=op.name, inputs=op.inputs, outputs=op.outputs)
 
 
+def allow_winograd(graph: OpGraph) -> None:
+    """An unoptimised graph keeps to the direct sum. In any other, `winograd_forms` says which layers may leave it."""
+    graph.nodes = [op.replaced(allow_winograd=True) if isinstance(op, Conv) else op for op in graph.nodes]
+
+
 def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], map_weights: bool) -> None:
     """`done` has what any graph of the model has packed, since the branches of a decoder use the same matrices."""
     readers = Counter([name for op in graph.nodes for name in op.inputs] + [info.name for info in graph.outputs])
     for position, op in enumerate(graph.nodes):
-        source = graph.constants.get(name := op.inputs[1]) if op.packs and has_kernel(op, graph) else None
-        if source is None or (isinstance(source, Packed) and not getattr(op, "bf16", False)):
+        if not (isinstance(op, Multiplier) and op.packs and has_kernel(op, graph)):
             continue
-        key = _identity(source) if isinstance(op, Linear) and op.weight_scale is None else op
+        source, wanted = graph.constants.get(name := op.inputs[1]), op.weight_format
+        if source is None or (isinstance(source, Packed) and wanted.saved_as is wanted):
+            continue
+        key = (_identity(source), wanted) if isinstance(op, Linear) and op.weight_scale is None else op
         if key not in done:
             done[key] = (
-                _paired(source, steps) if isinstance(source, Packed) else _packed(op, source, steps, map_weights)
+                _repacked(source, wanted, steps)
+                if isinstance(source, Packed)
+                else _packed(op, source, steps, map_weights)
             )
         graph.nodes[position] = op.replaced(inputs=(op.inputs[0], graph.add_constant(name, done[key]), *op.inputs[2:]))
         readers[name] -= 1
@@ -68,14 +78,10 @@ def _packed(op: Operator, source: Array, steps: WeightSteps, map_weights: bool) 
     return packed
 
 
-def _paired(saved: Packed, steps: WeightSteps) -> Packed:
-    """The bfloat16 form of a saved file's panels. Each is packed again, as a group of its own."""
+def _repacked(saved: Packed, wanted: WeightFormat, steps: WeightSteps) -> Packed:
     forms = {}
     for key, panels in saved.forms.items():
-        groups, count, *depths, width = panels.shape
-        columns_first = (groups * count, width, *depths), (panels.strides[1], 1, *panels.strides[2:-1])
-        pairs = pack_panels(steps, panels.view(*columns_first), paired=True)
-        forms[key] = steps.reshaped(pairs, (groups, count, *pairs.shape[2:]))
+        forms[key] = wanted.from_saved(steps, panels)
         evict(panels.memory)
     return Packed(saved.shape, saved.dtype, forms)
 

@@ -3,7 +3,6 @@
  *
  * The scale and the softmax's divisor are applied after their products, which may therefore overflow where the graph
  * does not. So a row that is not finite is computed again, in double precision. */
-#include "pairs.h"
 #include "products/gemm.h"
 #include "products/matrices.h"
 #include "reductions/softmax.h"
@@ -17,7 +16,7 @@ typedef struct {
     double scale, cap;        /* a cap above 0 squeezes the scaled scores to cap * tanh(score / cap) */
     int64_t zero_masked_rows; /* a row whose softmax is NaN gives zeros */
     int64_t zero_hidden_rows; /* a key whose mask is -infinity does not count, and a row without keys gives zeros */
-    int64_t paired;           /* both products round their operands to bfloat16 */
+    int64_t format;           /* that keys and values are packed in, from floats */
 } sampan_attention_args;
 
 enum { FEW_QUERIES = 3, MOST_WEIGHED_ROWS = 8, WEIGHED_FLOATS = 4096 };
@@ -30,6 +29,7 @@ typedef struct {
 
 typedef struct {
     const sampan_attention_args *args;
+    const gemm_tile *tile;
     int64_t block_queries, part_queries, parts; /* a head is cut into parts for the threads, and those into blocks */
     packed_head *packed;                        /* for each thread */
 } attention_job;
@@ -112,7 +112,7 @@ INLINE exponent prepare_row(const sampan_attention_args *args, float *scores, in
         if (!untouched) x = x * scale + (mask ? load_part(mask + whole, keys - whole) : splat(0));
         store(scores + whole, largest = choose(first_lanes(keys - whole), x, largest));
     }
-    PAIRED_FOR (int64_t i = 0; i < whole; i += LANES) {
+    TWICE_UNROLLED_FOR (int64_t i = 0; i < whole; i += LANES) {
         vec x = load(scores + i);
         const vec so_far = fmadd(x, splat(0), other_doubt);
         other_doubt = doubt, doubt = so_far;
@@ -122,8 +122,8 @@ INLINE exponent prepare_row(const sampan_attention_args *args, float *scores, in
     return (exponent){max_lanes(vmax(other, largest)), untouched ? scale : 1, doubt + other_doubt};
 }
 
-/* Writes the weights over the scores, as pairs of bfloat16 if asked, and returns their sum. */
-INLINE float raise_row(const bool paired, float *scores, int64_t keys, exponent e) {
+/* Writes the weights over the scores, and returns their sum. */
+INLINE float raise_row(float *scores, int64_t keys, exponent e) {
     enum { BLOCK = 256 * LANES }; /* summing by blocks keeps long rows accurate */
     const float lowest = -88 / e.scale, factor = 1.44269504f * e.scale;
 #define WEIGHTS(at) power_of_two(vmax(splat(lowest), load(scores + (at)) - e.largest), factor, 0)
@@ -133,17 +133,14 @@ INLINE float raise_row(const bool paired, float *scores, int64_t keys, exponent 
         vec sum = splat(0);
         for (const int64_t end = min64(keys, i + BLOCK); i + LANES < end; i += 2 * LANES) {
             const vec first = WEIGHTS(i), second = WEIGHTS(i + LANES);
-            if (paired)
-                store(scores + i / 2, pair_vectors(first, second));
-            else
-                store(scores + i, first), store(scores + i + LANES, second);
+            store(scores + i, first), store(scores + i + LANES, second);
             sum += first + second;
         }
         total += sum;
     }
     if (i < keys) {
         const vec last = WEIGHTS(i);
-        store(scores + (paired ? i / 2 : i), paired ? pair_vectors(last, splat(0)) : last);
+        store(scores + i, last);
         total += last;
     }
     return sum_lanes(total);
@@ -151,8 +148,8 @@ INLINE float raise_row(const bool paired, float *scores, int64_t keys, exponent 
 
 /* Turns scores into unnormalised weights, and gives the factors that normalise them. Short rows go through each stage
  * several at a time, so that the processor overlaps their long chains. */
-static void weigh_rows(const sampan_attention_args *args, bool paired, float *scores, int64_t pitch, int64_t rows,
-                       int64_t keys, const float *mask, float *factors) {
+static void weigh_rows(const sampan_attention_args *args, float *scores, int64_t pitch, int64_t rows, int64_t keys,
+                       const float *mask, float *factors) {
     const int64_t together = clamp64(WEIGHED_FLOATS / max64(1, keys), 1, MOST_WEIGHED_ROWS);
     const int64_t mask_stride = args->mask.strides[2];
     for (int64_t first = 0; first < rows; first += together) {
@@ -162,8 +159,7 @@ static void weigh_rows(const sampan_attention_args *args, bool paired, float *sc
             exponents[row - first] = prepare_row(args, scores + row * pitch, keys, advance(mask, row * mask_stride));
         for (int64_t row = first; row < end; row++) {
             float *weights = scores + row * pitch;
-            const exponent e = exponents[row - first];
-            const float sum = paired ? raise_row(true, weights, keys, e) : raise_row(false, weights, keys, e);
+            const float sum = raise_row(weights, keys, exponents[row - first]);
             const bool blank = !(sum > 0) && (args->zero_masked_rows || args->zero_hidden_rows) && mask &&
                                largest_of(mask + row * mask_stride, keys) == -INFINITY;
             factors[row] = blank ? 1 : 1 / sum;
@@ -183,9 +179,9 @@ PRODUCT_RANGE(attend_parts, attention_job) {
     float *key_panels = packed->scratch;
     if (!key_panels) return;
     float *value_panels = key_panels + key_floats, *scores = value_panels + value_floats;
-    float *factors = scores + job->block_queries * pitch, *query_pairs = factors + job->block_queries;
-    const bool paired = args->paired;
-    const int64_t depth_words = paired ? ceil_div(args->depth, 2) : args->depth;
+    float *factors = scores + job->block_queries * pitch, *converted = factors + job->block_queries;
+    const weight_format *format = job->tile->format;
+    const int64_t depth = items_of(format, args->depth);
 
     for (int64_t index = begin; index < end; index++) {
         const int64_t head = index / job->parts, first = index % job->parts * job->part_queries;
@@ -196,9 +192,9 @@ PRODUCT_RANGE(attend_parts, attention_job) {
                         args->key.strides[3], key_panels, args->depth * PANEL);
             pack_panels(matrix_row(&args->value, args->batch, head, 0), keys, args->value.strides[2], args->value_depth,
                         args->value.strides[3], value_panels, keys * PANEL);
-            if (paired) {
-                pair_panels(key_panels, key_panels, ceil_div(keys, PANEL), args->depth, PANEL);
-                pair_panels(value_panels, value_panels, ceil_div(args->value_depth, PANEL), keys, PANEL);
+            if (format->pack) {
+                format->pack(key_panels, key_panels, ceil_div(keys, PANEL), args->depth);
+                format->pack(value_panels, value_panels, ceil_div(args->value_depth, PANEL), keys);
             }
         }
         const int64_t last = min64(first + job->part_queries, args->queries);
@@ -208,34 +204,38 @@ PRODUCT_RANGE(attend_parts, attention_job) {
             const float *mask = args->mask.data ? matrix_row(&args->mask, args->batch, head, query) : NULL;
             float *out = matrix_row(&args->out, args->batch, head, query);
             const float *queries = matrix_row(&args->query, args->batch, head, query);
-            for (int64_t row = 0; paired && row < rows; row++)
-                pair_row(queries + row * args->query.strides[2], query_pairs + row * depth_words, args->depth);
-            gemm(context, &(gemm_block){
-                              .in = paired ? query_pairs : queries,
-                              .in_stride = paired ? depth_words : args->query.strides[2],
-                              .rows = rows,
-                              .taps = 1,
-                              .depth = depth_words,
-                              .paired = paired,
-                              .columns = round_up(keys, LANES),
-                              .panels = key_panels,
-                              .out = scores,
-                              .out_stride = pitch,
-                          });
-            weigh_rows(args, paired, scores, pitch, rows, keys, mask, factors);
-            gemm(context, &(gemm_block){
-                              .in = scores,
-                              .in_stride = pitch,
-                              .rows = rows,
-                              .taps = 1,
-                              .depth = paired ? ceil_div(keys, 2) : keys,
-                              .paired = paired,
-                              .columns = args->value_depth,
-                              .panels = value_panels,
-                              .following = key_panels,
-                              .out = out,
-                              .out_stride = args->out.strides[2],
-                          });
+            for (int64_t row = 0; format->convert_row && row < rows; row++)
+                format->convert_row(queries + row * args->query.strides[2], converted + row * depth, args->depth);
+            gemm(context, thread,
+                 &(gemm_block){
+                     .tile = job->tile,
+                     .in = format->convert_row ? converted : queries,
+                     .in_stride = format->convert_row ? depth : args->query.strides[2],
+                     .rows = rows,
+                     .taps = 1,
+                     .depth = depth,
+                     .columns = round_up(keys, LANES),
+                     .panels = key_panels,
+                     .out = scores,
+                     .out_stride = pitch,
+                 });
+            weigh_rows(args, scores, pitch, rows, keys, mask, factors);
+            for (int64_t row = 0; format->convert_row && row < rows; row++)
+                format->convert_row(scores + row * pitch, scores + row * pitch, keys);
+            gemm(context, thread,
+                 &(gemm_block){
+                     .tile = job->tile,
+                     .in = scores,
+                     .in_stride = pitch,
+                     .rows = rows,
+                     .taps = 1,
+                     .depth = items_of(format, keys),
+                     .columns = args->value_depth,
+                     .panels = value_panels,
+                     .following = key_panels,
+                     .out = out,
+                     .out_stride = args->out.strides[2],
+                 });
             for (int64_t row = 0; row < rows; row++)
                 finish_row(context, args, head, query + row, keys, out + row * args->out.strides[2], factors[row],
                            scores);
@@ -262,8 +262,8 @@ PRODUCT_RANGE(attend_singly, sampan_attention_args) {
             scores[k] = sum_lanes(sum);
         }
         float factor;
-        weigh_rows(job, false, scores, 0, 1, keys,
-                   job->mask.data ? matrix_row(&job->mask, job->batch, head, row) : NULL, &factor);
+        weigh_rows(job, scores, 0, 1, keys, job->mask.data ? matrix_row(&job->mask, job->batch, head, row) : NULL,
+                   &factor);
         const float *value = matrix_row(&job->value, job->batch, head, 0);
         float *out = matrix_row(&job->out, job->batch, head, row);
         for (int64_t first = 0; first < width; first += SUMS * LANES) {
@@ -301,11 +301,13 @@ KERNEL(attention, .bands = attention_bands) {
     const int64_t wanted = context->threads == 1 ? 1 : ceil_div(4 * context->threads, heads);
     packed_head packed[MAX_THREADS];
     for (int thread = 0; thread < context->threads; thread++) packed[thread] = (packed_head){.head = -1};
-    attention_job job = {.args = args, .packed = packed};
+    const gemm_sizes sizes = {args->queries, args->depth, args->keys};
+    attention_job job = {args, choose_tile(context, format_at(args->format), sizes), .packed = packed};
+    const int64_t height = job.tile->rows;
     /* A part that another thread takes packs the keys again, which takes many queries to pay for. */
-    job.part_queries = round_up(ceil_div(args->queries, clamp64(args->queries / 48, 1, wanted)), TILE_ROWS);
+    job.part_queries = round_up(ceil_div(args->queries, clamp64(args->queries / 48, 1, wanted)), height);
     job.parts = ceil_div(args->queries, job.part_queries);
-    job.block_queries = even_block(job.part_queries, clamp64(fitting, 2 * TILE_ROWS, 8 * TILE_ROWS), TILE_ROWS);
+    job.block_queries = even_block(job.part_queries, clamp64(fitting, 2 * height, 8 * height), height);
     double vectors = (double)job.part_queries * (double)ceil_div(args->keys, LANES);
     parallel_for(context, heads * job.parts, 500 + vectors * (12 + (double)(args->depth + args->value_depth) / 2),
                  attend_parts, &job);

@@ -15,7 +15,7 @@ enum { RUN = 8, MOST_BAND = 4, MOST_WIDTH = 7, SEGMENT = 32 * RUN };
 
 typedef struct {
     const sampan_depthwise_args *args;
-    finisher finish;
+    prepared_epilogue epilogue;
     int64_t band_rows, bands, segments; /* of an image, and of a band */
 } depthwise_job;
 
@@ -76,7 +76,7 @@ INLINE void convolve_vector(const int width, const int stride, const bool edge, 
                 if (!edge || i < r->count)
                     sums[i] = plus_residual(sums[i], load_some(args->epilogue.residual + corner + i * step, lanes));
         }
-        finish_in_registers(&job->finish, sums, RUN);
+        finish_in_registers(&job->epilogue, sums, RUN);
         float *out = args->window.out + corner;
         UNROLLED_FOR (int i = 0; i < RUN; i++)
             if (!edge || i < r->count) store_some(out + i * step, sums[i], lanes);
@@ -130,7 +130,7 @@ PRODUCT_RANGE(convolve_segments, depthwise_job) {
             r.count = min64(RUN, last - r.x);
             convolve(job, &r);
             for (int64_t i = 0; i < r.row_count; i++)
-                finish_stored(&job->finish, window->out + r.rows[i].out_offset + r.x * step, step, r.count,
+                finish_stored(&job->epilogue, window->out + r.rows[i].out_offset + r.x * step, step, r.count,
                               job->args->channels);
         }
     }
@@ -143,7 +143,7 @@ BANDS(depthwise) {
 
 KERNEL(depthwise, .bands = depthwise_bands) {
     const sampan_window *window = &args->window;
-    depthwise_job job = {args, make_finisher(&args->epilogue), .segments = ceil_div(window->width.out, SEGMENT)};
+    depthwise_job job = {args, prepare_epilogue(&args->epilogue), .segments = ceil_div(window->width.out, SEGMENT)};
     const int64_t share = ceil_div(window->height.out * window->batch, context->threads);
     job.band_rows =
         even_block(window->height.out, clamp64(min64(share, window->height.kernel / 2 + 1), 1, MOST_BAND), 1);

@@ -1,8 +1,7 @@
 /* The end of a product or convolution. Cheap activations are applied while the sums are in registers; the others
  * run over the block that was just stored, which keeps the tiles small. They also see denormals, which the product
  * takes as zero, so whatever has a tiny constant waits with them. */
-#ifndef SAMPAN_EPILOGUE_H
-#define SAMPAN_EPILOGUE_H
+#pragma once
 
 #include "elementwise/functions.h"
 
@@ -17,51 +16,54 @@ typedef struct {
     bool clips, hard_swishes, rescales, deferred;
     float alpha, beta, scale, shift, gate_low, gate_high;
     const sampan_epilogue *source;
-} finisher;
+} prepared_epilogue;
 
 INLINE bool is_tiny(double x) { return x != 0 && fabs(x) < 1e-30; }
 
-INLINE finisher make_finisher(const sampan_epilogue *epilogue) {
-    const bool tiny = is_tiny(epilogue->alpha) || is_tiny(epilogue->beta) || is_tiny(epilogue->shift);
-    finisher finish = {
-        .clips = !tiny && epilogue->function == SAMPAN_CLIP,
-        .hard_swishes = !tiny && epilogue->function == SAMPAN_HARD_SWISH,
-        .alpha = (float)epilogue->alpha,
-        .beta = (float)epilogue->beta,
-        .scale = (float)epilogue->scale,
-        .shift = (float)epilogue->shift,
-        .source = epilogue,
+INLINE prepared_epilogue prepare_epilogue(const sampan_epilogue *source) {
+    const bool tiny = is_tiny(source->alpha) || is_tiny(source->beta) || is_tiny(source->shift);
+    prepared_epilogue epilogue = {
+        .clips = !tiny && source->function == SAMPAN_CLIP,
+        .hard_swishes = !tiny && source->function == SAMPAN_HARD_SWISH,
+        .alpha = (float)source->alpha,
+        .beta = (float)source->beta,
+        .scale = (float)source->scale,
+        .shift = (float)source->shift,
+        .source = source,
     };
-    finish.deferred = tiny || (epilogue->function != SAMPAN_IDENTITY && !finish.clips && !finish.hard_swishes);
-    finish.rescales = !finish.deferred && !finish.hard_swishes && (finish.scale != 1 || finish.shift != 0);
-    if (finish.hard_swishes) { /* the scale goes into the gate */
-        finish.alpha *= finish.scale, finish.beta *= finish.scale;
-        finish.gate_low = finish.scale < 0 ? finish.scale : 0, finish.gate_high = finish.scale < 0 ? 0 : finish.scale;
+    epilogue.deferred = tiny || (source->function != SAMPAN_IDENTITY && !epilogue.clips && !epilogue.hard_swishes);
+    epilogue.rescales = !epilogue.deferred && !epilogue.hard_swishes && (epilogue.scale != 1 || epilogue.shift != 0);
+    if (epilogue.hard_swishes) { /* the scale goes into the gate */
+        epilogue.alpha *= epilogue.scale, epilogue.beta *= epilogue.scale;
+        epilogue.gate_low = epilogue.scale < 0 ? epilogue.scale : 0,
+        epilogue.gate_high = epilogue.scale < 0 ? 0 : epilogue.scale;
     }
-    return finish;
+    return epilogue;
 }
 
 /* Passes a tiny residual on where the product is zero, which the addition would not. */
 INLINE vec plus_residual(vec sum, vec residual) { return choose(sum == 0, residual, sum + residual); }
 
-INLINE void finish_in_registers(const finisher *finish, vec *sums, const int count) {
-    if (finish->clips) {
-        UNROLLED_FOR (int i = 0; i < count; i++) sums[i] = vclamp(sums[i], finish->alpha, finish->beta);
-    } else if (finish->hard_swishes) {
+INLINE void finish_in_registers(const prepared_epilogue *epilogue, vec *sums, const int count) {
+    if (epilogue->clips) {
+        UNROLLED_FOR (int i = 0; i < count; i++) sums[i] = vclamp(sums[i], epilogue->alpha, epilogue->beta);
+    } else if (epilogue->hard_swishes) {
         UNROLLED_FOR (int i = 0; i < count; i++) {
-            vec gate = fmadd(sums[i], splat(finish->alpha), splat(finish->beta));
-            sums[i] = fmadd(sums[i], vclamp(gate, finish->gate_low, finish->gate_high), splat(finish->shift));
+            vec gate = fmadd(sums[i], splat(epilogue->alpha), splat(epilogue->beta));
+            sums[i] = fmadd(sums[i], vclamp(gate, epilogue->gate_low, epilogue->gate_high), splat(epilogue->shift));
         }
     }
-    if (finish->rescales) {
-        UNROLLED_FOR (int i = 0; i < count; i++) sums[i] = fmadd(sums[i], splat(finish->scale), splat(finish->shift));
+    if (epilogue->rescales) {
+        UNROLLED_FOR (int i = 0; i < count; i++)
+            sums[i] = fmadd(sums[i], splat(epilogue->scale), splat(epilogue->shift));
     }
 }
 
-INLINE void finish_stored(const finisher *finish, float *out, int64_t stride, int64_t rows, int64_t columns) {
-    if (!finish->deferred) return;
+INLINE void finish_stored(const prepared_epilogue *epilogue, float *out, int64_t stride, int64_t rows,
+                          int64_t columns) {
+    if (!epilogue->deferred) return;
     if (stride == columns) columns *= rows, rows = 1;
-    const sampan_epilogue *source = finish->source;
+    const sampan_epilogue *source = epilogue->source;
     float_rows block = {out, stride, false};
     sampan_instruction activation = {.function = source->function, .alpha = source->alpha, .beta = source->beta};
     sampan_instruction rescale = {.function = SAMPAN_AFFINE, .alpha = source->scale, .beta = source->shift};
@@ -73,5 +75,3 @@ INLINE void finish_stored(const finisher *finish, float *out, int64_t stride, in
 
 /* An optional array, `offset` elements on. */
 INLINE const float *advance(const float *optional, int64_t offset) { return optional ? optional + offset : NULL; }
-
-#endif

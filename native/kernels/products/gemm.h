@@ -1,34 +1,37 @@
-/* The one matrix product behind linear layers, convolutions and attention. */
-#ifndef SAMPAN_GEMM_H
-#define SAMPAN_GEMM_H
+/* The one matrix product behind linear layers, convolutions, recurrent cells and attention, in every format. */
+#pragma once
 
-#include "epilogue.h"
+#include "tiles/tile.h"
 
-/* The tile fills the registers: 6 x 64 on AVX-512, 6 x 16 on AVX2 and NEON. */
-#define TILE_VECTORS (REGISTERS / 8)
-enum { TILE_ROWS = 6, TILE_COLUMNS = TILE_VECTORS * LANES, COLUMN_UNIT = TILE_COLUMNS > PANEL ? TILE_COLUMNS : PANEL };
 /* A tile of one vector has too few sums in flight. */
 enum { LEAST_COLUMN_UNIT = 2 * LANES > PANEL ? 2 * LANES : PANEL };
 
-/* out[rows, columns] = left[rows, taps * depth] * panels, on the calling thread. */
-typedef struct {
-    /* The left side is either `in` with its stride, or pointers[tap * rows + row] to each run of `depth` values. */
-    const float *in;
+INLINE int64_t column_unit(const gemm_tile *tile) { return max64(tile->columns, PANEL); }
+
+/* out[rows, columns] = left[rows, taps * depth] * panels */
+struct gemm_block {
+    const gemm_tile *tile;
+    /* The left side is either `in` with its stride, or pointers[tap * rows + row] to each run of `depth` items. */
+    const void *in;
     int64_t in_stride;
-    const float *const *pointers;
+    const void *const *pointers;
     int64_t rows, taps, depth, columns;
-    bool paired; /* both sides hold pairs of bfloat16, which `depth` then counts */
-    const float *panels;
-    const float *following; /* the panels to fetch for the next call; null for those right after these */
-    float *out;
+    const void *panels;
+    const void *following; /* the panels to fetch for the next call; null for those right after these */
+    void *out;
     int64_t out_stride;
-    const float *bias, *residual; /* may be null */
-    const finisher *finish;       /* may be null */
-} gemm_block;
+    const float *bias, *residual;      /* may be null */
+    const prepared_epilogue *epilogue; /* may be null */
+    /* For a tile's form and its `finish`: what else the format needs, the block's place among the rows and columns
+     * of all groups, and what the form has found out about each row. */
+    const void *parameters;
+    int64_t first_row, first_column;
+    const void *row_terms;
+};
 
 #define gemm FOR_ISA(gemm)
-/* Every sum is taken in the order of depth, so no blocking or thread count changes a result. */
-void gemm(sampan_context *context, const gemm_block *block);
+/* Computes a block on the calling thread. The tile's form may change its left side. */
+void gemm(sampan_context *context, int thread, gemm_block *block);
 
 /* A product cut into blocks for the threads. Blocks are numbered along the columns first. */
 typedef struct {
@@ -38,7 +41,7 @@ typedef struct {
 
 #define split_gemm FOR_ISA(split_gemm)
 /* `copies` is the number of such products in the step. */
-gemm_split split_gemm(const sampan_context *context, int64_t copies, int64_t rows, int64_t depth, int64_t columns);
+gemm_split split_gemm(const sampan_context *context, const gemm_tile *tile, int64_t copies, gemm_sizes sizes);
 
 typedef struct {
     int64_t copy, row, rows, column, columns;
@@ -56,10 +59,3 @@ INLINE gemm_part take_part(const gemm_split *split, int64_t *next, int64_t end) 
     *next += count;
     return part;
 }
-
-#define pack_panels FOR_ISA(pack_panels)
-/* Lays in[depth, columns] out as panels that are `panel_stride` apart. Missing columns become zeros. */
-void pack_panels(const float *in, int64_t depth, int64_t depth_stride, int64_t columns, int64_t column_stride,
-                 float *out, int64_t panel_stride);
-
-#endif

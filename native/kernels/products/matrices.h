@@ -1,5 +1,4 @@
-#ifndef SAMPAN_MATRICES_H
-#define SAMPAN_MATRICES_H
+#pragma once
 
 #include "kernel.h"
 
@@ -22,5 +21,3 @@ static inline void cut_matrices(banding *cut, const sampan_matrices *matrices, c
     cut_operand(cut, &matrices->data, FLOAT_BYTES, matrices->strides[0], matrices->strides[1],
                 items_spanned(2, (int64_t[]){rows, columns}, matrices->strides + 2));
 }
-
-#endif

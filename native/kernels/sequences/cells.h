@@ -30,8 +30,10 @@ typedef struct {
 /* The operator Recurrent describes the tensors. Only `in`, `panels` and `out` are always there. Sequence i starts
  * at i times the sequence stride and is padded to `steps`, or starts at offsets[i] times that stride. */
 typedef struct {
-    const float *in, *panels, *first_hidden, *first_cell, *terms;
+    const float *in, *first_hidden, *first_cell, *terms;
     const int64_t *offsets, *lengths;
+    const void *panels;
+    int64_t format; /* one whose left side is floats */
     float *out, *last_hidden, *last_cell, *cells;
     int64_t cell, sequences, steps, width;
     int64_t in_step_stride, in_sequence_stride, out_step_stride, out_sequence_stride;

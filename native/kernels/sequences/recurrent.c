@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const sampan_recurrent_args *args;
     const sequence *sorted;
+    const gemm_tile *tile;
     int64_t gates, pitch, groups;
     bool shares_steps; /* the threads split each step's hidden units, instead of taking a group each */
 } recurrent_job;
@@ -29,19 +30,22 @@ typedef struct {
     float *sums, *before, *after, *memory;
 } group;
 
-static void multiply(sampan_context *context, const group *g, int64_t column, int64_t columns) {
+static void multiply(sampan_context *context, int thread, const group *g, int64_t column, int64_t columns) {
     const int64_t width = g->kind.args->width, pitch = g->job->pitch;
-    gemm(context, &(gemm_block){
-                      .in = g->phase == GRU_UPDATE ? g->memory : g->before,
-                      .in_stride = pitch,
-                      .rows = g->live,
-                      .taps = 1,
-                      .depth = width,
-                      .columns = columns,
-                      .panels = g->kind.args->panels + (g->direction * g->job->gates * pitch + column) * width,
-                      .out = g->sums + column,
-                      .out_stride = g->sum_stride,
-                  });
+    gemm(context, thread,
+         &(gemm_block){
+             .tile = g->job->tile,
+             .in = g->phase == GRU_UPDATE ? g->memory : g->before,
+             .in_stride = pitch,
+             .rows = g->live,
+             .taps = 1,
+             .depth = width,
+             .columns = columns,
+             .panels = panels_from(g->job->tile->format, g->kind.args->panels, width,
+                                   g->direction * g->job->gates * pitch + column),
+             .out = g->sums + column,
+             .out_stride = g->sum_stride,
+         });
 }
 
 PRODUCT_RANGE(advance_units, group) {
@@ -50,9 +54,10 @@ PRODUCT_RANGE(advance_units, group) {
     const int64_t first = begin * UNIT_BLOCK, last = min64(end * UNIT_BLOCK, pitch);
     const int64_t first_gate = job->phase == GRU_UPDATE ? 2 : 0, gates = job->phase == GRU_RESET ? 2 : job->job->gates;
     if (last - first == pitch)
-        multiply(context, job, first_gate * pitch, (gates - first_gate) * pitch);
+        multiply(context, thread, job, first_gate * pitch, (gates - first_gate) * pitch);
     else
-        for (int64_t at = first_gate; at < gates; at++) multiply(context, job, at * pitch + first, last - first);
+        for (int64_t at = first_gate; at < gates; at++)
+            multiply(context, thread, job, at * pitch + first, last - first);
 
     for (int64_t r = 0; r < job->live; r++) {
         const sequence *s = job->first + r * job->job->groups;
@@ -193,9 +198,11 @@ KERNEL(recurrent) {
         .groups = ceil_div(args->sequences, MOST_GROUP_ROWS),
     };
     if (!job.sorted) return;
+    const weight_format *format = format_at(args->format);
+    job.tile = choose_tile(context, format, (gemm_sizes){args->sequences, args->width, job.gates * job.pitch});
     /* Groups never wait for each other, but each reads all the weights of its direction at every step. */
     const int64_t directions = args->direction_count, teams = ceil_div(context->threads, directions);
-    const bool cached = job.gates * job.pitch * args->width * (int64_t)sizeof(float) <= context->l2_bytes;
+    const bool cached = job.gates * job.pitch / PANEL * panel_bytes(format, args->width) <= context->l2_bytes;
     job.shares_steps = teams > 1 && (directions * args->sequences == 1 || (!cached && job.groups < teams));
     if (job.shares_steps) {
         run_groups(context, 0, &job, 0, directions * job.groups);

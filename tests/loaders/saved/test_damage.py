@@ -65,7 +65,7 @@ def program(kernel, *operands):
         ("Conv", {"type": "os.system"}, "operator 'os.system', which this sampan does not know"),
         ("Conv", {"groups": "1"}, "groups must be a whole number from 1 to .*, not '1'"),
         ("Conv", {"groups": 17}, "in 17 groups"),
-        ("Conv", {"bf16": True}, "has no field 'bf16'"),
+        ("Conv", {"weight_format": "bf16"}, "has no field 'weight_format'"),
         ("Conv", {"least_rank": 1 << 40}, "from 0 to 64"),
         ("Conv", {"activation": function("Add")}, "activation must take one operand"),
         ("Conv", {"window": function("Abs")}, "'Elementwise' stands where a Window belongs"),
@@ -124,9 +124,9 @@ def test_lying_arrays_and_tensors_are_refused(edit, message):
 @pytest.mark.parametrize("word", [0, 2, 3, 5])
 def test_the_indices_within_integer_panels_are_checked(word):
     document, weights = unpacked(CASES["integer_panels"]["file:model.sampan"].tobytes())
-    [entry] = [entry for entry in document["arrays"] if entry["shape"] == [21, 18]]  # three octets deep
+    [entry] = [entry for entry in document["arrays"] if entry["shape"] == [21, 18]]  # three blocks of eight deep
     np.frombuffer(weights, np.uint32, offset=entry["panels"][0]["offset"] + 64 + 3 * 128)[word] = 4
-    with pytest.raises(ModelError, match="damaged ranking"):
+    with pytest.raises(ModelError, match="damaged saturation classes"):
         sampan.load(repacked(document, weights))
 
 

@@ -106,7 +106,8 @@ def test_optimize_cannot_be_changed(optimize):
 @pytest.mark.parametrize("optimize", [False, True])
 def test_bf16_panels_are_derived_at_load_and_widened_at_save(monkeypatch, optimize):
     def panels(predictor):
-        constants = [predictor._model.graph.constants[op.inputs[1]] for op in predictor.ops if getattr(op, "bf16", 0)]
+        lowered = [op for op in predictor.ops if op.packs and op.weight_format.name == "bf16"]
+        constants = [predictor._model.graph.constants[op.inputs[1]] for op in lowered]
         return [form.memory.tobytes() for packed in constants for form in packed.forms.values()]
 
     monkeypatch.setattr(native, "has_bf16", lambda _: True)  # packing needs no such instructions

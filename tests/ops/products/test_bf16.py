@@ -102,7 +102,7 @@ def test_products_of_one_input_round_it_once_and_keep_nan(has_bf16):
     feeds = {"x": np.uint32([[0x7F800001, 0], [0x7FFFFFFF, 0], [0x3F808000, 0]]).view(np.float32)}
     nodes = [node("MatMul", "x w", "y"), node("MatMul", "x v", "z")]
     predictor = load(model(nodes, feeds, {"w": np.ones((2, 1), np.float32), "v": noise(2, 3)}, "y z"), has_bf16)
-    assert kernels(predictor, feeds) == ["pair"] * has_bf16 + ["linear"] * 2
+    assert kernels(predictor, feeds) == ["to_bf16"] * has_bf16 + ["linear"] * 2
     np.testing.assert_array_equal(predictor.run(feeds)["y"].ravel(), [np.nan, np.nan, 1 if has_bf16 else 1 + 2**-8])
 
 

@@ -33,15 +33,15 @@ def test_matmul_at_every_tile_edge(isa, left, right, depth, columns):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_no_sum_of_products_saturates(isa, sign):
-    """Each octet of the depth has weights that just fit a shared 16-bit sum, or just do not."""
-    octets = [
+    """Each block of eight of the depth has weights that just fit a shared 16-bit sum, or just do not."""
+    blocks = [
         [a, b, 0, 0, c, d, 0, 0]
         for a, b, c, d in [(32, 32, 32, 32), (33, 32, 32, 32), (64, 64, 64, 64), (64, 65, 0, 0), (0, 0, 65, 64)]
     ]
-    octets += [[127, -127, 0, 0, 1, -1, 0, 0], [127, -127, 0, 0, 2, 0, 0, 0], [127] * 8, [0, 0, 127, 2, 0, 0, 0, 0]]
+    blocks += [[127, -127, 0, 0, 1, -1, 0, 0], [127, -127, 0, 0, 2, 0, 0, 0], [127] * 8, [0, 0, 127, 2, 0, 0, 0, 0]]
     for column in (0, 15):
-        weights = np.zeros((8 * len(octets) + 8, 16), np.int8)
-        weights[:, column] = [*(sign * np.ravel(octets)), *[-128] * 8]
+        weights = np.zeros((8 * len(blocks) + 8, 16), np.int8)
+        weights[:, column] = [*(sign * np.ravel(blocks)), *[-128] * 8]
         rows = np.uint8([[255] * len(weights), [255, 0] * (len(weights) // 2)])
         reference = lambda feeds, weights=weights: [sums(feeds["a"], weights)]  # noqa: E731
         check([node("MatMulInteger", "a b")], {"a": rows}, {"b": weights}, reference=reference)

@@ -13,6 +13,7 @@ from ...graph.value import Packed
 from ...ops.base import Operator, OpGraph, require
 from ...ops.catalog import saved_class
 from ...ops.host.custom import Custom, Rules
+from ...ops.products.formats import Multiplier
 from ..documents import at, parse, refusal, typed
 from ..files import ModelFile
 from . import values
@@ -133,7 +134,7 @@ class _GraphReader:
         for output, dtype in zip(op.outputs, _checked_outputs(op, graph), strict=False):
             if output:
                 self._define(output, dtype, known)
-        if op.packs and isinstance(packed := graph.constants.get(op.inputs[1]), Packed):
+        if isinstance(op, Multiplier) and isinstance(packed := graph.constants.get(op.inputs[1]), Packed):
             forms = checked_forms(op, packed.shape, packed.dtype, panels[op.inputs[1]])
             if packed.forms and forms.keys() != packed.forms.keys():
                 raise OperandError("it shares its weights with an operator that packs them otherwise")

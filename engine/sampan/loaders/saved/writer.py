@@ -13,6 +13,7 @@ from ...graph.fields import FieldType, HasFields
 from ...graph.graph import Graph, TensorInfo, UsualSize
 from ...graph.value import Packed
 from ...ops.base import Operator, OpGraph
+from ...ops.products.formats import Multiplier
 from ...ops.steps import WeightSteps
 from .container import ALIGNMENT, container_parts
 from .panels import stored_panels
@@ -83,7 +84,7 @@ class _Writer:
         if id(array) not in self._numbers:
             entry: dict[str, Any] = {"dtype": dtype_name(array.dtype), "shape": array.shape}
             if isinstance(array, Packed):
-                assert packer
+                assert isinstance(packer, Multiplier)
                 panels = stored_panels(packer, array, self._steps)
                 entry["panels"] = [{"shape": part.shape, "offset": self._place(part)} for part in panels]
             elif array.dtype == STRING:

@@ -3,24 +3,23 @@
 import math
 
 from ...graph.dtypes import FLOAT32, DType
-from ...graph.fields import Axis, Unsaved
+from ...graph.fields import Axis
 from ...graph.shapes import Shape, broadcast
 from ...graph.value import Value
-from ..base import Operator
 from ..elementwise.maps import Elementwise
 from ..flow import Flow, from_end
+from ..products.formats import Multiplier
 from ..products.matmul import MatMul, matmul_shape, matrix_batches
 from ..reductions.normalization import Softmax
 from ..steps import Steps, scalar
 
 
-class Attention(Operator):
+class Attention(Multiplier):
     """softmax(query @ key * scale + mask) @ value, where `key` is already [..., depth, keys]."""
 
     scale: float = 1.0
     axis: Axis = -1  # of the softmax
     flattens: bool = False
-    bf16: Unsaved[bool] = False  # the products round their operands to bfloat16
     zero_masked_rows: bool = False  # a row whose softmax is NaN attends to nothing
     # These two need the kernel: matrices, a softmax along the keys, and a mask that does not widen the scores.
     zero_hidden_rows: bool = False  # a key whose mask is -infinity is not read, and a row without keys gives zeros
@@ -79,7 +78,7 @@ class Attention(Operator):
                 scale=self.scale,
                 cap=self.cap,
                 zero_masked_rows=self.zero_masked_rows,
-                paired=self.bf16,
+                format=self.weight_format.code,
                 zero_hidden_rows=self.zero_hidden_rows,
             )
         return [out]

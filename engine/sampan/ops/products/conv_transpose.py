@@ -13,7 +13,7 @@ from ...graph.value import Value
 from ..steps import Steps
 from ..window import WindowAxis, window_arguments
 from .conv import Convolution
-from .product import pack_panels, split_axis
+from .product import split_axis
 
 
 class ConvTranspose(Convolution):
@@ -80,7 +80,7 @@ class ConvTranspose(Convolution):
             for i, (axis, remainder) in enumerate(zip(axes, phase, strict=True), 2):
                 taps = _phase_taps(axis, remainder)
                 view = view.sliced(i, taps.start, len(taps), taps.step)
-            forms[phase] = pack_panels(steps, view, scale, self.bf16)
+            forms[phase] = self.weight_format.pack(steps, view, scale)
         return forms
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
@@ -107,7 +107,7 @@ class ConvTranspose(Convolution):
                 window=window_arguments(data, part, plain_axes),
                 panels=forms.get(phase, out),
                 groups=self.groups,
-                paired=self.bf16,
+                format=self.weight_format.code,
                 in_channels=data.shape[1] // self.groups if phase in forms else 0,  # no taps: only the bias
                 out_channels=weights.shape[1] * merged,
                 epilogue=epilogue | {"residual": residual and residual.view((), (), part.offset)},

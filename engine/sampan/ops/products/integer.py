@@ -3,20 +3,20 @@
 import math
 from typing import Any
 
-from ... import native
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT32, Array, DType
-from ...graph.fields import Positive
-from ...graph.shapes import Order, Shape, broadcast, ceil_div, channels_last, show, with_rank
+from ...graph.fields import Unsaved
+from ...graph.shapes import Order, Shape, broadcast, show, with_rank
 from ...graph.value import Value
 from ..base import OpGraph, require
 from ..elementwise.maps import emit_map
 from ..elementwise.quantization import BYTES, UINT8, ScalarQuantize
 from ..steps import Steps, dtype_code, scalar
-from ..window import Window, WindowAxis, window_arguments
-from .conv import Conv
+from ..window import WindowAxis, window_arguments
+from .conv import ForwardConvolution
+from .formats import INT8, WeightFormat
 from .matmul import matmul_shape
-from .product import Product, packing_arguments, split_axis
+from .product import Product
 
 
 class IntegerProduct(Product, abstract=True):
@@ -27,6 +27,7 @@ class IntegerProduct(Product, abstract=True):
     offsets and the input's scale.
     """
 
+    weight_format: Unsaved[WeightFormat] = INT8
     weight_scale: Array | None = None  # saved, since bytes cannot absorb it
     real: bool = False
     quantizer: ScalarQuantize | None = None
@@ -73,12 +74,12 @@ class IntegerProduct(Product, abstract=True):
         raise NotImplementedError
 
     def result_order(self, data: Value, weights: Value) -> Order | None:
-        raise NotImplementedError
+        return self.product_order(data.rank)
 
     def geometry(
         self, steps: Steps, data: Value, weights: Value, out: Value, data_zero: Value, weight_zero: Value
     ) -> tuple[str, dict[str, Any]]:
-        """The kernel, with its window, its groups and both zero points in the kernel's order."""
+        """The kernel, with its window and groups, and both `zeros` in the kernel's order."""
         raise NotImplementedError
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, weights: Value, *others: Value | None) -> list[Value]:
@@ -94,24 +95,26 @@ class IntegerProduct(Product, abstract=True):
         out = steps.new(Value(shape, outs[0].dtype), order)
         zeros = data_zero or scalar(0, data.dtype), weight_zero or scalar(0, weights.dtype)
         kernel, arguments = self.geometry(steps, data, weights, out, *zeros)
-        for name in ("in_zero", "weight_zero"):
-            arguments[name + "_stride"] = int(arguments[name].size != 1)
-        if _is_central(zeros[1]):
-            del arguments["weight_zero"]
+        in_zero, weight_zero = arguments.pop("zeros")
+        quantization = {
+            "in_dtype": dtype_code(data.dtype),
+            "weight_dtype": dtype_code(weights.dtype),
+            "out_dtype": dtype_code(out.dtype),
+            "in_zero": in_zero,
+            "weight_zero": None if _is_central(zeros[1]) else weight_zero,
+            "in_zero_stride": int(in_zero.size != 1),
+            "weight_zero_stride": int(weight_zero.size != 1),
+            "offsets": offsets and steps.arranged(offsets),
+            "in_scale": data_scale,
+            "weight_scale": None if self.weight_scale is None else Value.of(self.weight_scale),
+        }
         if self.quantizer:
-            arguments |= {"out_scale": self.quantizer.alpha, "out_zero": self.quantizer.beta}
-        steps.call(
-            kernel,
-            panels=self.weight_forms(steps, weights)["direct"],
-            in_dtype=dtype_code(data.dtype),
-            weight_dtype=dtype_code(weights.dtype),
-            out_dtype=dtype_code(out.dtype),
-            offsets=offsets and steps.arranged(offsets),
-            in_scale=data_scale,
-            weight_scale=None if self.weight_scale is None else Value.of(self.weight_scale),
-            epilogue=self.epilogue_arguments(steps, bias, residual, order),
-            **arguments,
+            quantization |= {"out_scale": self.quantizer.alpha, "out_zero": self.quantizer.beta}
+        panels, epilogue = (
+            self.weight_forms(steps, weights)["direct"],
+            self.epilogue_arguments(steps, bias, residual, order),
         )
+        steps.call(kernel, **arguments, panels=panels, quantization=quantization, epilogue=epilogue)
         return [out.expanded(outs[0].shape) if outs[0].rank > out.rank else out]
 
     def check_saved(self, graph: OpGraph) -> None:
@@ -127,17 +130,6 @@ class IntegerProduct(Product, abstract=True):
             channels = shape[:1] if self.channel_axis() == 1 else shape[1:]
             fits = scale is None or (scale.dtype == FLOAT32 and scale.shape == channels)
             require(fits, "it needs a float32 scale for each output channel")
-
-
-def _pack_bytes(steps: Steps, weights: Value) -> Value:
-    """Packs a view of [groups, columns, depth...]."""
-    groups, columns, *depths = weights.shape
-    octets = ceil_div(math.prod(depths), 8)
-    panel_bytes = native.PANEL * (4 + 8 * octets) + 64 * ceil_div(3 + octets, 16)  # as integer.h lays it out
-    panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), panel_bytes), UINT8))
-    if panels.size != 0:
-        steps.call("integer_pack", out=panels, dtype=dtype_code(weights.dtype), **packing_arguments(weights))
-    return panels
 
 
 def _is_central(zero: Value) -> bool:
@@ -171,7 +163,7 @@ class IntegerMatMul(IntegerProduct):
     def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
         matrices = _as_matrices(weights)
         stacked = steps.reshaped(matrices, (math.prod(matrices.shape[:-2]), *matrices.shape[-2:]))
-        return {"direct": _pack_bytes(steps, stacked.transposed((0, 2, 1)))}
+        return {"direct": self.weight_format.pack(steps, stacked.transposed((0, 2, 1)))}
 
     def _batch_order(self, data: Value, weights: Value) -> list[int]:
         """The batch axes along which the weights change come first. The others only add rows."""
@@ -209,53 +201,24 @@ class IntegerMatMul(IntegerProduct):
             "out_channels": columns,
             "in_group_stride": rows.strides[0],
             "out_group_stride": count * columns,
-            "in_zero": data_zero,
-            "weight_zero": weight_zero,
+            "zeros": (data_zero, weight_zero),
         }
 
 
-class IntegerConv(IntegerProduct):
+class IntegerConv(IntegerProduct, ForwardConvolution):
     """Pads with the input's zero point. The weights may have a zero point for each output channel."""
-
-    window: Window = Window()
-    groups: Positive = 1
-
-    @property
-    def _real_conv(self) -> Conv:
-        return Conv(window=self.window, groups=self.groups)
-
-    def product_shape(self, data: Value, weights: Value) -> Shape:
-        return self._real_conv.product_shape(data, weights)
-
-    def channel_axis(self) -> int:
-        return 1
-
-    def flops(self, outs: list[Value], data: Value, weights: Value, *_: Value | None) -> int:
-        return self._real_conv.flops(outs, data, weights)
 
     def zero_shapes(self, data: Value, weights: Value) -> tuple[list[Shape], list[Shape]]:
         return [], [weights.shape[:1]]
-
-    def _is_depthwise(self, weights: Value) -> bool:
-        return self.groups > 1 and weights.shape[:2] == (self.groups, 1)
-
-    def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
-        self._real_conv.check_weights(weights)
-        groups = 1 if self._is_depthwise(weights) else self.groups
-        grouped = split_axis(weights.transposed(channels_last(weights.rank)), 0, (groups, weights.shape[0] // groups))
-        return {"direct": _pack_bytes(steps, grouped)}
-
-    def result_order(self, data: Value, weights: Value) -> Order:
-        return channels_last(data.rank)
 
     def geometry(
         self, steps: Steps, data: Value, weights: Value, out: Value, data_zero: Value, weight_zero: Value
     ) -> tuple[str, dict[str, Any]]:
         axes = self.window.axes(data.shape, weights.shape[2:])
         window = window_arguments(steps.with_unit_stride(data, 1), out, axes)
-        common = {"window": window, "in_zero": data_zero, "weight_zero": steps.arranged(weight_zero)}
-        if self._is_depthwise(weights):
-            return "integer_depthwise", common | {"out_channels": self.groups}
+        common = {"window": window, "zeros": (data_zero, steps.arranged(weight_zero))}
+        if self.is_depthwise(weights):
+            return "integer_depthwise", common | {"channels": self.groups}
         depth, columns = weights.shape[1], weights.shape[0] // self.groups
         sizes = {"in_channels": depth, "in_group_stride": depth, "out_channels": columns, "out_group_stride": columns}
         return "integer_product", common | sizes | {"groups": self.groups}

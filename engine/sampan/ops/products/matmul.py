@@ -43,21 +43,8 @@ class Linear(Product):
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
         data = self.left_side(steps, data)
-        depth, columns = data.shape[-1], weights.shape[1]
-        rows = steps.with_unit_stride(steps.reshaped(data, (math.prod(data.shape[:-1]), depth)), 1)
-        steps.call(
-            "linear",
-            **{"in": rows},
-            panels=self.weight_forms(steps, weights)["direct"],
-            out=out,
-            rows=rows.shape[0],
-            depth=depth,
-            columns=columns,
-            in_stride=rows.strides[0],
-            out_stride=columns,
-            paired=self.bf16,
-            epilogue=epilogue,
-        )
+        rows = steps.with_unit_stride(steps.reshaped(data, (math.prod(data.shape[:-1]), data.shape[-1])), 1)
+        self.emit_rows(steps, rows, self.weight_forms(steps, weights)["direct"], out, epilogue)
 
     def check_saved(self, graph: OpGraph) -> None:
         super().check_saved(graph)

@@ -8,16 +8,17 @@ from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, Array, DType
 from ...graph.fields import Rank, Unsaved
 from ...graph.lod import Lod
-from ...graph.shapes import Order, Shape, broadcast, ceil_div, with_rank
+from ...graph.shapes import Order, Shape, broadcast, with_rank
 from ...graph.value import Value
-from ..base import Operator, OpGraph, require
+from ..base import OpGraph, require
 from ..elementwise.functions import FUNCTIONS, arity, runs_in_c
 from ..elementwise.maps import Elementwise, Instruction, emit_map
 from ..flow import MIXED, Flow, from_end
 from ..steps import Steps
+from .formats import Multiplier
 
 
-class Product(Operator, abstract=True):
+class Product(Multiplier, abstract=True):
     """activation(input * weights * weight_scale + bias + residual) * scale + shift.
 
     The operands are the input, the weights, a bias for each output channel, and the residual.
@@ -29,7 +30,6 @@ class Product(Operator, abstract=True):
     shift: float = 0.0
     least_rank: Rank = 0  # of the constants that were fused in
     residual_first: bool = False  # it was the sum's first operand, so its LoD wins
-    bf16: Unsaved[bool] = False  # the input and the weights are rounded to bfloat16
 
     @property
     def type(self) -> str:
@@ -120,42 +120,22 @@ class Product(Operator, abstract=True):
         return weights.packed.forms if weights.packed else self.pack(steps, weights) or {}
 
     def pack_panels(self, steps: Steps, weights: Value) -> Value:
-        return pack_panels(steps, weights, self.weight_scale, self.bf16)
+        return self.weight_format.pack(steps, weights, self.weight_scale)
 
     def left_side(self, steps: Steps, data: Value) -> Value:
-        """The input as the kernel reads it: with its channels contiguous, and in pairs for bfloat16."""
-        axis = self.channel_axis() % data.rank
-        return steps.paired(data, axis) if self.bf16 else steps.with_unit_stride(data, axis)
+        return self.weight_format.left_side(steps, data, self.channel_axis() % data.rank)
+
+    def emit_rows(self, steps: Steps, rows: Value, panels: Value, out: Value, epilogue: dict[str, Any]) -> None:
+        """Multiplies a matrix of the left side into an output whose channels lie innermost."""
+        columns = out.shape[self.channel_axis()]
+        left = {"in": rows, "rows": rows.shape[0], "depth": rows.shape[1], "in_stride": rows.strides[0]}
+        right = {"panels": panels, "format": self.weight_format.code, "columns": columns}
+        steps.call("linear", **left, **right, out=out, out_stride=columns, epilogue=epilogue)
 
     def check_saved(self, graph: OpGraph) -> None:
         if self.activation:
             name = self.activation.function
             require(runs_in_c(name, FLOAT32) and arity(name) == 1, "its activation must take one operand, and run in C")
-
-
-def pack_panels(steps: Steps, weights: Value, scale: Array | None = None, paired: bool = False) -> Value:
-    """Packs a view of [groups, columns, depth...], with up to four depth axes."""
-    groups, columns, *depths = weights.shape
-    depths[-1] = ceil_div(depths[-1], 1 + paired)
-    panels = steps.new(Value((groups, ceil_div(columns, native.PANEL), *depths, native.PANEL), FLOAT32))
-    if panels.size != 0:
-        factors = None if scale is None else Value.of(scale)
-        steps.call("pack", scale=factors, out=panels, paired=paired, **packing_arguments(weights))
-    return panels
-
-
-def packing_arguments(weights: Value) -> dict[str, Any]:
-    groups, columns, *depths = weights.shape
-    padding = 4 - len(depths)
-    return {
-        "in": weights,
-        "groups": groups,
-        "group_stride": weights.strides[0],
-        "columns": columns,
-        "column_stride": weights.strides[1],
-        "depths": [1] * padding + depths,
-        "depth_strides": [0] * padding + list(weights.strides[2:]),
-    }
 
 
 def split_axis(value: Value, axis: int, sizes: Sequence[int]) -> Value:

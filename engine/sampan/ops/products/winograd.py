@@ -1,20 +1,75 @@
-"""Which weights may use Winograd's convolution, and the forms that its kernels read."""
+"""Whether a convolution uses Winograd's transforms, and the forms of its weights that their kernels read."""
+
+from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ... import native
 from ...graph.dtypes import FLOAT32
 from ...graph.shapes import Shape, ceil_div
+from ...graph.tracing import Traced
 from ...graph.value import Value
 from ..steps import Steps
 
+if TYPE_CHECKING:
+    from .conv import Conv
+
+Form: TypeAlias = int | str  # the side of a tile, "line" for tiles along one axis, "direct" or "survey"
+
 _MEASURES = ("energy", "rarer_sign", "fractions", "least_tap")
 DEAD_ENERGY, MOST_ENERGY = 1e-30, 1e24
+CACHED_WEIGHT_BYTES = 1 << 20
 
 
-def weights_suit_winograd(survey: Value, shape: Shape) -> bool:
+def winograd_forms(conv: Conv, shape: Shape) -> tuple[Form, ...]:
+    """The transforms that constant weights of this shape may use, best first. On few channels they cost too much."""
+    if not conv.allow_winograd or conv.groups != 1 or len(shape) < 3 or min(shape[:2]) < 16:
+        return ()
+    window, tiles = conv.window, conv.weight_format.winograd_tiles
+    if shape[2:] == (3, 3) and set(window.strides + window.dilations) <= {1}:
+        return tiles
+    long_axes = [(size, step) for size, step in zip(shape[2:], window.strides or repeat(1), strict=False) if size > 1]
+    along_line = len(long_axes) == 1 and long_axes[0][0] >= 3 and long_axes[0][1] == 1
+    return ("line",) if along_line and 4 in tiles else ()
+
+
+def choose_form(conv: Conv, steps: Steps, weights: Value, out: Value, window: dict[str, Any]) -> Form | None:
+    """The transform for these sizes and these weights, or None for the direct sum."""
+    for form in winograd_forms(conv, weights.shape) if weights.packed else ():
+        if _tiles_pay(conv, weights, out, form) if isinstance(form, int) else _line_pays(weights, window):
+            return form if _weights_suit(_form(conv, steps, weights, "survey"), weights.shape) else None
+    return None
+
+
+def _tiles_pay(conv: Conv, weights: Value, out: Value, tile: int) -> bool:
+    """Larger tiles save more work, but their larger weights need more use."""
+    if _stays_cached(weights, 4) and isinstance(out.size, Traced):
+        return True
+    batch, _, height, width = out.shape
+    least = conv.weight_format.least_winograd_tiles
+    return height >= tile and width >= tile and batch * ceil_div(height, tile) * ceil_div(width, tile) >= least
+
+
+def _line_pays(weights: Value, window: dict[str, Any]) -> bool:
+    """Short lines would spend the gain on fetching the larger weights."""
+    width, others = window["width"], (window["depth"], window["height"])
+    flat = all(axis["kernel"] == 1 and axis["pad"] == axis["pad_after"] == 0 for axis in others)
+    for_all_sizes = _stays_cached(weights, 2) and isinstance(width["out"], Traced) and width["dilation"] <= 16
+    return flat and (for_all_sizes or width["out"] >= max(128, 8 * width["dilation"]))
+
+
+def _stays_cached(weights: Value, growth: int) -> bool:
+    """Such weights cost little even on tiny inputs, so one form, and one trace, can serve every size."""
+    return weights.size * weights.dtype.itemsize * growth <= CACHED_WEIGHT_BYTES
+
+
+def _weights_suit(survey: Value, shape: Shape) -> bool:
     """The transforms round where a direct sum can be exact, and some weights are chosen for that exactness.
 
     A filter of one sign keeps sums of squares from being negative. One of whole numbers, or of halves and quarters,
@@ -28,24 +83,49 @@ def weights_suit_winograd(survey: Value, shape: Shape) -> bool:
     return bool((ordinary | dead).all() and not dead.all())
 
 
-def survey_weights(steps: Steps, direct: Value, shape: Shape, paired: bool) -> Value:
-    """The gain of each input channel, followed by the measures of each filter."""
-    filters, channels, *kernel = shape
-    survey = steps.new(Value((channels + len(_MEASURES) * filters,), FLOAT32))
-    measures = survey.sliced(0, channels, survey.size - channels)
-    sizes = {"taps": math.prod(kernel), "in_channels": channels, "out_channels": filters}
-    steps.call("winograd_survey", **{"in": direct}, gains=survey, filters=measures, paired=paired, **sizes)
-    return survey
+def emit_winograd(conv: Conv, steps: Steps, weights: Value, form: Form, **arguments: Any) -> None:
+    steps.call(
+        "winograd_line" if form == "line" else "winograd",
+        panels=_form(conv, steps, weights, form),
+        direct=direct_form(conv, steps, weights),
+        gains=_form(conv, steps, weights, "survey"),
+        tile=0 if form == "line" else form,
+        in_channels=weights.shape[1],
+        out_channels=weights.shape[0],
+        format=conv.weight_format.code,
+        **arguments,
+    )
 
 
-def line_panels(steps: Steps, direct: Value, taps: int, channels: dict[str, int]) -> Value:
-    points = 6 if taps == 3 else 8 * ceil_div(taps - 1, 4)
-    panels = steps.new(Value((direct.size // taps * points,), FLOAT32))
-    steps.call("winograd_line_pack", **{"in": direct}, out=panels, taps=taps, **channels)
-    return panels
+def form_builders(conv: Conv, weights: Value) -> dict[Form, Callable[[Steps], Value]]:
+    forms = winograd_forms(conv, weights.shape)
+    return {form: partial(_build, conv, weights, form) for form in ("direct", "survey", *forms) if forms}
 
 
-def tile_panels(steps: Steps, direct: Value, tile: int, channels: dict[str, int]) -> Value:
-    panels = steps.new(Value((direct.size // 9 * (tile + 2) ** 2,), FLOAT32))
-    steps.call("winograd_pack", **{"in": direct}, out=panels, tile=tile, **channels)
-    return panels
+def direct_form(conv: Conv, steps: Steps, weights: Value) -> Value:
+    return steps.weight_form(weights, "direct", partial(_build, conv, weights, "direct"))
+
+
+def _form(conv: Conv, steps: Steps, weights: Value, form: Form) -> Value:
+    direct_form(conv, steps, weights)  # which the others are built from
+    return steps.weight_form(weights, form, partial(_build, conv, weights, form))
+
+
+def _build(conv: Conv, weights: Value, form: Form, steps: Steps) -> Value:
+    if form == "direct":
+        return conv.weight_forms(steps, weights)["direct"]
+    assert weights.packed
+    direct = weights.packed.forms.get("direct") or conv.weight_forms(steps.temporary(), weights)["direct"]
+    (filters, channels), taps, code = weights.shape[:2], math.prod(weights.shape[2:]), conv.weight_format.code
+    common = {"in": direct, "in_channels": channels, "out_channels": filters}
+    if form == "survey":  # the gain of each input channel, followed by the measures of each filter
+        out = steps.new(Value((channels + len(_MEASURES) * filters,), FLOAT32))
+        measures = out.sliced(0, channels, out.size - channels)
+        steps.call("winograd_survey", **common, gains=out, filters=measures, taps=taps, format=code)
+    elif isinstance(form, int):
+        out = steps.new(Value((direct.size // taps * (form + 2) ** 2,), direct.dtype))
+        steps.call("winograd_pack", **common, out=out, tile=form, format=code)
+    else:
+        out = steps.new(Value((direct.size // taps * (6 if taps == 3 else 8 * ceil_div(taps - 1, 4)),), FLOAT32))
+        steps.call("winograd_line_pack", **common, out=out, taps=taps)
+    return out

@@ -10,9 +10,9 @@ from ...graph.lod import Lod
 from ...graph.shapes import Shape, show
 from ...graph.tracing import peek
 from ...graph.value import Value
-from ..base import Operator, OpGraph, require
+from ..base import OpGraph, require
 from ..flow import MIXED, ROWS, SEQUENCES, Flow
-from ..products.product import pack_panels
+from ..products.formats import Multiplier
 from ..steps import Steps
 from .levels import bad_length, offsets_of, required_lod, sequence_count
 
@@ -38,7 +38,7 @@ class Direction(Record):
     cell: GateFunction = TANH
 
 
-class Recurrent(Operator):
+class Recurrent(Multiplier):
     """The loop of a recurrent layer. The input's projection and the biases are ordinary operators before it.
 
     With D directions, G gates, H hidden units and N sequences, the operands are:
@@ -141,7 +141,7 @@ class Recurrent(Operator):
         """Each gate starts a panel of its own."""
         width = self.width(weights)
         by_gate = steps.reshaped(weights, (len(self.directions) * self.gate_count, width, width))
-        return {"direct": pack_panels(steps, by_gate)}
+        return {"direct": self.weight_format.pack(steps, by_gate)}
 
     def emit(
         self, steps: Steps, outs: list[Value], data: Value, weights: Value, *optional: Value | None
@@ -158,6 +158,7 @@ class Recurrent(Operator):
             **dict(zip(("out", "last_hidden", "last_cell", "cells"), results, strict=False)),
             **({"offsets": offsets_of(data.lod[-1])} if self.ragged else {"steps": data.shape[0]}),
             panels=(weights.packed.forms if weights.packed else self.pack(steps, weights))["direct"],
+            format=self.weight_format.code,
             cell=native.enum("cell_" + self.cell),
             sequences=self.sequences(data),
             width=weights.shape[2],

@@ -16,11 +16,11 @@ struct Operand {
 
 /* Sides that are broadcast, reversed, or strided both ways have no leading dimension, and are copied first. */
 static Operand operand_of(Context &context, const Product &product, const Side &side, int64_t lines, Slot slot) {
-    const int64_t depth = product.depth, halves = product.paired ? 2 : 1;
+    const int64_t depth = product.depth, halves = product.bf16 ? 2 : 1;
     const int64_t batch_stride = product.batch > 1 ? side.batch_stride : 0;
     if (batch_stride >= 0 && (depth == 1 || side.depth_stride == 1) && (lines == 1 || side.line_stride >= depth))
         return {side.data, halves * (lines == 1 ? depth : side.line_stride), halves * batch_stride, true};
-    if (batch_stride >= 0 && !product.paired && (lines == 1 || side.line_stride == 1) &&
+    if (batch_stride >= 0 && !product.bf16 && (lines == 1 || side.line_stride == 1) &&
         (depth == 1 || side.depth_stride >= lines))
         return {side.data, depth == 1 ? lines : side.depth_stride, batch_stride, false};
     const int64_t copies = batch_stride ? product.batch : 1;
@@ -45,8 +45,8 @@ struct Operands {
         : a(operand_of(context, product, product.right, product.columns, RIGHT_SLOT)),
           b(operand_of(context, product, product.left, product.rows, LEFT_SLOT)),
           a_operation(a.along_depth ? CUBLAS_OP_T : CUBLAS_OP_N),
-          b_operation(b.along_depth ? CUBLAS_OP_N : CUBLAS_OP_T), type(product.paired ? CUDA_R_16BF : CUDA_R_32F),
-          depth(product.depth * (product.paired ? 2 : 1)) {}
+          b_operation(b.along_depth ? CUBLAS_OP_N : CUBLAS_OP_T), type(product.bf16 ? CUDA_R_16BF : CUDA_R_32F),
+          depth(product.depth * (product.bf16 ? 2 : 1)) {}
 };
 
 void multiply(Context &context, const Product &product, float *out, int64_t batch_stride, int64_t row_stride) {

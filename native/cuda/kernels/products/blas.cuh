@@ -1,4 +1,4 @@
-/* Matrix products on cuBLAS, in float32 without TF32, or on pairs of bfloat16 with float32 sums. */
+/* Matrix products on cuBLAS, in float32 without TF32, or on bfloat16 with float32 sums. */
 #pragma once
 
 #include "elementwise/functions.cuh"
@@ -9,11 +9,11 @@ struct Side {
     int64_t batch_stride, line_stride, depth_stride;
 };
 
-/* If `paired`, the depth counts words, and both sides are contiguous along it. */
+/* If `bf16`, the depth counts words, and both sides are contiguous along it. */
 struct Product {
     Side left, right;
     int64_t batch, rows, depth, columns;
-    bool paired;
+    bool bf16;
 };
 
 /* The results have contiguous rows. The depth is above 0. */

@@ -51,8 +51,9 @@ static void multiply_and_finish(Context &context, const Product &product, const 
 KERNEL(linear) {
     Destination to = {args.out, {}, 0};
     to.rows.wrap(args.rows, {args.out_stride});
-    const Side left = {args.in, 0, args.in_stride, 1}, right = {args.panels, 0, args.depth, 1};
-    multiply_and_finish(context, {left, right, 1, args.rows, args.depth, args.columns, args.paired != 0}, to,
+    const Side left = {args.in, 0, args.in_stride, 1}, right = {(const float *)args.panels, 0, args.depth, 1};
+    multiply_and_finish(context,
+                        {left, right, 1, args.rows, args.depth, args.columns, args.format == SAMPAN_FORMAT_BF16}, to,
                         Epilogue(args.epilogue));
 }
 
@@ -104,13 +105,14 @@ KERNEL(conv) {
     const int64_t part_rows = min64(pixels, round_up(ceil_div(pixels, ceil_div(pixels, most_rows)), WARP));
     float *patches = context.scratch(LEFT_SLOT, part_rows * patch);
     const Side left = {patches, depth, patch, 1};
-    const Side right = {args.panels, round_up(args.out_channels, SAMPAN_PANEL) * depth, depth, 1};
+    const Side right = {(const float *)args.panels, round_up(args.out_channels, SAMPAN_PANEL) * depth, depth, 1};
     for (; to.first < pixels; to.first += part_rows) {
         const int64_t rows = min64(part_rows, pixels - to.first);
         launch(context, width == WIDE ? gather_patches<WIDE> : gather_patches<1>,
                {ceil_div(job.length, RUNS_OF_A_THREAD), rows}, dim3(WARP, BLOCK / WARP), job, to.first, rows, patches);
-        multiply_and_finish(context, {left, right, args.groups, rows, depth, args.out_channels, args.paired != 0}, to,
-                            Epilogue(args.epilogue));
+        multiply_and_finish(
+            context, {left, right, args.groups, rows, depth, args.out_channels, args.format == SAMPAN_FORMAT_BF16}, to,
+            Epilogue(args.epilogue));
     }
 }
 

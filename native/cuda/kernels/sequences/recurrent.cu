@@ -39,7 +39,7 @@ struct Cell {
             int64_t gate = first_gate * args.width + index;
             const int64_t unit = width.split(gate), lane = unit % SAMPAN_PANEL;
             const int64_t panel = (direction * gate_count(args.cell) + gate) * pitch + unit - lane;
-            const float *weights = args.panels + panel * args.width + lane;
+            const float *weights = (const float *)args.panels + panel * args.width + lane;
             float sum = 0;
 #pragma unroll 16
             for (int64_t k = 0; k < args.width; k++) sum = fmaf(state[k], weights[k * SAMPAN_PANEL], sum);

@@ -1,4 +1,3 @@
-#include "pairs.h"
 #include "winograd.h"
 
 enum { MOST_OUTPUTS = 4, BLOCK_PIXELS = 16 * TILE_ROWS };
@@ -35,29 +34,29 @@ bool is_doubtful(const sampan_winograd_args *args, const tile_outputs *tile, int
     return false;
 }
 
-/* Fills pointers[tap * pitch + output] for a tile's outputs. Pairs are rounded into `pairs`, and it returns their end.
- */
-static float *point_at_windows(const sampan_winograd_args *args, const tile_outputs *tile, const float *zeros,
-                               float *pairs, const float **pointers, int64_t pitch) {
+/* Fills pointers[tap * pitch + output] for a tile's outputs. Converted pixels go to `room`; it returns their end. */
+static float *point_at_tile(const sampan_winograd_args *args, const tile_outputs *tile, const float *zeros, float *room,
+                            const void **pointers, int64_t pitch) {
+    const weight_format *format = format_at(args->format);
     const int64_t down = args->window.height.kernel, across = args->window.width.kernel;
     for (int64_t y = 0; y < tile->rows + down - 1; y++) {
         for (int64_t x = 0; x < tile->columns + across - 1; x++) {
             const float *pixel = tile_input(&args->window, tile, y, x);
-            if (pixel && args->paired) {
-                pair_row(pixel, pairs, args->in_channels);
-                pixel = pairs, pairs += ceil_div(args->in_channels, 2);
+            if (pixel && format->convert_row) {
+                format->convert_row(pixel, room, args->in_channels);
+                pixel = room, room += items_of(format, args->in_channels);
             }
             for (int64_t row = max64(0, y - down + 1); row <= y && row < tile->rows; row++)
                 for (int64_t i = max64(0, x - across + 1); i <= x && i < tile->columns; i++)
                     pointers[((y - row) * across + x - i) * pitch + row * tile->columns + i] = pixel ? pixel : zeros;
         }
     }
-    return pairs;
+    return room;
 }
 
 /* Returns the sums of the next tile. */
-static const float *finish_tile(const sampan_winograd_args *args, const finisher *finish, const tile_outputs *tile,
-                                const float *sums, int64_t column, int64_t columns) {
+static const float *finish_tile(const sampan_winograd_args *args, const prepared_epilogue *epilogue,
+                                const tile_outputs *tile, const float *sums, int64_t column, int64_t columns) {
     const sampan_window *window = &args->window;
     const int64_t step = tile->step * window->width.out_stride;
     int64_t corner = line_out_offset(window, tile->at) + tile->x * window->width.out_stride + column;
@@ -66,21 +65,24 @@ static const float *finish_tile(const sampan_winograd_args *args, const finisher
             for (int64_t c = 0; c < columns; c += LANES) {
                 vec x = load_some(sums + c, columns - c);
                 add_bias_and_residual(&args->epilogue, &x, 1, 1, column + c, at + c, 0, columns - c);
-                finish_in_registers(finish, &x, 1);
+                finish_in_registers(epilogue, &x, 1);
                 store_some(window->out + at + c, x, columns - c);
             }
         }
-        finish_stored(finish, window->out + corner, step, tile->columns, columns);
+        finish_stored(epilogue, window->out + corner, step, tile->columns, columns);
     }
     return sums;
 }
 
-void convolve_directly(sampan_context *context, int thread, const sampan_winograd_args *args, const finisher *finish,
-                       const tile_outputs *tiles, int64_t count, int64_t column, int64_t columns) {
+void convolve_directly(sampan_context *context, int thread, const sampan_winograd_args *args,
+                       const prepared_epilogue *epilogue, const tile_outputs *tiles, int64_t count, int64_t column,
+                       int64_t columns) {
     const int64_t taps = args->window.height.kernel * args->window.width.kernel;
-    const int64_t depth = ceil_div(args->in_channels, 1 + args->paired);
-    const int64_t floats = BLOCK_PIXELS * columns + depth * (1 + args->paired * BLOCK_PIXELS * taps);
-    const float **pointers = thread_scratch(
+    const gemm_tile *product_tile = choose_product_tile(context, args, BLOCK_PIXELS);
+    const weight_format *format = product_tile->format;
+    const int64_t depth = items_of(format, args->in_channels);
+    const int64_t floats = BLOCK_PIXELS * columns + depth * (1 + (format->convert_row ? BLOCK_PIXELS * taps : 0));
+    const void **pointers = thread_scratch(
         context, thread, BLOCK_PIXELS * taps * (int64_t)sizeof(float *) + floats * (int64_t)sizeof(float));
     if (!pointers) return;
     float *sums = (float *)(pointers + BLOCK_PIXELS * taps);
@@ -89,21 +91,22 @@ void convolve_directly(sampan_context *context, int thread, const sampan_winogra
         int64_t pixels = 0;
         for (; end < count && pixels + tiles[end].rows * tiles[end].columns <= BLOCK_PIXELS; end++)
             pixels += tiles[end].rows * tiles[end].columns;
-        float *pairs = zeros + depth;
+        float *room = zeros + depth;
         for (int64_t i = first, done = 0; i < end; done += tiles[i].rows * tiles[i].columns, i++)
-            pairs = point_at_windows(args, tiles + i, zeros, pairs, pointers + done, pixels);
-        gemm(context, &(gemm_block){
-                          .pointers = pointers,
-                          .rows = pixels,
-                          .taps = taps,
-                          .depth = depth,
-                          .columns = columns,
-                          .paired = args->paired,
-                          .panels = args->direct + column * taps * depth,
-                          .out = sums,
-                          .out_stride = columns,
-                      });
+            room = point_at_tile(args, tiles + i, zeros, room, pointers + done, pixels);
+        gemm(context, thread,
+             &(gemm_block){
+                 .tile = product_tile,
+                 .pointers = pointers,
+                 .rows = pixels,
+                 .taps = taps,
+                 .depth = depth,
+                 .columns = columns,
+                 .panels = panels_from(format, args->direct, taps * depth, column),
+                 .out = sums,
+                 .out_stride = columns,
+             });
         const float *next = sums;
-        for (int64_t i = first; i < end; i++) next = finish_tile(args, finish, tiles + i, next, column, columns);
+        for (int64_t i = first; i < end; i++) next = finish_tile(args, epilogue, tiles + i, next, column, columns);
     }
 }

@@ -5,8 +5,7 @@
  * Size is measured as energy: the sum of squares, with each channel weighted by its gain. A tile is doubtful if it has
  * far more energy than one of its windows, or no finite energy, and is then summed directly. That depends on the
  * tile's own inputs alone, so neither threads nor bands nor the rest of the batch change a bit. */
-#ifndef SAMPAN_WINOGRAD_GUARD_H
-#define SAMPAN_WINOGRAD_GUARD_H
+#pragma once
 
 #include "products/gemm.h"
 #include "window.h"
@@ -14,11 +13,11 @@
 /* A 3 x 3 convolution in output tiles of 2 x 2 or 4 x 4. */
 typedef struct {
     sampan_window window;
-    const float *panels; /* from winograd_pack */
-    const float *direct; /* those of the direct sum, for the tiles that the transforms would spoil */
-    const float *gains;  /* from winograd_survey */
+    const void *panels; /* from winograd_pack */
+    const void *direct; /* those of the direct sum, for the tiles that the transforms would spoil */
+    const float *gains; /* from winograd_survey */
     int64_t tile, in_channels, out_channels;
-    int64_t paired; /* only with tiles of 2: the panels are pairs, and the transformed input is rounded to match */
+    int64_t format; /* of both panels. The input is floats, and is converted after its transform. */
     sampan_epilogue epilogue;
 } sampan_winograd_args;
 
@@ -58,6 +57,11 @@ INLINE bool vouches(const sampan_winograd_args *args, const float *pixel, vec ti
     return sum_lanes(energy_of(args, &pixel, 1, 1) * MOST_ENERGY_RATIO - tile_energy) > LEAST_ENERGY;
 }
 
+INLINE const gemm_tile *choose_product_tile(const sampan_context *context, const sampan_winograd_args *args,
+                                            int64_t rows) {
+    return choose_tile(context, format_at(args->format), (gemm_sizes){rows, args->in_channels, args->out_channels});
+}
+
 #define is_doubtful FOR_ISA(is_doubtful)
 /* Weighs every window of a tile of up to 4 x 4 outputs, whose transforms read `height` x `width` pixels. */
 bool is_doubtful(const sampan_winograd_args *args, const tile_outputs *tile, int64_t height, int64_t width, vec energy);
@@ -65,7 +69,6 @@ bool is_doubtful(const sampan_winograd_args *args, const tile_outputs *tile, int
 #define convolve_directly FOR_ISA(convolve_directly)
 /* Computes and finishes `columns` output channels of these tiles, from `column` on. It takes the
  * thread's scratch. */
-void convolve_directly(sampan_context *context, int thread, const sampan_winograd_args *args, const finisher *finish,
-                       const tile_outputs *tiles, int64_t count, int64_t column, int64_t columns);
-
-#endif
+void convolve_directly(sampan_context *context, int thread, const sampan_winograd_args *args,
+                       const prepared_epilogue *epilogue, const tile_outputs *tiles, int64_t count, int64_t column,
+                       int64_t columns);

@@ -6,7 +6,7 @@
 #include "winograd.h"
 
 /* The same as sampan_winograd_args along the width alone, for any kernel from 3 taps up and any dilation, in tiles
- * of 4. */
+ * of 4, and for a format whose left side is floats. */
 typedef sampan_winograd_args sampan_winograd_line_args;
 
 typedef struct {
@@ -75,8 +75,9 @@ KERNEL(winograd_line_pack) {
 
 typedef struct {
     const sampan_winograd_args *args;
-    finisher finish;
+    prepared_epilogue epilogue;
     gemm_split split; /* its rows are the tiles of one line */
+    const gemm_tile *product_tile;
 } line_job;
 
 /* The position of a tile's first output. */
@@ -129,17 +130,18 @@ INLINE void scatter_tile(const int points, const line_job *job, const tile_outpu
         UNROLLED_FOR (int i = 0; i < points; i++) x[i] = load(in + i * point_stride + c);
         points == 6 ? transform_output(OUTPUTS, x, 1) : transform_eight_outputs(x);
         add_bias_and_residual(epilogue, x, OUTPUTS, count, channel + c, corner + c, step, lanes);
-        finish_in_registers(&job->finish, x, OUTPUTS);
+        finish_in_registers(&job->epilogue, x, OUTPUTS);
         UNROLLED_FOR (int i = 0; i < OUTPUTS; i++)
             if (i < count) store_some(out + i * step + c, x[i], lanes);
     }
-    finish_stored(&job->finish, out, step, count, channels);
+    finish_stored(&job->epilogue, out, step, count, channels);
 }
 
 INLINE void convolve_tiles(const int points, sampan_context *context, int thread, const line_job *job, int64_t begin,
                            int64_t end) {
     const sampan_winograd_args *args = job->args;
     const sampan_window *window = &args->window;
+    const weight_format *format = job->product_tile->format;
     const int64_t chunks = chunks_of(window->width.kernel), dilation = window->width.dilation;
     const int64_t depth = args->in_channels, in_stride = round_up(depth, LANES), most_rows = job->split.block_rows;
     const int64_t all_columns = round_up(args->out_channels, PANEL), overlap = (chunks - 1) * dilation;
@@ -153,7 +155,7 @@ INLINE void convolve_tiles(const int points, sampan_context *context, int thread
         float *products = inputs + points * in_points;
         float *zeros = memset(products + points * most_out, 0, (size_t)in_stride * sizeof(float));
         gathered_tile *gathered = (void *)(zeros + in_stride);
-        const float **pointers = (void *)(gathered + most_rows + overlap);
+        const void **pointers = (void *)(gathered + most_rows + overlap);
         const gemm_part part = take_part(&job->split, &begin, end);
         const line at = find_line(window, part.copy);
         const int64_t columns = round_up(part.columns, LANES), out_points = spread(part.rows * columns);
@@ -170,28 +172,30 @@ INLINE void convolve_tiles(const int points, sampan_context *context, int thread
             tiles[may_transform(points, args, &tile, gathered + i) ? trusted++ : --doubtful] = tile;
         }
         for (int point = 0; trusted && point < points; point++) {
-            const float *panels = args->panels + (point * all_columns + part.column) * chunks * depth;
+            const void *panels = panels_from(format, args->panels, chunks * depth, point * all_columns + part.column);
             for (int64_t chunk = 0; chunk < chunks; chunk++)
                 for (int64_t i = 0; i < trusted; i++)
                     pointers[chunk * trusted + i] =
                         inputs + point * in_points + (chunk * dilation + sources[i]) * in_stride;
-            gemm(context, &(gemm_block){
-                              .pointers = pointers,
-                              .rows = trusted,
-                              .taps = chunks,
-                              .depth = depth,
-                              .columns = columns,
-                              .panels = panels,
-                              .following = panels + all_columns * chunks * depth,
-                              .out = products + point * out_points,
-                              .out_stride = columns,
-                          });
+            gemm(context, thread,
+                 &(gemm_block){
+                     .tile = job->product_tile,
+                     .pointers = pointers,
+                     .rows = trusted,
+                     .taps = chunks,
+                     .depth = depth,
+                     .columns = columns,
+                     .panels = panels,
+                     .following = panels_from(format, panels, chunks * depth, all_columns),
+                     .out = products + point * out_points,
+                     .out_stride = columns,
+                 });
         }
         for (int64_t i = 0; i < trusted; i++)
             scatter_tile(points, job, tiles + i, products + i * columns, out_points, part.column, part.columns);
         if (doubtful < part.rows)
-            convolve_directly(context, thread, args, &job->finish, tiles + doubtful, part.rows - doubtful, part.column,
-                              part.columns);
+            convolve_directly(context, thread, args, &job->epilogue, tiles + doubtful, part.rows - doubtful,
+                              part.column, part.columns);
     }
 }
 
@@ -210,7 +214,8 @@ KERNEL(winograd_line, .bands = winograd_line_bands) {
     const sampan_axis *width = &args->window.width;
     const int64_t lines = line_count(&args->window);
     const int64_t tiles = ceil_div(width->out, OUTPUTS * width->dilation) * width->dilation;
-    line_job job = {args, make_finisher(&args->epilogue), split_tiles(context, args, MOST_POINTS, lines, tiles)};
+    line_job job = {args, prepare_epilogue(&args->epilogue), split_tiles(context, args, MOST_POINTS, lines, tiles),
+                    choose_product_tile(context, args, tiles)};
     parallel_for(context, lines * job.split.blocks, job.split.block_cycles,
                  width->kernel == 3 ? convolve_three_taps : convolve_chunks, &job);
 }

@@ -1,6 +1,5 @@
 /* Measures a convolution's weights, once. That tells whether they suit Winograd, and how much each input counts. */
-#include "kernel.h"
-#include "pairs.h"
+#include "products/formats/format.h"
 
 /* What is measured of each filter, which is all the weights of one output channel. */
 enum sampan_survey {
@@ -12,30 +11,28 @@ enum sampan_survey {
 };
 
 typedef struct {
-    const float *in; /* the panels of a convolution */
-    float *filters;  /* [measures, out_channels] */
-    float *gains;    /* for each input channel: its shares of the filters' energies, summed */
-    int64_t taps, in_channels, out_channels, paired;
+    const void *in; /* the panels of a convolution */
+    float *filters; /* [measures, out_channels] */
+    float *gains;   /* for each input channel: its shares of the filters' energies, summed */
+    int64_t taps, in_channels, out_channels, format;
 } sampan_winograd_survey_args;
 
-INLINE vec weights_at(const sampan_winograd_survey_args *args, int64_t filter, int64_t tap, int64_t channel) {
-    const int64_t depth = ceil_div(args->in_channels, 1 + args->paired), word = channel >> args->paired;
-    const vec weights = load(args->in + ((filter / PANEL * args->taps + tap) * depth + word) * PANEL + filter % PANEL);
-    return !args->paired ? weights : channel % 2 ? odd_of(weights) : even_of(weights);
-}
-
 static void survey_filters(sampan_context *context, const sampan_winograd_survey_args *args) {
-    vec *energies = thread_scratch(context, 0, args->in_channels * (int64_t)sizeof(vec));
+    vec *energies = thread_scratch(context, 0, args->in_channels * (LANES + args->taps * PANEL) * FLOAT_BYTES);
     if (!energies) return;
+    float *room = (float *)(energies + args->in_channels);
+    const float *panel = NULL;
     memset(args->gains, 0, (size_t)args->in_channels * sizeof(float));
     for (int64_t filter = 0; filter < args->out_channels; filter += LANES) {
+        if (filter % PANEL == 0)
+            panel = panel_floats(format_at(args->format), args->in, args->taps, args->in_channels, filter, room);
         vec found[SAMPAN_SURVEY_MEASURES] = {[SAMPAN_SURVEY_LEAST_TAP] = splat(INFINITY)};
         vec positives = splat(0), negatives = splat(0);
         memset(energies, 0, (size_t)args->in_channels * sizeof(vec));
         for (int64_t tap = 0; tap < args->taps; tap++) {
             vec above = splat(0), below = splat(0);
             for (int64_t channel = 0; channel < args->in_channels; channel++) {
-                const vec w = weights_at(args, filter, tap, channel);
+                const vec w = load(panel + (tap * args->in_channels + channel) * PANEL + filter % PANEL);
                 energies[channel] = fmadd(w, w, energies[channel]);
                 above += truth(w > 0), below += truth(w < 0);
                 found[SAMPAN_SURVEY_FRACTIONS] += truth(vround(w * 256) != w * 256);

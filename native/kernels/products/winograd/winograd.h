@@ -3,8 +3,7 @@
  * Four outputs of three taps evaluate their polynomials at 0, +-A, +-B and infinity. With A B = 1 they round several
  * times better than at the usual 1 and 2. Two outputs use 0, +-1 and infinity. Each transform works in place on
  * vectors that are `step` apart. */
-#ifndef SAMPAN_WINOGRAD_H
-#define SAMPAN_WINOGRAD_H
+#pragma once
 
 #include "guard.h"
 
@@ -93,9 +92,8 @@ INLINE gemm_split split_tiles(const sampan_context *context, const sampan_winogr
 
 /* An output's rounding depends on its place in a tile and on all that the tile reads, so the caller sets the tile. */
 static inline void cut_winograd(banding *cut, const sampan_winograd_args *args, int64_t points) {
+    const weight_format *format = format_at(args->format);
     cut_window(cut, &args->window, args->in_channels, args->out_channels);
     cut_alike(cut, &args->epilogue.residual, &args->window.out);
-    cut->weight_bytes = points * args->in_channels * args->out_channels * FLOAT_BYTES / (args->paired ? 2 : 1);
+    cut->weight_bytes = points * args->out_channels * panel_bytes(format, items_of(format, args->in_channels)) / PANEL;
 }
-
-#endif

@@ -1,16 +1,16 @@
-/* Lays weights out in the order that the product reads them. The layout is the same on every instruction set. */
-#include "gemm.h"
-#include "pairs.h"
+/* Panels of floats, from which the formats that round them are packed too. */
+#include "format.h"
 #include "strided.h"
+
+FORMAT(f32, .item_values = 1, .item_bytes = 4, .panel_item_bytes = 4 * PANEL);
 
 /* [groups, depth..., columns] to panels: [groups, columns / SAMPAN_PANEL, depth, SAMPAN_PANEL]. */
 typedef struct {
     const void *in;     /* float32, at any alignment */
     const float *scale; /* null, or a factor for each column of each group */
-    float *out;
-    int64_t groups, group_stride, columns, column_stride;
+    void *out;
+    int64_t format, groups, group_stride, columns, column_stride;
     int64_t depths[4], depth_strides[4];
-    int64_t paired; /* rounds to bfloat16, and makes one word of each two along the last depth axis */
 } sampan_pack_args;
 
 void pack_panels(const float *in, int64_t depth, int64_t depth_stride, int64_t columns, int64_t column_stride,
@@ -32,14 +32,15 @@ void pack_panels(const float *in, int64_t depth, int64_t depth_stride, int64_t c
 RANGE(pack_range, sampan_pack_args) {
     const int64_t *depths = job->depths, *strides = job->depth_strides;
     const int64_t panels = ceil_div(job->columns, PANEL), taps = depths[0] * depths[1] * depths[2];
-    const int64_t floats = taps * depths[3] * PANEL;
-    float *unpaired = job->paired ? thread_scratch(context, thread, floats * (int64_t)sizeof(float)) : NULL;
-    if (job->paired && !unpaired) return;
+    const weight_format *format = format_at(job->format);
+    float *room = format->pack ? thread_scratch(context, thread, taps * depths[3] * PANEL * FLOAT_BYTES) : NULL;
+    if (format->pack && !room) return;
     for (int64_t index = begin; index < end; index++) {
         const int64_t group = index / panels, column = index % panels * PANEL,
                       width = min64(PANEL, job->columns - column);
         const float *in = (const float *)job->in + group * job->group_stride + column * job->column_stride;
-        float *out = job->paired ? unpaired : job->out + index * floats;
+        void *panel = (char *)job->out + index * panel_bytes(format, taps * items_of(format, depths[3]));
+        float *out = format->pack ? room : panel;
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t offset = tap / depths[2] / depths[1] * strides[0] + tap / depths[2] % depths[1] * strides[1] +
                              tap % depths[2] * strides[2];
@@ -51,8 +52,7 @@ RANGE(pack_range, sampan_pack_args) {
             for (int64_t k = 0; k < taps * depths[3]; k++)
                 store(out + k * PANEL + lane, load(out + k * PANEL + lane) * scale);
         }
-        if (job->paired)
-            pair_panels(out, job->out + index * taps * ceil_div(depths[3], 2) * PANEL, taps, depths[3], PANEL);
+        if (format->pack) format->pack(out, panel, taps, depths[3]);
     }
 }
 

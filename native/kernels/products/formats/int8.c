@@ -1,18 +1,18 @@
 #include <stdlib.h>
 
-#include "integer.h"
+#include "int8.h"
 
-/* Bytes of [groups, depth..., columns] to the panels of integer.h. */
+FORMAT(int8, .item_values = 1, .item_bytes = 1, .whole_panel_bytes = int8_panel_bytes);
+
+/* Bytes of [groups, depth..., columns] to the panels. */
 typedef struct {
     const uint8_t *in;
     void *out;
     int64_t dtype, groups, group_stride, columns, column_stride;
     int64_t depths[4], depth_strides[4];
-} sampan_integer_pack_args;
+} sampan_int8_pack_args;
 
-typedef int8_t octet[2][PANEL][4];
-
-static int rank_of(const octet weights) {
+static int saturation_class(const block_of_eight weights) {
     int most_of_two = 0, most_of_four = 0;
     const int8_t *first = weights[0][0], *second = weights[1][0];
     for (int i = 0; i < QUAD_BYTES; i += 2) {
@@ -28,13 +28,13 @@ static int rank_of(const octet weights) {
     return most_of_four <= 2 * 128 ? SHARE_FOUR : most_of_two <= 2 * 128 ? SHARE_TWO : SHARE_NONE;
 }
 
-static void rank_octets(integer_panel *panel, int64_t octets, uint8_t *ranks) {
-    ranking *order = (ranking *)panel->octets[octets];
-    for (int64_t i = 0; i < octets; i++) ranks[i] = (uint8_t)rank_of(panel->octets[i]);
+static void classify_blocks(int8_panel *panel, int64_t blocks, uint8_t *classes) {
+    saturation_classes *order = (saturation_classes *)panel->blocks[blocks];
+    for (int64_t i = 0; i < blocks; i++) classes[i] = (uint8_t)saturation_class(panel->blocks[i]);
     uint32_t count = 0;
-    for (int rank = 0; rank < RANKS; order->ends[rank++] = count)
-        for (int64_t i = 0; i < octets; i++)
-            if (ranks[i] == rank) order->octets[count++] = (uint32_t)i;
+    for (int wanted = 0; wanted < SATURATION_CLASSES; order->ends[wanted++] = count)
+        for (int64_t i = 0; i < blocks; i++)
+            if (classes[i] == wanted) order->blocks[count++] = (uint32_t)i;
 }
 
 INLINE uvec load_columns(const uint8_t *in, int64_t stride, int64_t lanes) {
@@ -45,7 +45,7 @@ INLINE uvec load_columns(const uint8_t *in, int64_t stride, int64_t lanes) {
 }
 
 /* Fills one vector of columns of a zeroed panel. */
-static void pack_columns(const sampan_integer_pack_args *args, const uint8_t *in, int64_t lanes, integer_panel *panel,
+static void pack_columns(const sampan_int8_pack_args *args, const uint8_t *in, int64_t lanes, int8_panel *panel,
                          int64_t column) {
     const int64_t *sizes = args->depths, *strides = args->depth_strides;
     const uint32_t to_unsigned = args->dtype == SAMPAN_INT8 ? 0x80 : 0;
@@ -58,31 +58,30 @@ static void pack_columns(const sampan_integer_pack_args *args, const uint8_t *in
                     const uint8_t *from = in + z * strides[0] + y * strides[1] + x * strides[2] + c * strides[3];
                     uvec weights = (load_columns(from, args->column_stride, lanes) ^ to_unsigned) - 128;
                     weights &= (uvec)first_lanes(lanes);
-                    int8_t *quads = panel->octets[k >> 3][k >> 2 & 1][column];
+                    int8_t *quads = panel->blocks[k >> 3][k >> 2 & 1][column];
                     store_words(quads, load_words(quads) | (weights & 0xff) << 8 * (k & 3));
                     sums += weights;
                 }
     store_words(panel->column_sums + column, sums);
 }
 
-static int64_t depth_of(const sampan_integer_pack_args *args) {
+static int64_t depth_of(const sampan_int8_pack_args *args) {
     return args->depths[0] * args->depths[1] * args->depths[2] * args->depths[3];
 }
 
-RANGE(pack_integer_panels, sampan_integer_pack_args) {
-    const int64_t depth = depth_of(job), bytes = integer_panel_bytes(depth), panels = ceil_div(job->columns, PANEL);
-    uint8_t *ranks = thread_scratch(context, thread, ceil_div(depth, 8));
-    for (int64_t index = begin; ranks && index < end; index++) {
-        integer_panel *panel = memset((char *)job->out + index * bytes, 0, (size_t)bytes);
+RANGE(pack_range, sampan_int8_pack_args) {
+    const int64_t depth = depth_of(job), bytes = int8_panel_bytes(depth), panels = ceil_div(job->columns, PANEL);
+    uint8_t *classes = thread_scratch(context, thread, ceil_div(depth, 8));
+    for (int64_t index = begin; classes && index < end; index++) {
+        int8_panel *panel = memset((char *)job->out + index * bytes, 0, (size_t)bytes);
         const int64_t first = index % panels * PANEL, count = min64(PANEL, job->columns - first);
         const uint8_t *in = job->in + index / panels * job->group_stride + first * job->column_stride;
         for (int64_t column = 0; column < count; column += LANES)
             pack_columns(job, in + column * job->column_stride, count - column, panel, column);
-        rank_octets(panel, ceil_div(depth, 8), ranks);
+        classify_blocks(panel, ceil_div(depth, 8), classes);
     }
 }
 
-KERNEL(integer_pack) {
-    parallel_for(context, args->groups * ceil_div(args->columns, PANEL), 20 * (double)depth_of(args),
-                 pack_integer_panels, args);
+KERNEL(int8_pack) {
+    parallel_for(context, args->groups * ceil_div(args->columns, PANEL), 20 * (double)depth_of(args), pack_range, args);
 }

@@ -1,0 +1,162 @@
+"""The table of weight formats. Each has its other half in native/kernels/products/formats/."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
+from ... import native
+from ...graph.dtypes import FLOAT32, Array, DType
+from ...graph.fields import Unsaved
+from ...graph.shapes import Shape, ceil_div, replace
+from ...graph.value import Value
+from ..base import Operator, require
+from ..steps import Steps, dtype_code
+
+
+class WeightFormat:
+    """How panels of 16 columns are stored, and what the left side of their products looks like.
+
+    This one is float32. Another overrides what differs.
+    """
+
+    name = "f32"
+    dtype: DType = FLOAT32  # of the panels' elements
+    item_values = 1  # kernels count the depth in items, and so many values make one
+    winograd_tiles: tuple[int, ...] = (4, 2)  # the sizes that it is exact enough for
+    least_winograd_tiles = 16  # fewer do not pay for fetching the larger weights
+
+    @property
+    def code(self) -> int:
+        return native.enum("format_" + self.name)
+
+    def items(self, values: int) -> int:
+        return ceil_div(values, self.item_values)
+
+    def panel_shape(self, depths: Shape) -> Shape:
+        return (*depths[:-1], self.items(depths[-1]), native.PANEL)
+
+    def pack(self, steps: Steps, weights: Value, scale: Array | None = None) -> Value:
+        """Packs a view of [groups, columns, depth...], with up to four depth axes and a factor for each column."""
+        groups, columns, *depths = weights.shape
+        shape = (groups, ceil_div(columns, native.PANEL), *self.panel_shape(tuple(depths)))
+        panels, padding = steps.new(Value(shape, self.dtype)), 4 - len(depths)
+        source = {
+            "in": weights,
+            "groups": groups,
+            "group_stride": weights.strides[0],
+            "columns": columns,
+            "column_stride": weights.strides[1],
+            "depths": [1] * padding + depths,
+            "depth_strides": [0] * padding + list(weights.strides[2:]),
+        }
+        if panels.size != 0:
+            self.emit_packing(steps, source, scale, panels)
+        return panels
+
+    def emit_packing(self, steps: Steps, source: dict[str, Any], scale: Array | None, panels: Value) -> None:
+        steps.call("pack", **source, scale=None if scale is None else Value.of(scale), out=panels, format=self.code)
+
+    def left_side(self, steps: Steps, data: Value, axis: int) -> Value:
+        """The input as kernels read it: in items that are contiguous along this axis."""
+        return steps.with_unit_stride(data, axis)
+
+    def largest(self, panels: Array) -> Any:
+        """No weight has a larger magnitude. NaN if one is NaN."""
+        return np.maximum(panels.max(initial=0), -panels.min(initial=0)).astype(float)
+
+    @property
+    def saved_as(self) -> WeightFormat:
+        """The format that files hold in its place. If that is another, `to_saved` and `from_saved` convert."""
+        return self
+
+    def to_saved(self, panels: Array, saved_shape: Shape) -> Array:
+        return panels
+
+    def from_saved(self, steps: Steps, panels: Value) -> Value:
+        return panels
+
+    def check_saved(self, panels: Array) -> None:
+        """Checks whatever kernels trust in a file's panels, besides their shape."""
+
+
+class Bf16Format(WeightFormat):
+    """Both sides are rounded. An item is a 32-bit word of two neighbours, with the first in its low half."""
+
+    name = "bf16"
+    item_values = 2
+    # The larger transform would amplify the rounding too much, and the smaller saves half as much time as in float32.
+    winograd_tiles, least_winograd_tiles = (2,), 32
+
+    def left_side(self, steps: Steps, data: Value, axis: int) -> Value:
+        if (key := (self, data, axis)) not in steps.converted:
+            order, length = (*[other for other in range(data.rank) if other != axis], axis), data.shape[axis]
+            out = steps.converted[key] = steps.new(Value(replace(data.shape, axis, self.items(length)), FLOAT32), order)
+            if out.size != 0:
+                rows = {"in": steps.arranged(data, order), "rows": data.size // length, "length": length}
+                steps.call("to_bf16", **rows, out=out)
+        return steps.converted[key]
+
+    def largest(self, panels: Array) -> Any:
+        bits = max(int(panels.view(np.int16).max()), int(panels.view(np.uint16).max()) & 0x7FFF)
+        return np.uint32(bits << 16).view(FLOAT32).astype(float)
+
+    @property
+    def saved_as(self) -> WeightFormat:
+        return F32
+
+    def to_saved(self, panels: Array, saved_shape: Shape) -> Array:
+        words = panels.view(np.uint32)
+        floats = np.stack([words << 16, words & 0xFFFF0000], -2).view(FLOAT32)
+        return floats.reshape(*panels.shape[:-2], 2 * panels.shape[-2], native.PANEL)[..., : saved_shape[-2], :]
+
+    def from_saved(self, steps: Steps, panels: Value) -> Value:
+        """Each panel is packed again, as a group of its own."""
+        groups, count, *depths, width = panels.shape
+        columns_first = panels.view((groups * count, width, *depths), (panels.strides[1], 1, *panels.strides[2:-1]))
+        return steps.reshaped(self.pack(steps, columns_first), (groups, count, *self.panel_shape(tuple(depths))))
+
+
+class Int8Format(WeightFormat):
+    """Packed from int8 or uint8. A panel has column sums, blocks of eight, and the blocks' saturation classes.
+
+    The weights cannot absorb a scale, so their operator applies it.
+    """
+
+    name = "int8"
+    dtype = np.dtype(np.uint8)
+    winograd_tiles = ()
+
+    def panel_shape(self, depths: Shape) -> Shape:
+        return (self._panel_bytes(ceil_div(math.prod(depths), 8)),)
+
+    def _classes_start(self, blocks: int) -> int:
+        return native.PANEL * (4 + 8 * blocks)
+
+    def _panel_bytes(self, blocks: int) -> int:
+        return self._classes_start(blocks) + 64 * ceil_div(3 + blocks, 16)
+
+    def emit_packing(self, steps: Steps, source: dict[str, Any], scale: Array | None, panels: Value) -> None:
+        steps.call("int8_pack", **source, out=panels, dtype=dtype_code(source["in"].dtype))
+
+    def largest(self, panels: Array) -> Any:
+        return 128.0
+
+    def check_saved(self, panels: Array) -> None:
+        """The classes are three counts and an order of the blocks, which kernels use as indices."""
+        blocks = bisect_left(range(panels.shape[-1]), panels.shape[-1], key=self._panel_bytes)
+        classes = panels[..., self._classes_start(blocks) :][..., : 4 * (3 + blocks)].view(np.uint32)
+        sound = classes[..., :3].max(initial=0) <= blocks and (classes[..., 3:] < blocks).all()
+        require(sound, "a panel of its weights has damaged saturation classes")
+
+
+F32, BF16, INT8 = WeightFormat(), Bf16Format(), Int8Format()
+
+
+class Multiplier(Operator, abstract=True):
+    """An operator whose kernel multiplies by panels. A pass chooses their format, and the operator only hands it on."""
+
+    weight_format: Unsaved[WeightFormat] = F32

@@ -1,0 +1,81 @@
+#include "product.h"
+
+#include "indirection.h"
+
+enum { FEW_CHANNELS = 32 };
+
+typedef struct {
+    const product *p;
+    const gemm_tile *tile;
+    gemm_split split;
+    prepared_epilogue epilogue;
+    int64_t taps, depth;
+    bool whole_rows; /* as in indirection */
+} product_job;
+
+PRODUCT_RANGE(multiply_blocks, product_job) {
+    const product *p = job->p;
+    const int64_t item_bytes = p->format->item_bytes, run_bytes = job->depth * item_bytes;
+    indirection table = {.window = p->window, .item_bytes = item_bytes, .whole_rows = job->whole_rows};
+    if (p->window) {
+        const int64_t runs = job->taps * job->split.block_rows;
+        table.pointers = thread_scratch(
+            context, thread, runs * (int64_t)sizeof(void *) + run_bytes * (1 + (job->whole_rows ? runs : 0)));
+        if (!table.pointers) return;
+        table.padding = memset(table.pointers + runs, p->padding, (size_t)run_bytes);
+        table.patches = (char *)(table.pointers + runs) + run_bytes;
+    }
+    while (begin < end) {
+        const gemm_part part = take_part(&job->split, &begin, end);
+        const int64_t group = part.copy % p->groups, section = part.copy / p->groups;
+        const int64_t row = section * job->split.rows + part.row, column = group * p->columns + part.column;
+        const int64_t corner = (section ? line_out_offset(p->window, find_line(p->window, section)) : 0) +
+                               group * p->out_group_stride + part.row * p->out_stride + part.column;
+        const char *in = (const char *)p->in + group * p->in_group_stride * item_bytes;
+        if (p->window) point_at_windows(table, in, row, part.rows, part.rows);
+        gemm(context, thread,
+             &(gemm_block){
+                 .tile = job->tile,
+                 .in = p->window ? NULL : in + row * p->in_stride * item_bytes,
+                 .in_stride = p->in_stride,
+                 .pointers = table.pointers,
+                 .rows = part.rows,
+                 .taps = job->taps,
+                 .depth = job->depth,
+                 .columns = part.columns,
+                 .panels = panels_from(p->format, p->panels, job->taps * job->depth,
+                                       group * round_up(p->columns, PANEL) + part.column),
+                 .out = (char *)p->out + corner * p->out_bytes,
+                 .out_stride = p->out_stride,
+                 .bias = advance(p->epilogue->bias, column),
+                 .residual = advance(p->epilogue->residual, corner),
+                 .epilogue = &job->epilogue,
+                 .parameters = p->parameters,
+                 .first_row = group * p->rows + row,
+                 .first_column = column,
+             });
+    }
+}
+
+static bool evenly_spaced(const sampan_window *window) {
+    const int64_t row = window->width.out * window->width.out_stride, plane = row * window->height.out;
+    return (window->height.out == 1 || window->height.out_stride == row) &&
+           (window->depth.out == 1 || window->depth.out_stride == plane) &&
+           (window->batch == 1 || window->out_batch_stride == plane * window->depth.out);
+}
+
+void run_product(sampan_context *context, const product *p) {
+    const sampan_window *window = p->window;
+    /* A section is a stretch of output whose pixels are evenly spaced: all of it, or each line. */
+    const int64_t sections = !window || evenly_spaced(window) ? 1 : line_count(window), copies = sections * p->groups;
+    product_job job = {p, .epilogue = prepare_epilogue(p->epilogue), .taps = window ? tap_count(window) : 1,
+                       .depth = p->depth};
+    const gemm_sizes sizes = {p->rows / sections, job.taps * job.depth, p->columns};
+    job.tile = choose_tile(context, p->format, sizes);
+    /* Few channels are too short a run to multiply, and a form copies long runs faster. */
+    job.whole_rows = window && (p->depth < FEW_CHANNELS || job.tile->form) && p->in_stride == p->depth &&
+                     window->width.dilation == 1;
+    if (job.whole_rows) job.taps /= window->width.kernel, job.depth *= window->width.kernel;
+    job.split = split_gemm(context, job.tile, copies, sizes);
+    parallel_for(context, copies * job.split.blocks, job.split.block_cycles, multiply_blocks, &job);
+}
