@@ -13,6 +13,7 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from .deploy import Deployment
     from .loaders.onnx.custom import register_operator
+    from .stream import Stream
 
 __all__ = [
     "Config",
@@ -25,6 +26,7 @@ __all__ = [
     "Place",
     "Predictor",
     "SampanError",
+    "Stream",
     "TensorInfo",
     "create_predictor",
     "load",
@@ -43,4 +45,8 @@ def __getattr__(name: str) -> Any:
         from .loaders.onnx.custom import register_operator
 
         return register_operator
+    if name == "Stream":
+        from .stream import Stream
+
+        return Stream
     raise AttributeError(f"module 'sampan' has no attribute {name!r}")

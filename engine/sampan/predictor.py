@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from .runtime.arena import SHARED_HOT_REGION, WATCHED_BYTES
 from .runtime.device import DeviceContext
 from .runtime.profile import StepTime
 from .runtime.session import Session
+
+if TYPE_CHECKING:
+    from .stream import Stream
 
 Feeds = Mapping[str, Any]
 Lods = Mapping[str, Sequence[Sequence[int]]]
@@ -109,6 +112,13 @@ class Predictor:
             outputs[name] = tensors[name]
         outputs.lods = {name: list(map(list, levels[name])) for name in outputs if levels.get(name)} if levels else {}
         return outputs
+
+    def stream(self, pairs: Mapping[str, str]) -> Stream:
+        """Runs that carry state: each output that `pairs` names feeds that input of the next run."""
+        from .state.pairs import StatePairs
+        from .stream import Stream
+
+        return Stream(self, StatePairs(self._model.graph, pairs))
 
     def get_input(self, which: int | str) -> InputHandle:
         return InputHandle(_pick(self.get_input_names(), which, "input"), self._input_values)

@@ -9,10 +9,10 @@ from functools import partial
 
 from ....errors import OperandError
 from ....graph.dtypes import FLOAT32, INT32, INT64
+from ....ops.attention.caches import WriteCache
 from ....ops.attention.heads import Band, GroupedAttention, ProjectionBias, Rotate, SplitHeads, TokenPlaces
 from ....ops.movement.axes import MatrixAxes
 from ....ops.movement.copies import Concat, Gather
-from ....ops.movement.indexing import ScatterRuns
 from ....ops.movement.views import Expand, Reshape, Split, Unsqueeze
 from ....ops.products.matmul import MatMul
 from ....ops.reductions.cumulative import Cumulate
@@ -209,7 +209,8 @@ def _group_query_attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
         angles = rows_at(g, node.input(9) or places, node.inputs[7], node.inputs[8])
         op = Rotate(width=2 * table.shape[1], interleaved=node.flag("rotary_interleaved"))
         query, key = (g.add(op.replaced(), heads, *angles) for heads in (query, key))
-    key, value = (_cached(g, node.input(index), new, places, total) for index, new in ((3, key), (4, value)))
+    pasts = zip(map(node.input, (3, 4)), (key, value), strict=True)
+    key, value = (g.add(WriteCache(), past, new, first, total) if past else new for past, new in pasts)
     window, causal = node.get("local_window_size", -1), node.flag("causal", True)
     if window > 0 and not causal:
         raise OperandError("a local window needs causal attention")
@@ -220,11 +221,3 @@ def _group_query_attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
         masks.append(additive(g, seen_keys(g, lengths, key), key))
     attention = GroupedAttention(scale=node.get("scale", 0.0) or None, cap=node.get("softcap", 0.0))
     return [merged(g, g.add(attention, query, key, value, total_mask(g, masks)), node.inputs[0]), key, value]
-
-
-def _cached(g: GraphBuilder, past: str, new: str, places: str, total: str) -> str:
-    """The cache keeps its length if that is enough, and else grows."""
-    if not past:
-        return new
-    grown = padded_to(g, past, TOKENS, g.apply("Max", size_of(g, past, TOKENS), total))
-    return g.add(ScatterRuns(axis=TOKENS), grown, places, new)

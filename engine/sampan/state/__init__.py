@@ -1,0 +1,1 @@
+"""What a stream carries from run to run: its first values, and the caches that grow in place."""
