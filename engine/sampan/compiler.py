@@ -157,7 +157,7 @@ def _prepare(graph: OpGraph, settings: Settings, bf16: bool, map_weights: bool) 
 
     if bf16:
         passes.lower_to_bf16(graph, has_winograd=settings.place.kind == "cpu")
-    passes.prepare(graph, _weight_steps(settings), {}, map_weights)
+    passes.prepare(graph, _weight_steps(settings), map_weights)
 
 
 def _weight_steps(settings: Settings) -> WeightSteps:

@@ -1,8 +1,9 @@
 """Control flow."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ..graph.graph import TensorInfo
 from ..graph.shapes import normalize_axis
 from .base import Host, Operator, OpGraph, only_element, require
 from .host.containers import element_of, present
+
+T = TypeVar("T")
 
 
 class If(Operator):
@@ -77,6 +80,32 @@ class Repeat(Operator, abstract=True):
         require(declared == list(map(present, given)), "its body declares other inputs than it is given")
 
 
+class Carrier(Repeat, abstract=True):
+    """A loop in which each round hands its `carried` values to the next. They are also its first outputs."""
+
+    first_input: ClassVar[int] = 0  # where they start among its own inputs and the body's
+    first_result: ClassVar[int] = 0  # and among the body's outputs
+    carried: Count
+
+    def carried_names(self, index: int) -> tuple[str, str, str, str]:
+        """One value before the loop, at the start of a round, at its end, and after the loop."""
+        taken, given = self.body.inputs[self.first_input + index], self.body.outputs[self.first_result + index]
+        return self.inputs[self.first_input + index], taken.name, given.name, self.outputs[index]
+
+    def without_carried(self, index: int) -> Self:
+        body = dataclasses.replace(
+            self.body,
+            inputs=_without(self.body.inputs, self.first_input + index),
+            outputs=_without(self.body.outputs, self.first_result + index),
+        )
+        inputs, outputs = _without(self.inputs, self.first_input + index), _without(self.outputs, index)
+        return self.replaced(body=body, carried=self.carried - 1, inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def _without(items: Sequence[T], index: int) -> list[T]:
+    return [*items[:index], *items[index + 1 :]]
+
+
 def _result_dtypes(carried: Sequence[DType], results: Sequence[TensorInfo]) -> list[DType]:
     """A value that starts as an optional stays one, even if the body always gives it."""
     returned = [info.dtype for info in results[: len(carried)]]
@@ -108,7 +137,7 @@ class _Stacks:
         return np.moveaxis(np.empty((0, *shape), info.dtype), 0, normalize_axis(axis, len(shape) + 1) if shape else 0)
 
 
-class Loop(Repeat):
+class Loop(Carrier):
     """Takes a limit on the rounds and a condition, both optional, then the `carried` values.
 
     The body takes the round's number, the condition and the carried values. It gives the next condition, the next
@@ -116,7 +145,7 @@ class Loop(Repeat):
     first one, as in ONNX Runtime: that is how exporters write a `for` loop with a `break`.
     """
 
-    carried: Count
+    first_input, first_result = 2, 1
 
     def output_dtypes(self, limit: DType | None = None, going: DType | None = None, *values: DType) -> list[DType]:
         if not self.body.outputs:
@@ -149,10 +178,9 @@ class Loop(Repeat):
         self.check_body([INT64, BOOL, *[graph.dtypes[name] for name in self.inputs[2:]]])
 
 
-class Scan(Repeat):
+class Scan(Carrier):
     """Takes the `carried` values, then the tensors that the body gets slice by slice. Axes come with a direction."""
 
-    carried: Count
     input_axes: tuple[tuple[Axis, bool], ...]  # each with whether it is read backwards
     output_axes: tuple[tuple[Axis, bool], ...]
 

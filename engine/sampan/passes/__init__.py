@@ -21,16 +21,26 @@ from .prune import prune
 from .quantized import choose_byte_sums, choose_integer_products, fuse_integer_scales, fuse_quantizers
 from .recurrences import join_recurrences
 from .selections import select_early
-from .simplify import bypass_output_copies, simplify
+from .simplify import simplify
+from .subgraphs import share_equal_constants, sink_constants
 from .tables import tabulate_bytes
 from .weights import allow_winograd, choose_linear, pack_weights
 from .widen import widen_halves
 
 __all__ = ["lower_to_bf16", "optimize", "prepare", "prune", "widen_halves"]
 
+
+def _optimize_subgraphs(graph: OpGraph) -> None:
+    for op in graph.nodes:
+        for inner in op.subgraphs:
+            optimize(inner)
+
+
 OPTIMIZATIONS = (
     choose_integer_products,
     fold_constants,
+    sink_constants,
+    _optimize_subgraphs,
     simplify,
     fuse_activations,
     fuse_layer_norm,
@@ -53,10 +63,6 @@ OPTIMIZATIONS = (
 
 
 def optimize(graph: OpGraph) -> None:
-    for op in graph.nodes:
-        for inner in op.subgraphs:
-            bypass_output_copies(inner)
-            optimize(inner)
     for rewrite in OPTIMIZATIONS:
         before = list(graph.nodes), len(graph.constants)
         try:
@@ -67,10 +73,16 @@ def optimize(graph: OpGraph) -> None:
             prune(graph)
 
 
-def prepare(graph: OpGraph, weights: WeightSteps, done: dict[Any, Packed], map_weights: bool) -> None:
+def prepare(graph: OpGraph, weights: WeightSteps, map_weights: bool) -> None:
     """What even an unoptimised graph needs before it can run."""
+    share_equal_constants(graph)
+    _pack(graph, weights, {}, map_weights)
+    share_equal_constants(graph)
+
+
+def _pack(graph: OpGraph, weights: WeightSteps, done: dict[Any, Packed], map_weights: bool) -> None:
     for op in graph.nodes:
         for inner in op.subgraphs:
-            prepare(inner, weights, done, map_weights)
+            _pack(inner, weights, done, map_weights)
     pack_weights(graph, weights, done, map_weights)
     prune(graph)

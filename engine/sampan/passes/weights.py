@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from .. import native
 from ..errors import ModelError, OperandError, printable
 from ..graph.dtypes import FLOAT32, Array
@@ -15,6 +17,9 @@ from ..ops.products.formats import Multiplier, WeightFormat
 from ..ops.products.matmul import Linear, MatMul
 from ..ops.steps import Steps, WeightSteps
 from ..runtime.schedule import has_kernel
+
+_EPILOGUE = ("activation", "scale", "shift", "least_rank", "residual_first", "quantizer")
+_BESIDE_PACKING = {*Operator.declared_fields(), *_EPILOGUE}
 
 
 def choose_linear(graph: OpGraph) -> None:
@@ -39,7 +44,7 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], ma
         source, wanted = graph.constants.get(name := op.inputs[1]), op.weight_format
         if source is None or (isinstance(source, Packed) and wanted.saved_as is wanted):
             continue
-        key = (_identity(source), wanted) if isinstance(op, Linear) and op.weight_scale is None else op
+        key = _identity(source), _way_of_packing(op)
         if key not in done:
             done[key] = (
                 _repacked(source, wanted, steps)
@@ -59,8 +64,15 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], ma
 
 def _identity(source: Array | Packed) -> Any:
     """Equal for views of the same elements, whatever their names."""
-    array = source.forms["direct"].memory if isinstance(source, Packed) else source
-    return native.address_of(array), source.shape, array.strides
+    if isinstance(source, Packed):
+        return source
+    return native.address_of(source), source.dtype, source.shape, source.strides
+
+
+def _way_of_packing(op: Operator) -> Any:
+    """Equal for operators that derive the same forms from the same weights."""
+    fields = [getattr(op, name) for name in op.declared_fields() if name not in _BESIDE_PACKING]
+    return type(op), *[field.tobytes() if isinstance(field, np.ndarray) else field for field in fields]
 
 
 def _packed(op: Operator, source: Array, steps: WeightSteps, map_weights: bool) -> Packed:

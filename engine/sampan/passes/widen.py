@@ -7,7 +7,7 @@ A tensor's own name always stands for its declared type, and its float32 twin ge
 import numpy as np
 
 from ..errors import OperandError
-from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, DType, is_half, widened
+from ..graph.dtypes import COMPUTABLE, FLOAT16, FLOAT32, FLOAT64, Array, DType, is_half, widened
 from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
 from ..ops.elementwise.conversion import Convert, conversion
@@ -19,20 +19,21 @@ from .prune import prune
 
 def widen_halves(graph: OpGraph) -> None:
     if any(map(is_half, set(graph.dtypes.values()))):
-        _widen_graph(graph, {name for name, dtype in graph.dtypes.items() if is_half(dtype)})
+        _widen_graph(graph, {name for name, dtype in graph.dtypes.items() if is_half(dtype)}, {})
 
 
-def _widen_graph(graph: OpGraph, halves: set[str]) -> None:
+def _widen_graph(graph: OpGraph, halves: set[str], weights: dict[str, Array]) -> None:
+    """`weights` has those that any graph of the model has widened."""
     for op in graph.nodes:
         for inner in op.subgraphs:
-            _widen_graph(inner, halves)
-    _Widener(graph, halves).rewrite()
+            _widen_graph(inner, halves, weights)
+    _Widener(graph, halves, weights).rewrite()
     prune(graph)
 
 
 class _Widener:
-    def __init__(self, graph: OpGraph, halves: set[str]) -> None:
-        self.graph, self.halves = graph, halves
+    def __init__(self, graph: OpGraph, halves: set[str], weights: dict[str, Array]) -> None:
+        self.graph, self.halves, self.weights = graph, halves, weights
         self.twins: dict[str, str] = {}
         self.born_wide: set[str] = set()
         self.wanted_wide: set[str] = set()
@@ -105,7 +106,9 @@ class _Widener:
         if name in self.halves and name not in self.twins:
             constant = self.graph.constants.get(name)
             if isinstance(constant, np.ndarray):
-                self.graph.constants[self._new_twin(name)] = constant.astype(FLOAT32)
+                if name not in self.weights:
+                    self.weights[name] = constant.astype(FLOAT32)
+                self.graph.constants[self._new_twin(name)] = self.weights[name]
                 evict(constant)
             else:
                 self._append(conversion(self.graph.dtypes[name], FLOAT32), name, name, self._new_twin(name))
