@@ -45,6 +45,15 @@ def test_one_file_makes_a_kernel_and_one_more_its_cuda_form(generate, tmp_path):
     assert "X(new, 0)" in (tmp_path / "out/kernel_list.h").read_text()
 
 
+def test_formats_and_tiles_are_listed_once_and_numbered_alike_everywhere(generate, tmp_path):
+    formats = "FORMAT(int4, .item_values = 1);\nFORMAT(f16, .item_values = 1);\n"
+    tile = "#ifdef WITH_UNIT\nTILE(unit, f16, .rows = 32);\n#else\nNO_TILE(unit);\n#endif\n"
+    assert generate(kernel("float *out;") + formats + tile).returncode == 0
+    listed = (tmp_path / "out/kernel_list.h").read_text().replace("\\\n    ", "")
+    assert "FOR_EACH_FORMAT(X) X(f16) X(int4)\n" in listed and "FOR_EACH_TILE(X) X(unit)\n" in listed
+    assert "SAMPAN_FORMAT_F16 0\n#define SAMPAN_FORMAT_INT4 1\n" in (tmp_path / "out/kernel_arguments.h").read_text()
+
+
 def test_another_body_leaves_the_headers_untouched(generate, tmp_path):
     times = []
     for source in (kernel("float *out;"), kernel("float *out; /* the result */").replace("{}", "{ *args->out = 1; }")):

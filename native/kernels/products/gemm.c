@@ -4,7 +4,7 @@ enum { MOST_BLOCK_ROWS = 264, LEAST_COUNTED_CYCLES = 1 << 14, SUMS_IN_FLIGHT = 8
 /* Shallow strips are short work, so one call takes as many as leave their rows in the first-level cache. */
 enum { MOST_STACKED_ROWS = 96, STACKED_FLOATS = 3072 };
 /* Work is estimated by the depth in 32-bit words, since a tile takes about as long for one in any format. */
-enum { WORDS_BYTES = PANEL * 4 };
+enum { PANEL_WORD_BYTES = PANEL * 4 };
 
 /* Runs a tile on `rows` rows from `row` on, and the rest of the epilogue while they are in the cache. */
 INLINE void multiply_rows(const gemm_block *block, strip *s, int64_t row, int64_t rows, void *buffer) {
@@ -33,7 +33,7 @@ static void multiply_slice(sampan_context *context, const gemm_block *block, str
     const bool first = first_tap == 0 && s->skip == 0;
     const bool last = first_tap + s->taps == block->taps && s->skip + s->depth == block->depth;
     const int64_t items = max64(1, s->taps * s->depth), bytes = panel_bytes(tile->format, items);
-    const int64_t words = ceil_div(bytes, WORDS_BYTES), strip_count = ceil_div(block->rows, tile->rows);
+    const int64_t words = ceil_div(bytes, PANEL_WORD_BYTES), strip_count = ceil_div(block->rows, tile->rows);
     const int64_t short_rows = block->rows / strip_count, long_strips = block->rows % strip_count;
     const int64_t unit = tile->finish ? SUM_COLUMNS : column_unit(tile);
     const bool one_group = strip_count == 1 || block->columns * bytes <= context->l2_bytes / 4 * PANEL;
@@ -131,7 +131,7 @@ static int64_t even_unit(int64_t widest, int64_t threads, int64_t row_blocks, in
 
 gemm_split split_gemm(const sampan_context *context, const gemm_tile *tile, int64_t copies, gemm_sizes sizes) {
     const int64_t rows = sizes.rows, columns = sizes.columns;
-    const int64_t depth = panel_bytes(tile->format, sizes.depth) / WORDS_BYTES;
+    const int64_t depth = panel_bytes(tile->format, sizes.depth) / PANEL_WORD_BYTES;
     const int64_t threads = context->threads, wanted = threads == 1 ? 1 : ceil_div(4 * threads, copies);
     /* Threads split the larger operand, so that each reads only its share of it. */
     int64_t row_blocks = ceil_div(rows, MOST_BLOCK_ROWS);
