@@ -119,16 +119,16 @@ def _converted(given: Any, info: TensorInfo) -> Any:
     return converted
 
 
-def fits(shape: Shape, declared: Sequence[int | str | None]) -> bool:
+def _fits(shape: Shape, declared: Sequence[int | str | None]) -> bool:
     return len(shape) == len(declared) and all(n == d for n, d in zip(shape, declared, strict=True) if type(d) is int)
 
 
 def _check_shape(shape: Shape, info: TensorInfo) -> None:
-    if info.shape is None or fits(shape, info.shape):
+    if info.shape is None or _fits(shape, info.shape):
         return
     message = f"input '{info.name}' must be {info.describe()}, but has shape {show(shape)}."
-    if len(shape) == 4 and fits((shape[0], shape[3], shape[1], shape[2]), info.shape):
+    if len(shape) == 4 and _fits((shape[0], shape[3], shape[1], shape[2]), info.shape):
         message += f"\nIt looks channels-last: pass {info.name}.transpose(0, 3, 1, 2)."
-    elif fits((1, *shape), info.shape):
+    elif _fits((1, *shape), info.shape):
         message += f"\nIt seems to lack the batch axis: pass {info.name}[None]."
     raise InputError(printable(message))

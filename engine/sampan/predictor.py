@@ -20,7 +20,7 @@ from .graph.dtypes import Array
 from .graph.graph import TensorInfo
 from .handles import HandleValues, InputHandle, OutputHandle
 from .loaders import Source
-from .ops.base import Operator
+from .ops.base import Operator, OpGraph
 from .runtime.arena import SHARED_HOT_REGION, WATCHED_BYTES
 from .runtime.device import DeviceContext
 from .runtime.profile import StepTime
@@ -87,7 +87,10 @@ class Predictor:
         self._run(feeds, lods, None, steps)
         return steps
 
-    def _run(self, feeds: Feeds, lods: Lods | None, timeout: float | None, profile: list[StepTime] | None) -> Outputs:
+    def _run(
+        self, feeds: Any, lods: Any, timeout: float | None, profile: list[StepTime] | None, graph: OpGraph | None = None
+    ) -> Outputs:
+        """A stream gives the `graph` to run, with dicts of arrays and LoDs that it has checked and no longer needs."""
         try:
             session = self._local.session
         except AttributeError:
@@ -101,14 +104,17 @@ class Predictor:
         outputs = Outputs()
         try:
             session.running = True
-            tensors = self._checker.arrays(feeds)
-            levels = self._checker.lods(lods, tensors) if lods else {}
-            session.main.run(tensors, levels, profile)
+            if graph is None:
+                runner, tensors = session.main, self._checker.arrays(feeds)
+                levels = self._checker.lods(lods, tensors) if lods else {}
+            else:
+                runner, tensors, levels = session.runner(graph), feeds, lods
+            runner.run(tensors, levels, profile)
         except MemoryError as error:
             raise SampanError(f"The system refused the memory for this run. {error}") from None
         finally:
             session.running = False
-        for name in session.main.output_names:
+        for name in runner.output_names:
             outputs[name] = tensors[name]
         outputs.lods = {name: list(map(list, levels[name])) for name in outputs if levels.get(name)} if levels else {}
         return outputs
@@ -118,7 +124,7 @@ class Predictor:
         from .state.pairs import StatePairs
         from .stream import Stream
 
-        return Stream(self, StatePairs(self._model.graph, pairs))
+        return Stream(self, StatePairs.of(self._model, pairs))
 
     def get_input(self, which: int | str) -> InputHandle:
         return InputHandle(_pick(self.get_input_names(), which, "input"), self._input_values)

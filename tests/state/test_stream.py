@@ -50,7 +50,8 @@ def test_reset_clone_and_feeding_the_state():
     assert (clone.run(feeds(1))["y"] == second).all()
     stream.reset()
     assert (stream.run(feeds(0))["y"] == first).all()
-    stream.state["sum"][:] = 7
+    with pytest.raises(ValueError, match="read-only"):
+        stream.state["sum"][:] = 7
     assert (stream.run(feeds(1))["y"] == second).all()
     assert (stream.run(feeds(0) | {"sum": np.ones((2, 3))})["y"] == first + 1).all()
 

@@ -105,8 +105,9 @@ class SegmentRunner:
         return plan
 
     def _trace(self, arrays: list[Array], lods: list[Lod]) -> Trace:
+        trace = self.trace_type(self.stage, self.graph, self.device, self._operators, arrays, lods)
         self.traces += 1
-        return self.trace_type(self.stage, self.graph, self.device, self._operators, arrays, lods)
+        return trace
 
     def _run_instrumented(
         self, bound: BoundPlan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None

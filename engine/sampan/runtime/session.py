@@ -32,6 +32,7 @@ class Model:
         self.choices = Choices()
         self.plan_caches: dict[Stage, PlanCache] = {}
         self.serials = itertools.count()
+        self.derived: dict[Any, Any] = {}  # what owns further graphs, which must live as long as their schedules
         self._schedules: dict[int, list[Stage]] = {}
 
     def stages(self, graph: OpGraph) -> list[Stage]:

@@ -1,26 +1,38 @@
-"""Checks which outputs feed which inputs, and works out the state that a stream starts with."""
+"""Which outputs feed which inputs: the check of those pairs, the state to start with, and the graphs to run."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import ConfigError, InputError, suggestion
-from ..graph.dtypes import STRING, Array, is_container
+from ..graph.dtypes import FLOAT32, STRING, Array, is_container
 from ..graph.graph import TensorInfo
+from ..graph.shapes import Shape, replace, show
 from ..ops.attention.caches import TOKENS, WriteCache
 from ..ops.base import OpGraph, all_operators
 from ..ops.elementwise.maps import Cast
 from ..ops.movement.copies import Concat
 from ..ops.movement.views import Identity
+from ..runtime.session import Model
+from .flow import Conditions, StateFlow, condition_inputs
+from .rewrite import CacheGroup, InPlaceGraph
 
 
 class StatePairs:
-    """`sources` names the output that feeds each state input."""
+    """`sources` names the output that feeds each state input. All streams of a model with these pairs share it."""
 
-    def __init__(self, graph: OpGraph, pairs: Mapping[str, str]) -> None:
+    @staticmethod
+    def of(model: Model, pairs: Mapping[str, str]) -> "StatePairs":
         if not isinstance(pairs, Mapping) or not all(isinstance(n, str) for pair in pairs.items() for n in pair):
             raise ConfigError("stream takes a dict from output names to input names, such as {'stateN': 'state'}.")
+        key = StatePairs, id(model.graph), frozenset(pairs.items())
+        found: StatePairs = model.derived.get(key) or model.derived.setdefault(key, StatePairs(model, pairs))
+        return found
+
+    def __init__(self, model: Model, pairs: Mapping[str, str]) -> None:
+        self.graph = graph = model.graph
         inputs, outputs = ({info.name: info for info in infos} for infos in (graph.inputs, graph.outputs))
         self.sources: dict[str, str] = {}
         for output, name in pairs.items():
@@ -32,8 +44,50 @@ class StatePairs:
         self.other_inputs = [info for info in graph.inputs if info.name not in self.sources]
         self._outputs = outputs
         self._appended = set(_appended_axes(graph))
+        # A GPU gets a copy of each input anyway, and the path without plans is there to vouch for the rest.
+        self._works_in_place = model.planned and model.settings.place.kind == "cpu"
+        self.conditions = [
+            name for name in condition_inputs(graph) if self._works_in_place and name not in self.sources
+        ]
+        self._flows: dict[Conditions, StateFlow] = {}
+        self._graphs: dict[tuple[Conditions, tuple[CacheGroup, ...]], InPlaceGraph] = {}
 
-    def first_value(self, name: str, feeds: Mapping[str, Array]) -> Any:
+    def check_fit(self, name: str, shape: Shape) -> None:
+        if not _may_be_equal(shape, self.inputs[name].shape):
+            raise InputError(
+                f"The output {self.sources[name]!r} has the shape {show(shape)}, so it cannot feed the input "
+                f"{name!r}, which must be {self.inputs[name].describe()}."
+            )
+
+    def flow(self, conditions: Conditions) -> StateFlow:
+        if conditions not in self._flows:
+            truths = {
+                name: any(value) for name, value in zip(self.conditions, conditions, strict=True) if len(value) == 1
+            }
+            self._flows.setdefault(
+                conditions, StateFlow(self.graph, self.sources if self._works_in_place else {}, truths)
+            )
+        return self._flows[conditions]
+
+    def in_place_graph(self, conditions: Conditions, state: Mapping[str, Array]) -> InPlaceGraph | None:
+        """Caches of one shape share a slab. None if nothing is gained over the model's own graph."""
+        flow, members = self.flow(conditions), defaultdict(list)
+        for name, (op, widened) in flow.appended.items():
+            cache, axis = state[name], _axis(op)
+            if -cache.ndim <= axis < cache.ndim and 0 not in replace(cache.shape, axis % cache.ndim):
+                members[axis % cache.ndim, cache.shape, FLOAT32 if widened else self.inputs[name].dtype].append(name)
+        if not members and not flow.unchanged:
+            return None
+        groups = tuple(
+            CacheGroup(tuple(names), axis, len(shape), dtype) for (axis, shape, dtype), names in members.items()
+        )
+        key = conditions, groups
+        return self._graphs.get(key) or self._graphs.setdefault(key, InPlaceGraph(flow, self.sources, groups))
+
+    def first_values(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
+        return {name: self._first_value(name, feeds) for name in self.sources if name not in feeds}
+
+    def _first_value(self, name: str, feeds: Mapping[str, Array]) -> Any:
         """Zeros, or empty along an axis that grows. Other open sizes follow the feeds."""
         info = self.inputs[name]
         if is_container(info.dtype):
@@ -85,18 +139,21 @@ def _check_pair(output: str, name: str, inputs: Mapping[str, TensorInfo], output
     if name not in inputs:
         raise ConfigError(f"The model has no input {name!r}. {suggestion(name, inputs)}")
     given, wanted = outputs[output], inputs[name]
-    if given.dtype != wanted.dtype or not _may_be_equal(given, wanted):
+    if given.dtype != wanted.dtype or not _may_be_equal(given.shape, wanted.shape):
         raise ConfigError(
             f"The output {output!r} is {given.describe()}, so it cannot feed the input {name!r}, "
             f"which must be {wanted.describe()}."
         )
 
 
-def _may_be_equal(a: TensorInfo, b: TensorInfo) -> bool:
-    if a.shape is None or b.shape is None:
+def _may_be_equal(a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
+    if a is None or b is None:
         return True
-    sizes = zip(a.shape, b.shape, strict=False)
-    return len(a.shape) == len(b.shape) and all(x == y for x, y in sizes if type(x) is type(y) is int)
+    return len(a) == len(b) and all(x == y for x, y in zip(a, b, strict=True) if type(x) is type(y) is int)
+
+
+def _axis(op: Concat | WriteCache) -> int:
+    return op.axis if isinstance(op, Concat) else TOKENS
 
 
 def _appended_axes(graph: OpGraph) -> Iterator[tuple[str, int]]:
@@ -106,4 +163,4 @@ def _appended_axes(graph: OpGraph) -> Iterator[tuple[str, int]]:
         if isinstance(op, Identity | Cast):
             origins[op.outputs[0]] = origins.get(op.inputs[0], op.inputs[0])
         elif isinstance(op, Concat | WriteCache):
-            yield origins.get(op.inputs[0], op.inputs[0]), op.axis if isinstance(op, Concat) else TOKENS
+            yield origins.get(op.inputs[0], op.inputs[0]), _axis(op)

@@ -46,7 +46,7 @@ class WriteCache(Operator):
         return [cache]
 
 
-def write_tokens(steps: Steps, cache: Value, new: Value, first: Value, filled: int, kept: int) -> None:
+def write_tokens(steps: Steps, cache: Value, new: Value, first: Value | None, filled: int, kept: int) -> None:
     new = steps.with_unit_stride(new, 3)
     batch, heads, tokens, depth = new.shape
     steps.call(
@@ -62,7 +62,7 @@ def write_tokens(steps: Steps, cache: Value, new: Value, first: Value, filled: i
         kept=kept,
         filled=filled,
         length=cache.shape[TOKENS],
-        first_stride=first.expanded((batch,)).strides[0],
+        first_stride=first and first.expanded((batch,)).strides[0],
         in_strides=new.strides[:3],
         cache_strides=cache.strides[:3],
     )
