@@ -20,14 +20,14 @@ from .graph.dtypes import Array
 from .graph.graph import TensorInfo
 from .handles import HandleValues, InputHandle, OutputHandle
 from .loaders import Source
-from .ops.base import Operator, OpGraph
+from .ops.base import Operator
 from .runtime.arena import SHARED_HOT_REGION, WATCHED_BYTES
 from .runtime.device import DeviceContext
 from .runtime.profile import StepTime
 from .runtime.session import Session
 
 if TYPE_CHECKING:
-    from .stream import Stream
+    from .stream import Stream, Wiring
 
 Feeds = Mapping[str, Any]
 Lods = Mapping[str, Sequence[Sequence[int]]]
@@ -88,9 +88,9 @@ class Predictor:
         return steps
 
     def _run(
-        self, feeds: Any, lods: Any, timeout: float | None, profile: list[StepTime] | None, graph: OpGraph | None = None
+        self, feeds: Any, lods: Any, timeout: float | None, profile: list[StepTime] | None, wiring: Wiring | None = None
     ) -> Outputs:
-        """A stream gives the `graph` to run, with dicts of arrays and LoDs that it has checked and no longer needs."""
+        """A stream gives what to run, with dicts of arrays and LoDs that it has checked and no longer needs."""
         try:
             session = self._local.session
         except AttributeError:
@@ -104,11 +104,11 @@ class Predictor:
         outputs = Outputs()
         try:
             session.running = True
-            if graph is None:
+            if wiring is None:
                 runner, tensors = session.main, self._checker.arrays(feeds)
                 levels = self._checker.lods(lods, tensors) if lods else {}
             else:
-                runner, tensors, levels = session.runner(graph), feeds, lods
+                runner, tensors, levels = session.runner(wiring.graph, wiring.segment_type), feeds, lods
             runner.run(tensors, levels, profile)
         except MemoryError as error:
             raise SampanError(f"The system refused the memory for this run. {error}") from None

@@ -14,11 +14,13 @@ from .graph.lod import Lod
 from .state.flow import Conditions
 from .state.operators import SlabFull
 from .state.pairs import StatePairs
+from .state.rewrite import InPlaceGraph
 from .state.slabs import State, new_slab
 
 if TYPE_CHECKING:
     from .predictor import Feeds, Lods, Outputs, Predictor
 
+Wiring = StatePairs | InPlaceGraph  # a graph, and the output that feeds each of its state inputs
 MOST_REFUSALS = 2  # of runs that worked, but not in place. After the first, the caches may fall into better groups.
 
 
@@ -108,7 +110,7 @@ class Stream:
         self, state: State, arrays: dict[str, Array], lods: dict[str, Lod], timeout: float | None
     ) -> tuple[Outputs, State]:
         wiring, values = state.in_place or self._pairs, state.values.copy()
-        outputs = self._predictor._run(values | arrays, lods.copy(), timeout, None, wiring.graph)
+        outputs = self._predictor._run(values | arrays, lods.copy(), timeout, None, wiring)
         for name, output in wiring.sources.items():
             before, values[name] = values[name], outputs.pop(output)
             if name in self._shaped and values[name].shape != before.shape:

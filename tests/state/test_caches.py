@@ -276,3 +276,22 @@ def test_a_growing_state_meets_the_memory_limit():
         for _ in range(20):
             stream.run({"x": noise(10, 256)})
     assert len(stream.state["past"]) == 90
+
+
+@pytest.mark.parametrize("budget", [0, 30_000])
+def test_one_plan_follows_streams_of_different_lengths(budget):
+    """Tensors in the arena, a table and an output all follow the length. The longer stream outgrows the budget."""
+    nodes = [
+        node("Concat", "past x", "present", axis=0),
+        node("Shape", "present", "shape"),
+        node("Exp", "present", "e"),
+    ]
+    nodes += [node("Softmax", "e", "weights", axis=0), node("Mul", "e weights", "all"), node("Relu", "shape", "sizes")]
+    source = model(nodes, dict.fromkeys(["x", "past"], (F, [None, 32])), outputs="present all sizes")
+    predictor, reference = sampan.load(source, l3_size=budget), oracle(source)
+    streams, pasts = [predictor.stream({"present": "past"}) for _ in "ab"], [noise(0, 32)] * 2
+    for turn in range(40):
+        for which, x in enumerate([noise(2, 32, seed=turn), noise(2 + turn % 7, 32, seed=turn)]):
+            pasts[which], *wanted = reference({"x": x, "past": pasts[which]})
+            for got, want in zip(streams[which].run({"x": x}).values(), wanted, strict=True):
+                assert_same(got, want)

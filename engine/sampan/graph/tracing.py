@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from ..errors import BUGS, OperandError
@@ -65,19 +66,35 @@ class Tape:
         self._program[slot][3] = outcome
         return outcome
 
+    @property
+    def input_slots(self) -> Sequence[int]:
+        return self._inputs
+
     def replay(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The slots' values for other inputs, or None if these take another path."""
         values = self.values.copy()
         for slot, value in zip(self._inputs, inputs, strict=True):
             values[slot] = value
-        try:
-            for slot, function, operands, required in self._program.values():
-                values[slot] = result = function(*operands(values))
-                if required is not _UNGUARDED and result != required:
-                    return None
-        except (OperandError, *BUGS):
-            return None  # tracing again raises it with the operator's name
-        return values
+        return values if _run(self._program.values(), values) else None
+
+    def following(self, changed: Iterable[int]) -> tuple[set[int], Callable[[list[Any]], bool]]:
+        """The slots that depend on these, and a function that replays them alone and says whether the guards hold."""
+        reached, slots = set(changed), range(len(self.values))
+        for slot, _, operands, _ in self._program.values():
+            if not reached.isdisjoint(operands(slots)):
+                reached.add(slot)
+        return reached, partial(_run, [line for slot, line in self._program.items() if slot in reached])
+
+
+def _run(program: Iterable[list[Any]], values: list[Any]) -> bool:
+    try:
+        for slot, function, operands, required in program:
+            values[slot] = result = function(*operands(values))
+            if required is not _UNGUARDED and result != required:
+                return False
+    except (OperandError, *BUGS):
+        return False  # tracing again raises it with the operator's name
+    return True
 
 
 class Traced:

@@ -70,6 +70,10 @@ class KernelPlan:
         """The same plan, to be placed in another way."""
         return KernelPlan(self.program, self.terms, self.locations.copy(), self.memory)
 
+    def separate_sizes(self) -> None:
+        """From now on the terms may change, and the buffers be placed with other sizes than the terms say."""
+        self.sizes = ffi.new("int64_t[]", list(self.terms))
+
     def banded(self, threads: int, band_bytes: int, chain_bytes: int) -> BandedPlan | None:
         """The plan in depth-first order, not yet placed. None if it has no chain."""
         counts = len(self.program.words), len(self.locations), self.lifetimes, len(self.lifetimes)

@@ -49,11 +49,11 @@ class LinkedProgram:
         self._locations = np.zeros((len(self._numbers), 2), np.int64)
         self._locations[1 : 1 + len(external), 0] = native.FIRST_CALLER_BASE + np.arange(len(external))
         self._constants: list[Array] = []
-        self._tables: list[tuple[int, int]] = []  # buffers whose content is traced, with its slot
+        self.tables: list[tuple[int, int]] = []  # buffers whose content is traced, with its slot
         for buffer, number in self._numbers.items():
             content: Any = buffer and buffer.content
             if isinstance(content, Traced):
-                self._tables.append((number, content.slot))
+                self.tables.append((number, content.slot))
             elif content is not None:
                 self._locations[number, 1] = native.address_of(content)
                 self._constants.append(content)
@@ -79,12 +79,19 @@ class LinkedProgram:
             self._numbers[buffer] = self._numbers.setdefault(owner, len(self._numbers))
         return [(self._numbers[b], used[0], used[-1], len(used), self._term(b.size)) for b, used in uses.items()]
 
+    def term_slots(self) -> list[int]:
+        return list(self._terms)
+
+    def size_terms(self) -> set[int]:
+        """The terms that give the sizes of the arena's buffers."""
+        return {lifetime.size_term for lifetime in self.program.lifetimes}
+
     def bind(self, values: list[Any], device: DeviceContext) -> native.KernelPlan:
         """The program for one replay's values, on one thread. Its arena is not placed yet."""
         locations, memory = self._locations.copy(), self._constants
-        if self._tables:
-            memory = memory + [values[slot] for _, slot in self._tables]
-            for number, slot in self._tables:
+        if self.tables:
+            memory = memory + [values[slot] for _, slot in self.tables]
+            for number, slot in self.tables:
                 locations[number, 1] = native.address_of(values[slot])
         return native.KernelPlan(device.own_copy(self.program), self._pick_terms(values), locations, memory)
 

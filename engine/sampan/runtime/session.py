@@ -51,9 +51,9 @@ def _back_end(place: Place) -> tuple[type[DeviceContext], type[SegmentRunner]]:
 
 
 class GraphRunner:
-    def __init__(self, graph: OpGraph, session: Session) -> None:
+    def __init__(self, graph: OpGraph, session: Session, segment_type: type[SegmentRunner]) -> None:
         stages, single = session.model.stages(graph), HostRunner if session.model.planned else ReferenceRunner
-        self.runners = [(session.runner_type if stage.native else single)(stage, graph, session) for stage in stages]
+        self.runners = [(segment_type if stage.native else single)(stage, graph, session) for stage in stages]
         self.output_names = [info.name for info in graph.outputs]
         self.constant_outputs: dict[str, Any] = {
             n: plain_array(graph.constants[n], graph.dtypes[n]) for n in self.output_names if n in graph.constants
@@ -87,9 +87,9 @@ class Session:
         self._runners: dict[int, GraphRunner] = {}
         self.main = self.runner(model.graph)
 
-    def runner(self, graph: OpGraph) -> GraphRunner:
+    def runner(self, graph: OpGraph, segment_type: type[SegmentRunner] | None = None) -> GraphRunner:
         if id(graph) not in self._runners:
-            self._runners[id(graph)] = GraphRunner(graph, self)
+            self._runners[id(graph)] = GraphRunner(graph, self, segment_type or self.runner_type)
         return self._runners[id(graph)]
 
     @cached_property

@@ -118,10 +118,19 @@ class Trace:
             elements = array.copy()
         return Value.of_elements(elements, array.dtype).with_lod(value.lod)
 
-    def replay(self, arrays: Sequence[Array], lods: Sequence[Lod]) -> list[Any] | None:
+    def tape_inputs(self, arrays: Sequence[Array], lods: Sequence[Lod]) -> list[Any] | None:
+        """None if the arrays differ from the traced ones in what the tape leaves out."""
         leaves = _leaves(self.stage, arrays, lods)
-        if len(leaves) != self._leaf_count or any(leaves[position] != value for position, value in self._fixed):
+        if len(leaves) != self._leaf_count:
             return None
-        if any(leaves[position] != leaves[first] for position, first in self._equal):
-            return None
-        return self.tape.replay([leaves[position] for position in self._open])
+        for position, value in self._fixed:
+            if leaves[position] != value:
+                return None
+        for position, first in self._equal:
+            if leaves[position] != leaves[first]:
+                return None
+        return [leaves[position] for position in self._open]
+
+    def replay(self, arrays: Sequence[Array], lods: Sequence[Lod]) -> list[Any] | None:
+        inputs = self.tape_inputs(arrays, lods)
+        return None if inputs is None else self.tape.replay(inputs)

@@ -23,6 +23,8 @@ from .rewrite import CacheGroup, InPlaceGraph
 class StatePairs:
     """`sources` names the output that feeds each state input. All streams of a model with these pairs share it."""
 
+    segment_type = None
+
     @staticmethod
     def of(model: Model, pairs: Mapping[str, str]) -> "StatePairs":
         if not isinstance(pairs, Mapping) or not all(isinstance(n, str) for pair in pairs.items() for n in pair):

@@ -11,6 +11,7 @@ from ..ops.base import Operator, OpGraph
 from ..ops.elementwise.maps import Cast, Elementwise
 from ..ops.movement.copies import Concat
 from ..passes.prune import prune
+from ..runtime.moving import MovingSegmentRunner
 from .flow import StateFlow
 from .operators import CommonExtent, ConcatInPlace, ViewCache, WriteCacheInPlace
 
@@ -35,6 +36,8 @@ class InPlaceGraph:
 
     `sources` names the output that feeds each input which a run changes.
     """
+
+    segment_type = MovingSegmentRunner
 
     def __init__(self, flow: StateFlow, sources: Mapping[str, str], groups: Sequence[CacheGroup]) -> None:
         self._flow, old = flow, flow.graph
