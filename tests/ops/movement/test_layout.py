@@ -129,3 +129,10 @@ def test_resize(isa, mode, coordinates, channels_last):
     nodes = [first, node("Resize", "p _ scales", mode=mode, coordinate_transformation_mode=coordinates)]
     runs = [{"x": noise(2, 19, 5, 7)}, {"x": noise(2, 19, 8, 4)}]
     check(nodes, runs, {"scales": np.float32([1, 1, 2, 0.75])})
+
+
+@pytest.mark.parametrize("empty", [(0,), (1, 0, 0), (5, 0, 7)])
+@pytest.mark.parametrize("order", ["nothing x x", "x nothing x"])
+def test_an_empty_part_of_a_concat_suits_any_other(empty, order):
+    feeds = {"nothing": noise(*empty), "x": noise(2, 3, 4)}
+    check([node("Concat", order, axis=-2)], feeds, reference=lambda feeds: [np.tile(feeds["x"], (1, 2, 1))])

@@ -1,7 +1,8 @@
 """Operators that copy elements into a new tensor."""
 
 import math
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
 
 import numpy as np
 
@@ -16,8 +17,12 @@ from ..base import Operator
 from ..flow import Flow, along, from_end
 from ..steps import Steps, prevailing_order, scalar
 
+Part = TypeVar("Part", Value, Array)
+
 
 class Concat(Operator):
+    """A part that is empty along the axis, or is an empty vector, suits any others: exporters start a cache so."""
+
     moves_elements = True
     axis: Axis = 0
 
@@ -27,26 +32,40 @@ class Concat(Operator):
         return [dtypes[0]]
 
     def output_shapes(self, *parts: Value) -> list[Shape]:
-        first = parts[0].shape
-        axis = normalize_axis(self.axis, len(first))
-        for part in parts[1:]:
-            if part.rank != len(first) or replace(part.shape, axis) != replace(first, axis):
-                raise OperandError(f"{show(first)} and {show(part.shape)} may differ only along axis {axis}")
-        return [replace(first, axis, sum(part.shape[axis] for part in parts))]
+        shapes = [part.shape for part in self._joined(parts)]
+        axis = normalize_axis(self.axis, len(shapes[0]))
+        for shape in (shape for shape in shapes[1:] if not self._suit(shapes[0], shape)):
+            raise OperandError(f"{show(shapes[0])} and {show(shape)} may differ only along axis {axis}")
+        return [replace(shapes[0], axis, sum(shape[axis] for shape in shapes))]
+
+    def _suit(self, a: Shape, b: Shape) -> bool:
+        if len(a) != len(b) or not -len(a) <= self.axis < len(a):
+            return False
+        return replace(a, self.axis % len(a)) == replace(b, self.axis % len(a))
+
+    def _joined(self, parts: Sequence[Part]) -> Sequence[Part]:
+        """Only a mismatch asks which parts are empty, so that a trace for an empty cache serves a filled one too."""
+        if all(self._suit(parts[0].shape, part.shape) for part in parts[1:]):
+            return parts
+        return [part for part in parts if not self._adds_nothing(part.shape)] or parts
+
+    def _adds_nothing(self, shape: Shape) -> bool:
+        return shape == (0,) or (-len(shape) <= self.axis < len(shape) and shape[self.axis] == 0)
 
     def axis_flow(self, outs: list[Value], *parts: Value) -> Flow:
         return along([self.axis], outs, *parts)
 
     def emit(self, steps: Steps, outs: list[Value], *parts: Value) -> list[Value]:
-        out = steps.new(outs[0], prevailing_order(parts, outs[0].rank))
+        joined = self._joined(parts)
+        out = steps.new(outs[0], prevailing_order(joined, outs[0].rank))
         axis, start = self.axis % out.rank, 0
-        for part in parts:
+        for part in joined:
             steps.copy(part, out.sliced(axis, start, part.shape[axis]))
             start = start + part.shape[axis]
         return [out]
 
     def compute(self, *parts: Array) -> list[Array]:
-        return [np.concatenate(parts, self.axis)]
+        return [np.concatenate(self._joined(parts), self.axis)]
 
     def _moves_all(self, operands: list[int]) -> bool:
         return True
