@@ -12,7 +12,7 @@ ROOT = Path(sampan.__file__).parent
 LAYERS = [
     "__init__ __main__",
     "cli",
-    "deploy lite ort backend",
+    "deploy generation lite ort backend",
     "predictor stream compiler config feeds handles array_files json_values",
     "loaders",
     "passes analysis state",

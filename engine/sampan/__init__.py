@@ -12,6 +12,7 @@ from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .deploy import Deployment
+    from .generation import generate
     from .loaders.onnx.custom import register_operator
     from .stream import Stream
 
@@ -29,6 +30,7 @@ __all__ = [
     "Stream",
     "TensorInfo",
     "create_predictor",
+    "generate",
     "load",
     "pack_sequences",
     "register_operator",
@@ -49,4 +51,8 @@ def __getattr__(name: str) -> Any:
         from .stream import Stream
 
         return Stream
+    if name == "generate":
+        from .generation import generate
+
+        return generate
     raise AttributeError(f"module 'sampan' has no attribute {name!r}")

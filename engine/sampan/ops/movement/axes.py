@@ -129,3 +129,22 @@ class EndOfAxis(Operator):
         axis = self._own_axis(*map(Value.of, (data, *peers)))
         end = slice(-1, None) if self.last else slice(1)
         return [data if axis is None else data[(*[slice(None)] * axis, end)]]
+
+
+class LastRow(Operator):
+    """Cuts every axis but the last down to its last entry."""
+
+    def output_shapes(self, data: Value) -> list[Shape]:
+        return [(*[minimum(size, 1) for size in data.shape[:-1]], *data.shape[-1:])]
+
+    def keeps_rows(self, data: Value) -> bool:
+        return False
+
+    def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
+        for axis in range(data.rank - 1):
+            data = data.sliced(axis, data.shape[axis] - 1, 1)
+        return [data]
+
+    def compute(self, data: Array) -> list[Array]:
+        index: list[Any] = [slice(-1, None)] * (data.ndim - 1)
+        return [data[(*index, ...)]]

@@ -1,0 +1,86 @@
+"""How many tokens a decoder knows, and how many positions."""
+
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from ..graph.dtypes import kind_of
+from ..graph.graph import TensorInfo
+from ..ops.attention.heads import TokenPlaces
+from ..ops.base import Operator, OpGraph
+from ..ops.elementwise.maps import Cast
+from ..ops.movement.copies import Gather
+from ..ops.movement.sizes import Range
+from ..ops.movement.views import Slice
+from ..passes.matcher import Index
+from .token_inputs import fixed_length
+
+_AS_CONFIGURED = (None, "default", "llama3", "longrope")  # other kinds of scaling reach past the configured length
+
+
+def vocabulary_size(graph: OpGraph, ids: str, logits: TensorInfo) -> int | None:
+    """The rows of the table that the ids look up, or else the number of logits."""
+    index = Index(graph)
+    for op, rows in _lookups(index):
+        if isinstance(op, Gather) and ids in _sources(op.inputs[1], index.producers, through=()):
+            return rows
+    return fixed_length(logits)
+
+
+def table_positions(graph: OpGraph, positions: Collection[str]) -> int | None:
+    """The fewest rows among the tables that have one for each position: embeddings, rotary angles or a causal mask."""
+    index, limits = Index(graph), []
+    for op, rows in _lookups(index):
+        if isinstance(op, Slice):
+            limits += [rows] * (op.inputs[2] not in graph.constants)
+            continue
+        sources = _sources(op.inputs[1], index.producers, through=("Add", "Sub"))
+        counted = any(isinstance(index.producers.get(name), Range) for name in sources)
+        limits += [rows] * (counted or not sources.isdisjoint(positions))
+    return min(limits, default=None)
+
+
+def configured_positions(model_file: Path, vocabulary: int | None) -> int | None:
+    """A model that computes its rotary angles has its limit only in the config.json that exporters put beside it."""
+    for folder in model_file.parents[: 1 + (model_file.parent.name == "onnx")]:
+        try:
+            config = json.loads((folder / "config.json").read_bytes()) if (folder / "config.json").is_file() else None
+        except (OSError, ValueError, RecursionError):
+            continue
+        if isinstance(config, dict) and vocabulary and config.get("vocab_size") == vocabulary:
+            rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+            stretched = not isinstance(rope, dict) or rope.get("rope_type", rope.get("type")) not in _AS_CONFIGURED
+            limit = config.get("max_position_embeddings")
+            return limit if type(limit) is int and limit > 0 and not stretched else None
+    return None
+
+
+def _lookups(index: Index) -> Iterator[tuple[Operator, int]]:
+    """The operators that take rows of a constant matrix, and its number of rows."""
+    for op in index.graph.nodes:
+        table = index.graph.constants.get(op.inputs[0]) if isinstance(op, Gather | Slice) else None
+        if table is None or len(table.shape) < 2 or math.prod(table.shape[:-2]) != 1 or table.shape[-1] < 2:
+            continue
+        if isinstance(op, Gather):
+            axes = [op.axis]
+        else:
+            given = index.constant(op.inputs[3]) if op.inputs[3:] else None
+            square = table.shape[-1] == table.shape[-2]
+            axes = given.ravel().tolist() if given is not None and (square or kind_of(table.dtype) == "f") else []
+        if {-2, len(table.shape) - 2}.intersection(axes):
+            yield op, table.shape[-2]
+
+
+def _sources(name: str, producers: Mapping[str, Operator], through: Collection[str]) -> set[str]:
+    """The tensors that reach this one by being moved, cast, or put through the given functions."""
+    found, pending = set(), [name]
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            op = producers.get(name)
+            if op and op.type in through:
+                pending += op.inputs
+            elif op and (op.moves_elements or isinstance(op, Cast | TokenPlaces)):
+                pending.append(op.inputs[0])
+    return found
