@@ -286,7 +286,7 @@ def test_one_plan_follows_streams_of_different_lengths(budget):
         node("Shape", "present", "shape"),
         node("Exp", "present", "e"),
     ]
-    nodes += [node("Softmax", "e", "weights", axis=0), node("Mul", "e weights", "all"), node("Relu", "shape", "sizes")]
+    nodes += [node("Softmax", "e", "weights", axis=0), node("Mul", "e weights", "all"), node("Neg", "shape", "sizes")]
     source = model(nodes, dict.fromkeys(["x", "past"], (F, [None, 32])), outputs="present all sizes")
     predictor, reference = sampan.load(source, l3_size=budget), oracle(source)
     streams, pasts = [predictor.stream({"present": "past"}) for _ in "ab"], [noise(0, 32)] * 2

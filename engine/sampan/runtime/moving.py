@@ -36,7 +36,8 @@ def _update(trace: Trace, inputs: Sequence[int]) -> Update:
     (slots, replay), linked = trace.tape.following(inputs), trace.linked
     terms = [(term, slot) for term, slot in enumerate(linked.term_slots()) if slot in slots]
     size_terms = linked.size_terms()
-    factors = [[f for size in out.shape if isinstance(size, Dim) for f in size.factors] for out in trace.outputs]
+    shapes: list[tuple[Any, ...]] = [out.shape for out in trace.outputs]
+    factors = [[slot for size in shape if type(size) is Dim for slot in size.factors] for shape in shapes]
     return Update(
         replay,
         terms,
@@ -81,7 +82,7 @@ class MovingPlan(BoundPlan):
                 self._make_room(update)
                 break
         for position in update.outputs:
-            out = trace.outputs[position]
+            out: Any = trace.outputs[position]
             plan.outputs[position] = tuple([n.replayed(values) if type(n) is Dim else n for n in out.shape]), out.dtype
         layout, settings = self.placement.layout, device.settings
         plan.output_bytes = sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
