@@ -126,7 +126,7 @@ def _from_original(graph: OpGraph, config: Config) -> CompiledModel:
     passes.widen_halves(graph)
     if config.optimize:
         passes.optimize(graph)
-    _prepare(graph, settings, _runs_in_bf16(config.precision, settings), config.map_weights)
+    _prepare(graph, settings, _usable(config.precision, settings), config.map_weights)
     return CompiledModel(graph, settings, unused, config, config.optimize)
 
 
@@ -136,12 +136,14 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
         raise ConfigError(
             f"{label} was saved with optimize={saved.optimized}, which cannot be changed. Load the original model."
         )
-    if "precision" in config.given and (saved.precision, config.precision) == ("bf16", "fp32"):
-        raise ConfigError(f"{label} was saved with precision='bf16'. Load the original model to run it in fp32.")
-    precision = "bf16" if "bf16" in (saved.precision, config.precision) else "fp32"
+    precision = config.precision if "precision" in config.given else saved.precision
+    if saved.precision not in ("fp32", precision):
+        raise ConfigError(
+            f"{label} was saved with precision='{saved.precision}'. Load the original model to run it in {precision}."
+        )
     unused = _choose_outputs(graph, config.outputs, "saved graph") if config.outputs else []
-    if _runs_in_bf16(precision, settings):
-        _prepare(graph, settings, True, config.map_weights)
+    if (usable := _usable(precision, settings)) != "fp32":
+        _prepare(graph, settings, usable, config.map_weights, saved.precision != "fp32")
     model = CompiledModel(graph, settings, [*saved.unused_inputs, *unused], config, saved.optimized)
     model.options["precision"], model.is_saved = precision, True
     try:
@@ -151,19 +153,30 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
     return model
 
 
-def _runs_in_bf16(precision: str, settings: Settings) -> bool:
+def _usable(precision: str, settings: Settings) -> str:
+    """The precision that the model is to run in."""
+    if precision not in ("fp32", "bf16") and settings.place.kind != "cpu":
+        raise ConfigError(
+            f"precision='{precision}' runs on the CPU only. For the place '{settings.place}', load the float model "
+            "with precision='bf16' or 'fp32'."
+        )
     if precision == "bf16" and settings.place.kind == "cpu" and not native.has_bf16(settings.isa):
         message = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU, so the model runs in fp32."
         warnings.warn(message, stacklevel=5)
-        return False
-    return precision == "bf16"
+        return "fp32"
+    return precision
 
 
-def _prepare(graph: OpGraph, settings: Settings, bf16: bool, map_weights: bool) -> None:
+def _prepare(graph: OpGraph, settings: Settings, precision: str, map_weights: bool, is_rounded: bool = False) -> None:
     from . import passes
 
-    if bf16:
+    if precision == "bf16":
         passes.lower_to_bf16(graph, has_winograd=settings.place.kind == "cpu")
+    elif precision != "fp32":
+        if not is_rounded:
+            passes.quantize(graph)
+        if native.has_bf16(settings.isa):
+            passes.lower_attention(graph)
     passes.prepare(graph, _weight_steps(settings), map_weights)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from . import native
 from .errors import ConfigError, suggestion
+from .graph.dtypes import PRECISIONS
 from .loaders import Source
 from .runtime.device import Settings
 from .runtime.layouts import detected_cache
@@ -52,8 +53,8 @@ def _place(value: Any) -> Place:
 
 
 def _precision(value: Any) -> str:
-    if (precision := str(value).strip().lower()) not in ("fp32", "bf16"):
-        raise ValueError("'fp32' or 'bf16'")
+    if (precision := str(value).strip().lower()) not in PRECISIONS:
+        raise ValueError(" or ".join(map(repr, PRECISIONS)))
     return precision
 
 
@@ -75,7 +76,7 @@ OPTIONS = {
         lambda value: _integer(value, 1, MOST_THREADS), None, "threads of one run; default: all usable cores"
     ),
     "place": Option(_place, Place(), "the device: cpu (the default), or cuda:0 and so on"),
-    "precision": Option(_precision, "fp32", "of matrix products and convolutions: fp32 (the default) or bf16"),
+    "precision": Option(_precision, "fp32", "of matrix products and convolutions: fp32 (the default), bf16 or int8"),
     "outputs": Option(_names, None, "any tensors of the graph to return instead of the model's outputs"),
     "optimize": Option(parse_switch, True, "fuse and fold operators; default: on"),
     "plans": Option(parse_switch, None, "run traced plans, not operator by operator; default: as optimize"),

@@ -11,6 +11,7 @@ from sampan.config import OPTIONS
 from sampan.deploy.fields import OneOrMore
 from sampan.deploy.schema import OneModel, SeveralModels
 from sampan.deploy.steps import POSTPROCESS, PREPROCESS
+from sampan.graph.dtypes import PRECISIONS
 
 TARGET = Path(__file__).parents[2] / "configs/deployment.schema.json"
 ADDED_STEP = r"\."  # a package's step cannot be listed here, so the schema knows it by a dot in its name
@@ -32,7 +33,7 @@ SIZE = {
 OPTION_TYPES = {
     "threads": {"type": "integer", "minimum": 1},
     "place": {"type": "string"},
-    "precision": in_any_case("fp32", "bf16"),
+    "precision": in_any_case(*PRECISIONS),
     "outputs": {"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1},
     "optimize": SWITCH,
     "plans": SWITCH,

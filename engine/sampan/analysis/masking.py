@@ -107,8 +107,8 @@ def _(op: Normalize, given: Operands) -> Bounds:
 @result_bounds.register
 def _(op: Linear, given: Operands) -> Bounds:
     data, weights = given.values[:2]
-    packed = weights.packed
-    largest = op.weight_format.largest(packed.forms["direct"].memory) if packed else given.bounds[1].magnitude
+    panels = weights.packed and weights.packed.forms["direct"]
+    largest = op.weight_format.largest(panels.memory.reshape(panels.shape)) if panels else given.bounds[1].magnitude
     result = Bounds.within(2 * _at_most(data.shape[-1]) * given.bounds[0].magnitude * largest)
     result = apply("Add", apply("Add", result, given.optional(2, ZERO)), given.optional(3, ZERO)).stored_as(FLOAT32)
     if op.activation:

@@ -31,10 +31,11 @@ class Packed:
     `shared` has room for such forms that forked processes see too, each with a flag that says whether it is filled.
     """
 
-    __slots__ = ("dtype", "forms", "shape", "shared", "source")
+    __slots__ = ("dtype", "format", "forms", "shape", "shared", "source")
 
-    def __init__(self, shape: Shape, dtype: DType, forms: dict[Any, Value]) -> None:
+    def __init__(self, shape: Shape, dtype: DType, forms: dict[Any, Value], format: str = "") -> None:
         self.shape, self.dtype, self.forms = shape, dtype, forms
+        self.format = format  # the name of its panels' weight format
         self.source: Array | None = None
         self.shared: dict[Any, tuple[Value, Array]] = {}
 

@@ -19,6 +19,7 @@ from .padding import fuse_padding
 from .precision import lower_to_bf16
 from .prune import prune
 from .quantized import choose_byte_sums, choose_integer_products, fuse_integer_scales, fuse_quantizers
+from .quantizing import lower_attention, quantize
 from .recurrences import join_recurrences
 from .selections import select_early
 from .simplify import simplify
@@ -27,7 +28,7 @@ from .tables import tabulate_bytes
 from .weights import allow_winograd, choose_linear, pack_weights
 from .widen import widen_halves
 
-__all__ = ["lower_to_bf16", "optimize", "prepare", "prune", "widen_halves"]
+__all__ = ["lower_attention", "lower_to_bf16", "optimize", "prepare", "prune", "quantize", "widen_halves"]
 
 
 def _optimize_subgraphs(graph: OpGraph) -> None:

@@ -42,7 +42,7 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], ma
         if not (isinstance(op, Multiplier) and op.packs and has_kernel(op, graph)):
             continue
         source, wanted = graph.constants.get(name := op.inputs[1]), op.weight_format
-        if source is None or (isinstance(source, Packed) and wanted.saved_as is wanted):
+        if source is None or (isinstance(source, Packed) and source.format == wanted.name):
             continue
         key = _identity(source), _way_of_packing(op)
         if key not in done:
@@ -75,9 +75,9 @@ def _way_of_packing(op: Operator) -> Any:
     return type(op), *[field.tobytes() if isinstance(field, np.ndarray) else field for field in fields]
 
 
-def _packed(op: Operator, source: Array, steps: WeightSteps, map_weights: bool) -> Packed:
+def _packed(op: Multiplier, source: Array, steps: WeightSteps, map_weights: bool) -> Packed:
     """Where only a run can tell which form is needed, mapped weights wait in their file, so one copy is resident."""
-    packed = Packed(source.shape, source.dtype, {})
+    packed = Packed(source.shape, source.dtype, {}, op.weight_format.name)
     try:
         if map_weights and op.lazy_forms(Value.of(packed)) and mapping_of(source) is not None:
             op.pack(Steps(), Value.of(source))  # only checks them
@@ -95,7 +95,7 @@ def _repacked(saved: Packed, wanted: WeightFormat, steps: WeightSteps) -> Packed
     for key, panels in saved.forms.items():
         forms[key] = wanted.from_saved(steps, panels)
         evict(panels.memory)
-    return Packed(saved.shape, saved.dtype, forms)
+    return Packed(saved.shape, saved.dtype, forms, wanted.name)
 
 
 def _align_remaining_constants(graph: OpGraph) -> None:

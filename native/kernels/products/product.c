@@ -27,47 +27,24 @@ PRODUCT_RANGE(multiply_blocks, product_job) {
     }
     while (begin < end) {
         const gemm_part part = take_part(&job->split, &begin, end);
-        const int64_t group = part.copy % p->groups, section = part.copy / p->groups;
-        const int64_t row = section * job->split.rows + part.row, column = group * p->columns + part.column;
-        const int64_t corner = (section ? line_out_offset(p->window, find_line(p->window, section)) : 0) +
-                               group * p->out_group_stride + part.row * p->out_stride + part.column;
+        gemm_block block = block_of_part(p, &job->split, part, job->taps * job->depth);
+        const int64_t group = part.copy % p->groups, row = block.first_row - group * p->rows;
         const char *in = (const char *)p->in + group * p->in_group_stride * item_bytes;
         if (p->window) point_at_windows(table, in, row, part.rows, part.rows);
-        gemm(context, thread,
-             &(gemm_block){
-                 .tile = job->tile,
-                 .in = p->window ? NULL : in + row * p->in_stride * item_bytes,
-                 .in_stride = p->in_stride,
-                 .pointers = table.pointers,
-                 .rows = part.rows,
-                 .taps = job->taps,
-                 .depth = job->depth,
-                 .columns = part.columns,
-                 .panels = panels_from(p->format, p->panels, job->taps * job->depth,
-                                       group * round_up(p->columns, PANEL) + part.column),
-                 .out = (char *)p->out + corner * p->out_bytes,
-                 .out_stride = p->out_stride,
-                 .bias = advance(p->epilogue->bias, column),
-                 .residual = advance(p->epilogue->residual, corner),
-                 .epilogue = &job->epilogue,
-                 .parameters = p->parameters,
-                 .first_row = group * p->rows + row,
-                 .first_column = column,
-             });
+        block.tile = job->tile, block.epilogue = &job->epilogue, block.taps = job->taps, block.depth = job->depth;
+        block.in = p->window ? NULL : in + row * p->in_stride * item_bytes, block.in_stride = p->in_stride;
+        block.pointers = table.pointers;
+        gemm(context, thread, &block);
     }
 }
 
-static bool evenly_spaced(const sampan_window *window) {
-    const int64_t row = window->width.out * window->width.out_stride, plane = row * window->height.out;
-    return (window->height.out == 1 || window->height.out_stride == row) &&
-           (window->depth.out == 1 || window->depth.out_stride == plane) &&
-           (window->batch == 1 || window->out_batch_stride == plane * window->depth.out);
-}
-
 void run_product(sampan_context *context, const product *p) {
+    if (p->format->run) {
+        p->format->run(context, p);
+        return;
+    }
     const sampan_window *window = p->window;
-    /* A section is a stretch of output whose pixels are evenly spaced: all of it, or each line. */
-    const int64_t sections = !window || evenly_spaced(window) ? 1 : line_count(window), copies = sections * p->groups;
+    const int64_t sections = section_count(p), copies = sections * p->groups;
     product_job job = {p, .epilogue = prepare_epilogue(p->epilogue), .taps = window ? tap_count(window) : 1,
                        .depth = p->depth};
     const gemm_sizes sizes = {p->rows / sections, job.taps * job.depth, p->columns};

@@ -7,7 +7,7 @@ from ...errors import OperandError
 from ...graph.dtypes import Array, DType
 from ...graph.shapes import Shape, show
 from ...graph.value import Packed, Value
-from ...ops.products.formats import Multiplier
+from ...ops.products.formats import Multiplier, WeightFormat
 from ...ops.steps import Steps, WeightSteps
 
 
@@ -22,6 +22,13 @@ def stored_panels(op: Multiplier, packed: Packed, steps: WeightSteps) -> list[Ar
         op.weight_format.to_saved(forms[key].memory.reshape(forms[key].shape), blank.shape)
         for key, blank in _blanks(op, packed.shape, packed.dtype).items()
     ]
+
+
+def stored_format(op: Multiplier, name: str | None) -> WeightFormat:
+    formats = {None: op.weight_format} | {other.name: other for other in op.other_formats}
+    if name not in formats:
+        raise OperandError(f"it cannot read panels of the format {name!r:.60}")
+    return formats[name]
 
 
 def checked_forms(op: Multiplier, shape: Shape, dtype: DType, panels: Sequence[Array]) -> dict[Any, Value]:

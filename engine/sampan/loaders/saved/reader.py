@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...errors import ModelError, OperandError, printable
-from ...graph.dtypes import Array, DType, dtype_name
+from ...graph.dtypes import PRECISIONS, Array, DType, dtype_name
 from ...graph.fields import FieldType, HasFields
 from ...graph.graph import Graph
 from ...graph.value import Packed
@@ -18,7 +18,7 @@ from ..documents import at, parse, refusal, typed
 from ..files import ModelFile
 from . import values
 from .container import Container, open_container
-from .panels import checked_forms
+from .panels import checked_forms, stored_format
 from .values import integer, texts
 
 T = TypeVar("T", bound=HasFields)
@@ -56,6 +56,7 @@ class _GraphReader:
         self._packed: dict[int, Packed] = {}
         self._dtypes: dict[str, DType] = {}  # all graphs share their names, since the planner inlines branches
         self._constants: dict[str, Array | Packed] = {}
+        self._formats: dict[str, str | None] = {}  # of the packed constants; None for their operator's default
         self._depth = 0
 
     def model(self, document: Any) -> SavedModel:
@@ -67,8 +68,8 @@ class _GraphReader:
         graph.provenance = {
             key: typed(value, at(kinds, key)) for key, value in typed(at(document, "provenance"), dict).items()
         }
-        if (precision := at(document, "precision")) not in ("fp32", "bf16"):
-            raise refusal(precision, "fp32 or bf16")
+        if (precision := at(document, "precision")) not in PRECISIONS:
+            raise refusal(precision, " or ".join(PRECISIONS))
         return SavedModel(
             self.container,
             graph,
@@ -93,6 +94,7 @@ class _GraphReader:
             if "panels" in entry:
                 panels[name] = values.panels_of(entry, self.container.weights)
                 blank = Packed(values.shape_of(entry), values.dtype_named(at(entry, "dtype")), {})
+                self._formats[name] = typed(entry["format"], str) if "format" in entry else None
                 graph.constants[name] = self._packed.setdefault(number, blank)
             else:
                 graph.constants[name] = self._array(number)
@@ -135,10 +137,11 @@ class _GraphReader:
             if output:
                 self._define(output, dtype, known)
         if isinstance(op, Multiplier) and isinstance(packed := graph.constants.get(op.inputs[1]), Packed):
+            op.weight_format = stored_format(op, self._formats[op.inputs[1]])
             forms = checked_forms(op, packed.shape, packed.dtype, panels[op.inputs[1]])
             if packed.forms and forms.keys() != packed.forms.keys():
                 raise OperandError("it shares its weights with an operator that packs them otherwise")
-            packed.forms = forms
+            packed.forms, packed.format = forms, op.weight_format.name
         return op
 
     def _instance(self, cls: type[T], stored: dict[str, Any]) -> T:

@@ -85,5 +85,5 @@ def array_of(stored: Any, weights: Array, dtype: DType | None = None) -> Array:
 def panels_of(stored: Any, weights: Array) -> list[Array]:
     if math.prod(size or 1 for size in shape_of(stored)) > max(len(weights), 1 << 16):
         raise OperandError("a packed array is larger than the file")
-    dtype = FLOAT32 if dtype_named(at(stored, "dtype")) == FLOAT32 else _DTYPES["uint8"]
+    dtype = FLOAT32 if dtype_named(at(stored, "dtype")) == FLOAT32 and "format" not in stored else _DTYPES["uint8"]
     return [array_of(part, weights, dtype) for part in typed(at(stored, "panels"), list)]

@@ -87,6 +87,8 @@ class _Writer:
                 assert isinstance(packer, Multiplier)
                 panels = stored_panels(packer, array, self._steps)
                 entry["panels"] = [{"shape": part.shape, "offset": self._place(part)} for part in panels]
+                if packer.weight_format.saved_as in packer.other_formats:
+                    entry["format"] = packer.weight_format.saved_as.name
             elif array.dtype == STRING:
                 entry["strings"] = array.ravel().tolist()
             else:

@@ -8,8 +8,10 @@ from ...errors import OperandError
 from ...graph.fields import Positive
 from ...graph.shapes import Order, Shape, channels_last, show
 from ...graph.value import Value
+from ..base import require
 from ..steps import Steps
 from ..window import Window, window_arguments
+from .formats import SCALED_INT8
 from .product import Product, split_axis
 from .winograd import choose_form, direct_form, emit_winograd, form_builders
 
@@ -50,6 +52,8 @@ class ForwardConvolution(Convolution, abstract=True):
 
     def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
         self.check_weights(weights)
+        if self.is_depthwise(weights):
+            require(self.weight_format not in self.other_formats, "a depthwise convolution has no such panels")
         groups = 1 if self.is_depthwise(weights) else self.groups
         channels_innermost = weights.transposed(channels_last(weights.rank))
         grouped = split_axis(channels_innermost, 0, (groups, weights.shape[0] // groups))
@@ -57,6 +61,8 @@ class ForwardConvolution(Convolution, abstract=True):
 
 
 class Conv(ForwardConvolution):
+    other_formats = (SCALED_INT8,)
+
     allow_winograd: bool = False  # winograd.py decides the rest
 
     def is_depthwise(self, weights: Value) -> bool:

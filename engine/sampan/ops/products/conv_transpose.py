@@ -13,6 +13,7 @@ from ...graph.value import Value
 from ..steps import Steps
 from ..window import WindowAxis, window_arguments
 from .conv import Convolution
+from .formats import F32, SCALED_INT8
 from .product import split_axis
 
 
@@ -21,6 +22,8 @@ class ConvTranspose(Convolution):
 
     The outputs at one remainder of the stride all use the same taps, so each such phase is an ordinary convolution.
     """
+
+    other_formats = (SCALED_INT8,)
 
     output_padding: tuple[int, ...] = ()
     output_sizes: tuple[int, ...] = ()
@@ -107,7 +110,7 @@ class ConvTranspose(Convolution):
                 window=window_arguments(data, part, plain_axes),
                 panels=forms.get(phase, out),
                 groups=self.groups,
-                format=self.weight_format.code,
+                format=(self.weight_format if phase in forms else F32).code,
                 in_channels=data.shape[1] // self.groups if phase in forms else 0,  # no taps: only the bias
                 out_channels=weights.shape[1] * merged,
                 epilogue=epilogue | {"residual": residual and residual.view((), (), part.offset)},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -77,7 +77,10 @@ class WeightFormat:
         return panels
 
     def from_saved(self, steps: Steps, panels: Value) -> Value:
-        return panels
+        """From panels of float32. Each is packed again, as a group of its own."""
+        groups, count, *depths, width = panels.shape
+        columns_first = panels.view((groups * count, width, *depths), (panels.strides[1], 1, *panels.strides[2:-1]))
+        return steps.reshaped(self.pack(steps, columns_first), (groups, count, *self.panel_shape(tuple(depths))))
 
     def check_saved(self, panels: Array) -> None:
         """Checks whatever kernels trust in a file's panels, besides their shape."""
@@ -113,12 +116,6 @@ class Bf16Format(WeightFormat):
         floats = np.stack([words << 16, words & 0xFFFF0000], -2).view(FLOAT32)
         return floats.reshape(*panels.shape[:-2], 2 * panels.shape[-2], native.PANEL)[..., : saved_shape[-2], :]
 
-    def from_saved(self, steps: Steps, panels: Value) -> Value:
-        """Each panel is packed again, as a group of its own."""
-        groups, count, *depths, width = panels.shape
-        columns_first = panels.view((groups * count, width, *depths), (panels.strides[1], 1, *panels.strides[2:-1]))
-        return steps.reshaped(self.pack(steps, columns_first), (groups, count, *self.panel_shape(tuple(depths))))
-
 
 class Int8Format(WeightFormat):
     """Packed from int8 or uint8. A panel has column sums, blocks of eight, and the blocks' saturation classes.
@@ -153,10 +150,38 @@ class Int8Format(WeightFormat):
         require(sound, "a panel of its weights has damaged saturation classes")
 
 
-F32, BF16, INT8 = WeightFormat(), Bf16Format(), Int8Format()
+class ScaledInt8Format(WeightFormat):
+    """Floats that were rounded to bytes: a panel of int8, and then a scale for each column.
+
+    The kernel rounds each row of the left side to bytes too.
+    """
+
+    name = "scaled_int8"
+    dtype = Int8Format.dtype
+    winograd_tiles = ()
+    MOST_DEPTH = 1 << 16  # a deeper sum could overflow
+    SCALE_BYTES = 4 * native.PANEL
+
+    def panel_shape(self, depths: Shape) -> Shape:
+        require(math.prod(depths) <= self.MOST_DEPTH, "its sums are too long for 8-bit weights")
+        return (INT8.panel_shape(depths)[0] + self.SCALE_BYTES,)
+
+    def _split(self, panels: Array) -> tuple[Array, Array]:
+        return panels[..., : -self.SCALE_BYTES], panels[..., -self.SCALE_BYTES :].view(FLOAT32)
+
+    def largest(self, panels: Array) -> Any:
+        return 128 * np.abs(self._split(panels)[1]).max(initial=0).astype(float)
+
+    def check_saved(self, panels: Array) -> None:
+        INT8.check_saved(self._split(panels)[0])
+
+
+F32, BF16, INT8, SCALED_INT8 = WeightFormat(), Bf16Format(), Int8Format(), ScaledInt8Format()
 
 
 class Multiplier(Operator, abstract=True):
     """An operator whose kernel multiplies by panels. A pass chooses their format, and the operator only hands it on."""
+
+    other_formats: ClassVar[tuple[WeightFormat, ...]] = ()  # that a file may hold its panels in, besides its default
 
     weight_format: Unsaved[WeightFormat] = F32

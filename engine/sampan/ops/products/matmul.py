@@ -16,6 +16,7 @@ from ...graph.value import Value
 from ..base import Operator, OpGraph, require
 from ..flow import Flow, from_end
 from ..steps import Steps
+from .formats import SCALED_INT8
 from .product import Product
 
 
@@ -27,6 +28,8 @@ def matmul_shape(a: Shape, b: Shape) -> Shape:
 
 class Linear(Product):
     """Rows times one matrix of weights."""
+
+    other_formats = (SCALED_INT8,)
 
     def product_shape(self, data: Value, weights: Value) -> Shape:
         return matmul_shape(data.shape, weights.shape)

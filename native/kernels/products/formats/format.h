@@ -6,6 +6,8 @@
 
 #include "kernel.h"
 
+typedef struct product product;
+
 typedef struct {
     int64_t item_values, item_bytes;
     /* Either each item takes this much of a panel, or the panel has a structure and is only read as a whole. */
@@ -17,6 +19,8 @@ typedef struct {
      * for a format that only a kernel of its own packs. */
     void (*pack)(const float *in, void *out, int64_t runs, int64_t values);
     void (*unpack)(const void *in, float *out, int64_t runs, int64_t values);
+    /* If set, it runs whole products in the place of run_product, on another format's tiles. */
+    void (*run)(sampan_context *context, const product *p);
 } weight_format;
 
 /* Defines a format. generate.py finds it, and gives Python and CUDA its number as SAMPAN_FORMAT_<NAME>. */

@@ -28,7 +28,7 @@ static int saturation_class(const block_of_eight weights) {
     return most_of_four <= 2 * 128 ? SHARE_FOUR : most_of_two <= 2 * 128 ? SHARE_TWO : SHARE_NONE;
 }
 
-static void classify_blocks(int8_panel *panel, int64_t blocks, uint8_t *classes) {
+void classify_blocks(int8_panel *panel, int64_t blocks, uint8_t *classes) {
     saturation_classes *order = (saturation_classes *)panel->blocks[blocks];
     for (int64_t i = 0; i < blocks; i++) classes[i] = (uint8_t)saturation_class(panel->blocks[i]);
     uint32_t count = 0;

@@ -48,6 +48,10 @@ INLINE int64_t int8_panel_bytes(int64_t depth) {
 
 extern const weight_format FORMAT_NAMED(int8);
 
+#define classify_blocks FOR_ISA(classify_blocks)
+/* Completes a panel whose blocks are filled. `classes` is room for a byte for each. */
+void classify_blocks(int8_panel *panel, int64_t blocks, uint8_t *classes);
+
 /* Both give each row as one run that can be read in whole blocks, and its sum if the weights' zero points need it. */
 #define unsigned_rows FOR_ISA(unsigned_rows)
 #define signed_rows FOR_ISA(signed_rows)
