@@ -39,6 +39,11 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet $(call extra,compat ray)
 	touch $@
 
+build/exporters/ready: tools/exporters.txt
+	$(PYTHON) -m venv build/exporters
+	build/exporters/bin/pip install --quiet --no-compile --requirement $<
+	touch $@
+
 demo: build
 	$(BIN)/sampan run configs/digits.yaml models/seven.png
 
@@ -48,7 +53,7 @@ test: build
 $(REACH): .venv/built $(shell find engine tests tools -name '*.py')
 	$(PYTEST) --write-reach=$@
 
-test-downloads: build .venv/tested-packages
+test-downloads: build .venv/tested-packages build/exporters/ready
 	$(PYTEST) -m 'downloads and not cuda'
 
 # Needs cmake, qemu-user and the other architecture's gcc.
@@ -103,7 +108,7 @@ bench: build
 	$(BIN)/pip install --quiet --requirement tools/bench/requirements.txt
 	$(BIN)/python tools/bench models
 	$(BIN)/python tools/bench models --precision bf16 resnet50 vit_base minilm_128 whisper_encoder
-	for name in isa startup cache growth kernels behaviour batch serve; do $(BIN)/python tools/bench $$name || exit; done
+	for name in isa startup cache growth kernels behaviour generation batch serve; do $(BIN)/python tools/bench $$name || exit; done
 
 lint: .venv/linters
 	$(BIN)/ruff check .

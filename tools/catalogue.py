@@ -43,9 +43,10 @@ def fetch(name: str) -> Path:
     with tempfile.TemporaryDirectory(dir=HOME) as scratch:
         made = Path(scratch, name)
         if "export" in entry:
-            from export_model import export
+            from export_model import EXPORTERS
 
-            export(entry["repository"], made, **entry["export"])
+            settings = dict(entry["export"])
+            EXPORTERS[settings.pop("by", "torch")](entry["repository"], made, **settings)
         else:
             (shutil.copytree if source.is_dir() else shutil.copy)(source, made)
         try:
