@@ -55,13 +55,6 @@ class CompiledModel(Model):
         self.is_saved = False  # whether it came from a saved model, and not from an original
         share_with_forks(self)
 
-    def variant(self, graph: OpGraph) -> CompiledModel:
-        """A model for a graph that is cut from this one's, and so has its weights already."""
-        other = object.__new__(CompiledModel)
-        vars(other).update(vars(self))
-        Model.__init__(other, graph, self.settings, self.unused_inputs, self.planned)
-        return other
-
     def _parts(self) -> list[Any]:
         from .loaders.saved.writer import saved_parts
 

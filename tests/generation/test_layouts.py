@@ -20,6 +20,7 @@ DECODERS = {
     "optimum": Export(),
     "genai": Export(cache="GroupQueryAttention", positions="counted"),
     "stacked": Export(cache="stacked", past="past_{layer}", present="present_{layer}", ids_type=np.int32, mask_type=F),
+    "stacked and fused": Export(cache="Attention", past="past_{layer}", present="present_{layer}", mask_type=np.int32),
     "cache_position": Export(positions="cache_position", mask_type=bool),
     "ids alone": Export(positions="counted", mask="none", ids="idx", logits="output"),
     "sliced positions": Export(positions="sliced"),
@@ -108,8 +109,8 @@ def test_decoders_after_an_encoder(layout, short_pieces):
 
 @pytest.mark.parametrize("layout", WITH_ENCODER)
 def test_the_cross_cache_is_computed_once(layout):
-    ready = decoder.decoder_of(sampan.load(WITH_ENCODER[layout]()))
-    assert not any("encoder_hidden_states" in op.inputs for op in ready.step.ops)
+    ready = decoder.Decoder(sampan.load(WITH_ENCODER[layout]())._model)
+    assert not any("encoder_hidden_states" in op.inputs for op in ready.step.graph.nodes)
 
 
 def test_a_split_pair():
@@ -166,6 +167,28 @@ def test_a_recurrent_state_and_other_inputs():
     assert generated(predictor, 6, feeds={"bias": bias}) == text[len(PROMPT) :]
 
 
+def test_a_longer_text_needs_no_new_trace():
+    predictor = sampan.load(Export().source())
+    generated(predictor, 8)
+    traces = predictor.stats()["plans"]["traces"]
+    generated(predictor, 30)
+    assert predictor.stats()["plans"]["traces"] == traces > 0
+
+
+@pytest.mark.parametrize("layout", ["optimum", "genai", "float16", "flat head", "merged"])
+def test_only_the_last_logits_are_computed(layout, monkeypatch):
+    shapes, run = [], sampan.Stream.run
+
+    def watched(stream, feeds):
+        outputs = run(stream, feeds)
+        shapes.append(next(iter(outputs.values())).shape)
+        return outputs
+
+    monkeypatch.setattr(sampan.Stream, "run", watched)
+    generated(sampan.load(SOURCES[layout]()), 1)
+    assert list(map(np.prod, shapes)) == [VOCABULARY]
+
+
 def test_a_long_prompt_goes_in_even_pieces(short_pieces, runs):
     generated(sampan.load(Export().source()), 2)
     assert [feeds["position_ids"].tolist() for feeds in runs] == [[[0, 1]], [[2, 3, 4]], [[5, 6, 7]], [[8]]]
@@ -208,11 +231,10 @@ def test_generations_are_independent_and_leave_the_predictor_as_it_was():
 def test_the_weights_are_shared_and_go_with_the_predictor():
     predictor = sampan.load(Export().source())
     generated(predictor)
-    own, shared = (p._model.graph.constants for p in (predictor, decoder.decoder_of(predictor).step))
+    own, shared = predictor._model.graph.constants, decoder.Decoder.of(predictor._model).step.graph.constants
     assert all(constant is own[name] for name, constant in shared.items())
     watched = weakref.ref(own["words"])
     del predictor, own, shared
-    gc.collect()
     gc.collect()
     assert watched() is None
 

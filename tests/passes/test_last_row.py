@@ -7,6 +7,7 @@ import pytest
 import sampan
 from sampan.passes.selections import keep_last_row
 from sampan.passes.variants import with_outputs
+from sampan.state.pairs import StatePairs
 from support.models import assert_same, model, node, noise
 
 CONSTANTS = {"w": noise(8, 8), "b": noise(8), "rows": noise(5, 8, seed=1), "bytes": np.eye(8, dtype=np.int8) * 3 - 1}
@@ -37,7 +38,8 @@ def test_the_last_row_is_the_same(case, plans):
     whole = sampan.load(source.SerializeToString(), plans=plans)
     graph = with_outputs(whole._model.graph, ["y"])
     keep_last_row(graph)
-    narrow = sampan.Predictor(whole._model.variant(graph))
+    narrow = sampan.Stream(whole, StatePairs(whole._model, {}, graph))
     [got], want = narrow.run(feeds).values(), whole.run(feeds)["y"]
     assert_same(got.ravel().astype(want.dtype), want.reshape(-1, want.shape[-1])[-1])
-    assert [np.prod(op.last_output_shapes[0][:-1]) for op in narrow.ops if op.packs] == [rows]
+    ran = whole._session().operators.for_users(graph)
+    assert [np.prod(op.last_output_shapes[0][:-1]) for op in ran if op.packs] == [rows]

@@ -11,6 +11,7 @@ from .models import graph, model, node, noise
 VOCABULARY, CONTEXT, LAYERS, HEADS, DEPTH = 29, 40, 2, 2, 8
 WIDTH = HEADS * DEPTH
 F, I = np.float32, np.int64  # noqa: E741
+FUSED = ("Attention", "GroupQueryAttention")
 SHAPES = {"words": (VOCABULARY, WIDTH), "places": (CONTEXT, WIDTH), "head": (WIDTH, VOCABULARY)}
 SHAPES |= {f"{kind}{layer}": (WIDTH, WIDTH) for kind in "q k v cq ck cv".split() for layer in range(LAYERS)}
 WEIGHTS = {name: noise(*shape, seed=seed) * F(0.6) for seed, (name, shape) in enumerate(SHAPES.items())}
@@ -48,7 +49,7 @@ class Export:
     logits: str = "logits"
     past: str = "past_key_values.{layer}.{kind}"
     present: str = "present.{layer}.{kind}"
-    cache: str = "grows"  # or "none", "returned", "stacked", "new only", "scattered", "rolls", "GroupQueryAttention"
+    cache: str = "grows"  # or "none", "returned", "stacked", "new only", "scattered", "rolls", or one of FUSED
     cache_type: type = F
     past_shape: tuple = ("batch", HEADS, "past", DEPTH)
     mask: str = "keys"  # or "none", "additive", "flags"
@@ -62,7 +63,7 @@ class Export:
     def source(self):
         writer = _Writer(self)
         written = onnx.load_from_string(model(writer.nodes, writer.inputs, writer.constants, " ".join(writer.outputs)))
-        for info in written.graph.output[1:] if self.cache == "stacked" else ():
+        for info in written.graph.output[1:] if self.cache in ("stacked", "Attention") else ():
             info.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, [2, "batch", HEADS, "total", DEPTH]))
         return written.SerializeToString()
 
@@ -86,11 +87,11 @@ class _Writer:
         self.static = export.cache in ("scattered", "rolls")
         ids = self.input(export.ids, export.ids_type, "batch", export.length)
         self.count, self.start = self.add("Shape", ids, start=1), self.constant([0])
-        if export.cache in ("grows", "stacked", "new only", "GroupQueryAttention"):
+        if export.cache in ("grows", "stacked", "new only", *FUSED):
             self.start = self.add("Shape", self.past(0, "key"), start=2, end=3)
         self.total = self.add("Add", self.start, self.count)
         x = self.add("Add", self.add("Gather", "words", ids), self.position_rows())
-        mask = export.cache != "GroupQueryAttention" and self.mask()
+        mask = export.cache not in FUSED and self.mask()
         for layer in range(LAYERS):
             x = self.add("Add", x, self.self_attention(x, layer, mask) if mask else self.fused_attention(x, layer))
             x = self.add("Add", x, self.cross_attention(x, layer)) if export.cross else x
@@ -172,7 +173,7 @@ class _Writer:
     def past(self, layer, kind):
         export = self.export
         name, shape = self.named(export.past, layer, kind), export.past_shape
-        if export.cache == "stacked":
+        if export.cache in ("stacked", "Attention"):
             return self.add("Gather", self.input(name, F, 2, *shape), self.constant(int(kind == "value")))
         shape = (1, HEADS, CONTEXT - 8 - (export.cache == "rolls"), DEPTH) if self.static else shape
         given = self.input(name, export.cache_type, *shape)
@@ -199,15 +200,22 @@ class _Writer:
         return self.attend(self.heads(x, f"q{layer}"), *cached, mask)
 
     def fused_attention(self, x, layer):
-        mask = self.input("attention_mask", I, "batch", "total")
+        export, attributes = self.export, {"domain": "com.microsoft", "num_heads": HEADS, "scale": 0.25}
+        mask = self.input("attention_mask", export.mask_type, "batch", "total")
+        if export.cache == "Attention":
+            packed = self.constant(np.hstack([WEIGHTS[f"{kind}{layer}"] for kind in "qkv"]))
+            past = self.input(self.named(export.past, layer, ""), F, 2, *export.past_shape)
+            result, present = self.add("Attention", x, packed, "_", mask, past, count=2, unidirectional=1, **attributes)
+            self.output(self.named(export.present, layer, ""), present)
+            return result
         last = self.add("Sub", self.add("ReduceSum", mask, self.constant([1]), keepdims=0), self.constant(1))
         lengths = [self.add("Cast", n, to=TensorProto.INT32) for n in (last, self.add("Shape", mask, start=1))]
         parts = [self.add("MatMul", x, f"{kind}{layer}") for kind in "qkv"]
         pasts = [self.past(layer, kind) for kind in ("key", "value")]
-        attributes = {"domain": "com.microsoft", "num_heads": HEADS, "kv_num_heads": HEADS, "scale": 0.25}
+        attributes["kv_num_heads"] = HEADS
         result, *presents = self.add("GroupQueryAttention", *parts, *pasts, *lengths, count=3, **attributes)
         for kind, present in zip(("key", "value"), presents, strict=True):
-            self.output(self.named(self.export.present, layer, kind), present)
+            self.output(self.named(export.present, layer, kind), present)
         return result
 
     def cross_attention(self, x, layer):

@@ -1,6 +1,5 @@
 """A model made ready for generation. Its graphs are cut from the predictor's, and share its weights."""
 
-import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ from ..ops.base import OpGraph
 from ..ops.control import If
 from ..passes.selections import keep_last_row
 from ..passes.variants import split_off_products, with_input_fixed, with_outputs
-from ..predictor import Predictor
+from ..state.pairs import StatePairs
 from .caches import is_cross_cache, routes_to
 from .layout import DecoderLayout
 from .limits import configured_positions, table_positions, vocabulary_size
@@ -27,6 +26,11 @@ class Decoder:
     reads the prompt. `piece` is the most tokens that one step may take, and None for any number.
     """
 
+    @staticmethod
+    def of(model: CompiledModel) -> "Decoder":
+        found: Decoder = model.derived.get(Decoder) or model.derived.setdefault(Decoder, Decoder(model))
+        return found
+
     def __init__(self, model: CompiledModel) -> None:
         layout = self.layout = DecoderLayout(model.graph, model.unused_inputs)
         # A model without a cache, and with a fixed length, has its tokens at the start of a padded row.
@@ -34,8 +38,8 @@ class Decoder:
         first = self._cut(model.graph, False, [*layout.pairs, *layout.cross_pairs]) if layout.branch else None
         step = self._cut(model.graph, True, list(layout.pairs))
         setup, step = split_off_products(step, [*layout.others, *layout.cross_pairs.values()])
-        self.first, self.setup = (graph and Predictor(model.variant(graph)) for graph in (first, setup))
-        self.step = Predictor(model.variant(step))
+        self.first, self.setup = (graph and StatePairs(model, {}, graph) for graph in (first, setup))
+        self.step = StatePairs(model, layout.pairs, step)
         self.token_inputs = self._token_inputs(step)
         self.piece = self._piece(step)
         self.vocabulary = vocabulary_size(step, layout.ids.name, layout.logits)
@@ -94,11 +98,3 @@ class Decoder:
 
     def _inputs(self, *roles: str) -> list[TensorInfo]:
         return [self.layout.inputs[name] for name, role in self.layout.roles.items() if role in roles]
-
-
-_decoders: weakref.WeakKeyDictionary[CompiledModel, Decoder] = weakref.WeakKeyDictionary()
-
-
-def decoder_of(predictor: Predictor) -> Decoder:
-    model = predictor._model
-    return _decoders.get(model) or _decoders.setdefault(model, Decoder(model))

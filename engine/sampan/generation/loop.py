@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import ConfigError, InputError
 from ..feeds import as_array
 from ..predictor import Feeds, Predictor
-from .decoder import decoder_of
+from .decoder import Decoder
 from .reader import Reader
 from .sampling import Chooser, chooser, is_count
 
@@ -35,10 +35,10 @@ def generate(
         raise ConfigError(f"generate takes a predictor from sampan.load, not {type(predictor).__name__}.")
     if max_new_tokens is not None and not is_count(max_new_tokens):
         raise ConfigError(f"max_new_tokens must be a whole number of 0 or more, not {max_new_tokens!r}.")
-    choose, stops, decoder = chooser(temperature, top_k, top_p, seed), _stops(stop), decoder_of(predictor)
+    choose, stops, decoder = chooser(temperature, top_k, top_p, seed), _stops(stop), Decoder.of(predictor._model)
     prompt = _prompt(ids, decoder.vocabulary)
     decoder.check_length(len(prompt))
-    reader = Reader(decoder, decoder.layout.checked_feeds({} if feeds is None else feeds))
+    reader = Reader(predictor, decoder, decoder.layout.checked_feeds({} if feeds is None else feeds))
     return _tokens(reader, prompt, max_new_tokens, stops, choose)
 
 

@@ -8,13 +8,15 @@ from ..errors import InputError
 from ..graph.dtypes import Array
 from ..graph.graph import TensorInfo
 from ..predictor import Outputs, Predictor
+from ..state.pairs import StatePairs
+from ..stream import Stream
 from .decoder import Decoder
 
 
 class Reader:
-    def __init__(self, decoder: Decoder, feeds: dict[str, Array]) -> None:
-        self._decoder, self._feeds = decoder, feeds
-        self._stream = decoder.step.stream(decoder.layout.pairs)
+    def __init__(self, predictor: Predictor, decoder: Decoder, feeds: dict[str, Array]) -> None:
+        self._predictor, self._decoder, self._feeds = predictor, decoder, feeds
+        self._stream = Stream(predictor, decoder.step)
         self._text: list[int] = []
         self._first_state: dict[str, Array] = {}
 
@@ -39,7 +41,7 @@ class Reader:
         decoder = self._decoder
         outputs = self._take_first_branch(decoder.first, tokens) if decoder.first else None
         if decoder.setup:
-            self._feeds |= decoder.setup.run(self._feeds)
+            self._feeds |= Stream(self._predictor, decoder.setup).run(self._feeds)
         if outputs is not None:
             return outputs
         # Pieces of equal length, so that no short one reads all the weights for a few tokens.
@@ -50,9 +52,10 @@ class Reader:
         assert outputs is not None
         return outputs
 
-    def _take_first_branch(self, first: Predictor, tokens: list[int]) -> Outputs:
+    def _take_first_branch(self, first: StatePairs, tokens: list[int]) -> Outputs:
         layout, feeds = self._decoder.layout, self._feeds_for(tokens, 0)
-        outputs = first.run(feeds | {info.name: _no_past(info) for info in first.inputs if info.name not in feeds})
+        feeds |= {info.name: _no_past(info) for info in first.other_inputs if info.name not in feeds}
+        outputs = Stream(self._predictor, first).run(feeds)
         self._first_state = {name: outputs.pop(output) for output, name in layout.pairs.items()}
         self._feeds |= {name: outputs.pop(output) for output, name in layout.cross_pairs.items()}
         return outputs

@@ -33,8 +33,9 @@ class StatePairs:
         found: StatePairs = model.derived.get(key) or model.derived.setdefault(key, StatePairs(model, pairs))
         return found
 
-    def __init__(self, model: Model, pairs: Mapping[str, str]) -> None:
-        self.graph = graph = model.graph
+    def __init__(self, model: Model, pairs: Mapping[str, str], graph: OpGraph | None = None) -> None:
+        """`graph` is one that was cut from the model's, to run in its place."""
+        self.graph = graph = graph or model.graph
         inputs, outputs = ({info.name: info for info in infos} for infos in (graph.inputs, graph.outputs))
         self.sources: dict[str, str] = {}
         for output, name in pairs.items():
