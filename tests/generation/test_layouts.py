@@ -208,6 +208,19 @@ def test_a_prompt_stays_whole_if_its_length_chooses_a_table(short_pieces, runs):
     assert generated(predictor, 1) == [WEIGHTS["q0"][PROMPT[-1]].argmax()] and len(runs) == 1
 
 
+def test_a_prompt_stays_whole_if_its_last_position_scales_the_others(short_pieces):
+    nodes = [
+        node("ReduceMax", "position_ids", "highest"),
+        node("Mul", "input_ids highest", "scaled"),
+        node("Concat", "past scaled", "present", axis=1),
+        node("ReduceSum", "present", "sum"),
+        node("Gather", "table sum", "logits"),
+    ]
+    inputs = dict.fromkeys(["input_ids", "position_ids", "past"], (I, [1, None]))
+    predictor = sampan.load(model(nodes, inputs, {"table": np.eye(250, dtype=F)}, "logits present"))
+    assert generated(predictor, 1) == [7 * sum(PROMPT)]
+
+
 def test_a_saved_model(tmp_path):
     sampan.load(WITH_ENCODER["merged"]()).save(tmp_path / "model.sampan")
     tokens = generated(sampan.load(tmp_path / "model.sampan"), feeds={"last_hidden_state": ENCODED})

@@ -6,16 +6,14 @@ import numpy as np
 
 from ..compiler import CompiledModel
 from ..errors import InputError, ModelError
-from ..graph.dtypes import kind_of
 from ..graph.graph import TensorInfo
 from ..ops.base import OpGraph
-from ..ops.control import If
 from ..passes.selections import keep_last_row
 from ..passes.variants import split_off_products, with_input_fixed, with_outputs
 from ..state.pairs import StatePairs
 from .caches import is_cross_cache, routes_to
 from .layout import DecoderLayout
-from .limits import configured_positions, table_positions, vocabulary_size
+from .limits import configured_positions, follows_length, table_positions, vocabulary_size
 from .token_inputs import TokenInput, fixed_length, token_input
 
 PIECE = 256  # tokens of a prompt in one run: enough to hide the reading of the weights behind the arithmetic
@@ -41,6 +39,7 @@ class Decoder:
         self.first, self.setup = (graph and StatePairs(model, {}, graph) for graph in (first, setup))
         self.step = StatePairs(model, layout.pairs, step)
         self.token_inputs = self._token_inputs(step)
+        self._positions = [info.name for info in self._inputs("positions")]
         self.piece = self._piece(step)
         self.vocabulary = vocabulary_size(step, layout.ids.name, layout.logits)
         self.context = self._context(step, model)
@@ -84,14 +83,11 @@ class Decoder:
         # The half of an encoder-decoder model that takes a past is traced with one token, and may lack a causal mask.
         if any(map(is_cross_cache, layout.others)) or 1 in map(fixed_length, self._inputs("ids", "positions")):
             return 1
-        # A branch may choose its rotary tables by the length, and must then see the prompt's.
-        branches = [op for op in step.nodes if isinstance(op, If) and len(op.inputs) == 1]
-        return None if any(kind_of(step.dtypes[name]) == "f" for op in branches for name in op.outputs) else PIECE
+        return None if follows_length(step, self._positions) else PIECE
 
     def _context(self, step: OpGraph, model: CompiledModel) -> int | None:
         sized = self._inputs("mask", "ids") if self.padded else self._inputs("mask")
-        positions = [info.name for info in self._inputs("positions")]
-        limits = [table_positions(step, positions), *map(fixed_length, sized)]
+        limits = [table_positions(step, self._positions), *map(fixed_length, sized)]
         if any(limits) or not model.sources:
             return min(filter(None, limits), default=None)
         return configured_positions(model.sources[0].path, self.vocabulary)

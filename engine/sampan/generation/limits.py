@@ -1,4 +1,4 @@
-"""How many tokens a decoder knows, and how many positions."""
+"""How many tokens a decoder knows, how many positions, and whether its prompt may be cut."""
 
 import json
 import math
@@ -9,10 +9,12 @@ from ..graph.dtypes import kind_of
 from ..graph.graph import TensorInfo
 from ..ops.attention.heads import TokenPlaces
 from ..ops.base import Operator, OpGraph
+from ..ops.control import If
 from ..ops.elementwise.maps import Cast
 from ..ops.movement.copies import Gather
 from ..ops.movement.sizes import Range
 from ..ops.movement.views import Slice
+from ..ops.reductions.reduce import Reduce
 from ..passes.matcher import Index
 from .token_inputs import fixed_length
 
@@ -32,13 +34,29 @@ def table_positions(graph: OpGraph, positions: Collection[str]) -> int | None:
     """The fewest rows among the tables that have one for each position: embeddings, rotary angles or a causal mask."""
     index, limits = Index(graph), []
     for op, rows in _lookups(index):
-        if isinstance(op, Slice):
-            limits += [rows] * (op.inputs[2] not in graph.constants)
-            continue
-        sources = _sources(op.inputs[1], index.producers, through=("Add", "Sub"))
-        counted = any(isinstance(index.producers.get(name), Range) for name in sources)
-        limits += [rows] * (counted or not sources.isdisjoint(positions))
+        if op.inputs[2] not in graph.constants if isinstance(op, Slice) else _counts(op.inputs[1], index, positions):
+            limits.append(rows)
     return min(limits, default=None)
+
+
+def follows_length(graph: OpGraph, positions: Collection[str]) -> bool:
+    """Whether later tokens may change what earlier ones get, as when long texts have other rotary angles.
+
+    Such a graph chooses between constant tables, or asks for the highest position.
+    """
+    index = Index(graph)
+    for op in graph.nodes:
+        if isinstance(op, If) and len(op.inputs) == 1 and any(kind_of(graph.dtypes[n]) == "f" for n in op.outputs):
+            return True
+        if isinstance(op, Reduce) and op.function == "Max" and _counts(op.inputs[0], index, positions):
+            return True
+    return False
+
+
+def _counts(name: str, index: Index, positions: Collection[str]) -> bool:
+    """Whether these are integers that rise with the position."""
+    sources = _sources(name, index.producers, through=("Add", "Sub")) if index.graph.dtypes[name].kind in "iu" else ()
+    return any(source in positions or isinstance(index.producers.get(source), Range) for source in sources)
 
 
 def configured_positions(model_file: Path, vocabulary: int | None) -> int | None:

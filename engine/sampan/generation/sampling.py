@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import ConfigError, ModelError
-from ..graph.dtypes import Array
+from ..graph.dtypes import FLOAT32, FLOAT64, Array
 
 Chooser: TypeAlias = Callable[[Array], int]
 
@@ -33,7 +33,8 @@ def chooser(temperature: float | None, top_k: int | None, top_p: float | None, s
         raise ConfigError(f"seed must be a whole number of 0 or more, not {seed!r}.")
     if temperature == 0 or (temperature, top_k, top_p) == (None, None, None):
         return _likeliest
-    return partial(_sampled, np.random.default_rng(seed), float(temperature or 1), top_k, float(top_p or 1))
+    divisor = min(max(float(temperature or 1), 1e-30), 1e30)  # within float32
+    return partial(_sampled, np.random.default_rng(seed), divisor, top_k and int(top_k), float(top_p or 1))
 
 
 def _likeliest(logits: Array) -> int:
@@ -45,24 +46,22 @@ def _likeliest(logits: Array) -> int:
 
 def _sampled(random: np.random.Generator, temperature: float, top_k: int | None, top_p: float, logits: Array) -> int:
     """The temperature applies first, then top_k, then top_p."""
-    best = logits[_likeliest(logits)]
-    tokens = np.arange(len(logits))
-    if top_k is not None and top_k < len(logits):
-        tokens = np.flatnonzero(logits >= np.partition(logits, -int(top_k))[-int(top_k)])
-        tokens = tokens[_falling(logits[tokens])[:top_k]]
+    best = float(logits[_likeliest(logits)])
+    tokens = _greatest(logits, top_k) if top_k and top_k < len(logits) else None
     with np.errstate(over="ignore", under="ignore"):
-        weights = np.exp((logits[tokens].astype(np.float64) - float(best)) / temperature)
+        scaled = np.subtract(logits if tokens is None else logits[tokens], best, dtype=FLOAT32) / temperature
+        weights = np.exp(scaled, out=scaled)
     if top_p < 1:
-        total = weights.sum()
-        # Those below this weight fall short of 1 - top_p even all together, so they need no sorting.
-        heavy = np.flatnonzero(weights >= (1 - top_p) * total / len(weights))
-        order = heavy[_falling(weights[heavy])]
-        order = order[: np.searchsorted(weights[order].cumsum(), top_p * total) + 1]
-        tokens, weights = tokens[order], weights[order]
-    sums = weights.cumsum()
-    return int(tokens[np.searchsorted(sums, (1 - random.random()) * sums[-1])])
+        sums = np.sort(weights)[::-1].cumsum(dtype=FLOAT64)
+        kept = _greatest(weights, int(np.searchsorted(sums, top_p * sums[-1])) + 1)
+        tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
+    sums = weights.cumsum(dtype=FLOAT64)
+    drawn = np.searchsorted(sums, (1 - random.random()) * sums[-1])  # never one without weight
+    return int(drawn if tokens is None else tokens[drawn])
 
 
-def _falling(values: Array) -> Array:
-    """The order from the greatest down. Equal ones keep theirs, so that a seed means the same on every CPU."""
-    return np.argsort(-values, kind="stable")
+def _greatest(values: Array, count: int) -> Array:
+    """Their places. Of equal values the first are taken, as by `argmax`."""
+    least = np.partition(values, -count)[-count]
+    above = np.flatnonzero(values > least)
+    return np.concatenate([above, np.flatnonzero(values == least)[: count - len(above)]])

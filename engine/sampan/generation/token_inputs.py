@@ -23,6 +23,7 @@ class TokenInput:
         declared = (None,) * (1 if info.name == "cache_position" else 2) if info.shape is None else info.shape
         self.shape = tuple(size if type(size) is int else 1 for size in declared)
         self.dtype, self.length = info.dtype, fixed_length(info)
+        self.is_open_row = self.length is None and set(self.shape) == {1}  # the usual case, which has a quick way
 
     def __call__(self, tokens: Sequence[int], start: int) -> Array:
         raise NotImplementedError
@@ -33,8 +34,10 @@ class TokenInput:
 
 class Ids(TokenInput):
     def __call__(self, tokens: Sequence[int], start: int) -> Array:
+        if self.is_open_row:
+            return np.array(tokens, self.dtype, ndmin=len(self.shape))
         array = self.blank(len(tokens))
-        array[(..., slice(len(tokens))) if self.shape else ...] = tokens if self.shape else tokens[0]
+        np.atleast_1d(array)[..., : len(tokens)] = tokens
         return array
 
 
@@ -58,10 +61,15 @@ class Mask(TokenInput):
 
     def __init__(self, info: TensorInfo, rolls: bool) -> None:
         super().__init__(info)
-        self.rolls = rolls
+        self.rolls, self._ones = rolls, self.blank(0)
 
     def __call__(self, tokens: Sequence[int], start: int) -> Array:
-        mask = self.blank(total := start + len(tokens))
+        total = start + len(tokens)
+        if self.is_open_row:
+            if (ones := self._ones).size < total:
+                ones = self._ones = np.ones_like(self.blank(2 * total))
+            return ones[..., :total]
+        mask = self.blank(total)
         mask[..., slice(-total, None) if self.rolls else slice(total)] = 1
         return mask
 
