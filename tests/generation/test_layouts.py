@@ -264,6 +264,13 @@ def test_a_limit_that_the_graph_hides_is_named_when_it_is_met():
         generated(sampan.load(source), 30)
 
 
+def test_rows_before_the_first_position_are_no_context():
+    source = looking_up(node("Add", "position_ids two", "row"), node("Gather", "places row", "place"), two=2)
+    assert len(generated(sampan.load(source), 1, [1] * 38)) == 1
+    with pytest.raises(sampan.InputError, match="context holds 38"):
+        sampan.generate(sampan.load(source), [1] * 39)
+
+
 def test_a_table_of_clipped_distances_is_no_limit():
     source = looking_up(node("Min", "position_ids last", "row"), node("Gather", "places row", "place"), last=39)
     assert len(generated(sampan.load(source), 3, [1] * 50)) == 3

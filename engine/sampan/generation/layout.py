@@ -32,13 +32,13 @@ class DecoderLayout:
     def __init__(self, graph: OpGraph, unused_inputs: Sequence[str]) -> None:
         self.inputs, self._unused = {info.name: info for info in graph.inputs}, unused_inputs
         self.ids = _ids(self.inputs)
-        # Where one file has the encoder too, the plain names are the encoder's.
-        prefix = "decoder_" * (self.ids.name == IDS[0] and len({"input_ids", "input_features"} & {*self.inputs}) > 0)
+        # Beside `decoder_input_ids`, transformers gives the plain name to the encoder's mask.
+        plain = self.inputs.get("attention_mask") if self.ids.name == "decoder_input_ids" else None
+        self._encoder_mask = self.inputs.get("encoder_attention_mask", plain)
+        own = [name for name, info in self.inputs.items() if info is not self._encoder_mask]
         self.roles = {self.ids.name: "ids"}
         for role, names in ROLES.items():
-            spellings = [start + name for name in names for start in ("decoder_", prefix)]
-            self.roles |= {name: role for name in spellings if name in self.inputs}
-        self._encoder_mask = self.inputs.get("attention_mask" if prefix else "encoder_attention_mask")
+            self.roles |= {name: role for name in own if name.removeprefix("decoder_") in names}
         free = [name for name in self.inputs if name not in self.roles and name not in ENCODED]
         pairs = pair_caches(graph, free)
         self.logits = _logits([info for info in graph.outputs if info.name not in pairs])
@@ -81,7 +81,7 @@ class DecoderLayout:
         """All ones, unless it is given."""
         mask, lengths = self._encoder_mask, {}
         for name, array in arrays.items():
-            is_ids = name == "input_ids" or (mask is not None and name == mask.name)
+            is_ids = name.endswith("input_ids") or (mask is not None and name == mask.name)
             rank, axis = (2, 1) if is_ids else (3, 1) if name in ENCODED else (4, 2) if is_cross_cache(name) else (0, 0)
             if rank and array.ndim == rank:
                 if len(array) != 1:

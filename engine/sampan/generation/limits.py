@@ -34,8 +34,10 @@ def table_positions(graph: OpGraph, positions: Collection[str]) -> int | None:
     """The fewest rows among the tables that have one for each position: embeddings, rotary angles or a causal mask."""
     index, limits = Index(graph), []
     for op, rows in _lookups(index):
-        if op.inputs[2] not in graph.constants if isinstance(op, Slice) else _counts(op.inputs[1], index, positions):
+        if isinstance(op, Slice) and op.inputs[2] not in graph.constants:
             limits.append(rows)
+        elif isinstance(op, Gather) and _counts(op.inputs[1], index, positions):
+            limits.append(rows - _rows_skipped(op.inputs[1], index, positions))
     return min(limits, default=None)
 
 
@@ -53,9 +55,18 @@ def follows_length(graph: OpGraph, positions: Collection[str]) -> bool:
     return False
 
 
-def _counts(name: str, index: Index, positions: Collection[str]) -> bool:
+def _rows_skipped(name: str, index: Index, positions: Collection[str]) -> int:
+    """BART and OPT add a constant to the position."""
+    op = index.producers.get(name)
+    if op and op.type == "Add" and _counts(op.inputs[0], index, positions, through=()):
+        offset = index.constant(op.inputs[1])
+        return int(offset.item()) if offset is not None and offset.size == 1 else 0
+    return 0
+
+
+def _counts(name: str, index: Index, positions: Collection[str], through: Collection[str] = ("Add", "Sub")) -> bool:
     """Whether these are integers that rise with the position."""
-    sources = _sources(name, index.producers, through=("Add", "Sub")) if index.graph.dtypes[name].kind in "iu" else ()
+    sources = _sources(name, index.producers, through) if index.graph.dtypes[name].kind in "iu" else ()
     return any(source in positions or isinstance(index.producers.get(source), Range) for source in sources)
 
 

@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from ..errors import ConfigError, InputError
 from ..feeds import as_array
 from ..predictor import Feeds, Predictor
@@ -52,7 +50,7 @@ def _tokens(reader: Reader, unread: list[int], count: int | None, stops: set[int
 
 
 def _stops(stop: Any) -> set[int]:
-    stop = stop.tolist() if isinstance(stop, np.ndarray) else stop
+    stop = stop.tolist() if hasattr(stop, "tolist") else stop
     given = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str | bytes) else [stop]
     for token in given:
         if not is_count(token):

@@ -52,8 +52,11 @@ def _sampled(random: np.random.Generator, temperature: float, top_k: int | None,
         scaled = np.subtract(logits if tokens is None else logits[tokens], best, dtype=FLOAT32) / temperature
         weights = np.exp(scaled, out=scaled)
     if top_p < 1:
-        sums = np.sort(weights)[::-1].cumsum(dtype=FLOAT64)
-        kept = _greatest(weights, int(np.searchsorted(sums, top_p * sums[-1])) + 1)
+        total = float(weights.sum(dtype=FLOAT64))
+        # The others fall short of 1 - top_p even all together, so they need no sorting.
+        heavy = np.flatnonzero(weights >= (1 - top_p) * total / len(weights))
+        sums = np.sort(weights[heavy])[::-1].cumsum(dtype=FLOAT64)
+        kept = heavy[_greatest(weights[heavy], int(np.searchsorted(sums[:-1], top_p * total)) + 1)]
         tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
     sums = weights.cumsum(dtype=FLOAT64)
     drawn = np.searchsorted(sums, (1 - random.random()) * sums[-1])  # never one without weight
