@@ -5,7 +5,16 @@
 
 /* ---- Running ------------------------------------------------------------------------------------ */
 
-enum sampan_status { SAMPAN_DONE, SAMPAN_PAUSED, SAMPAN_NO_MEMORY, SAMPAN_BAD_INDEX, SAMPAN_STOPPED };
+enum sampan_status {
+    SAMPAN_DONE,
+    SAMPAN_PAUSED,
+    SAMPAN_NO_MEMORY,
+    SAMPAN_BAD_INDEX,
+    SAMPAN_STOPPED,
+    SAMPAN_UNPLANNED, /* this and the rest come from scripts only */
+    SAMPAN_NO_ROOM,
+    SAMPAN_REFUSED
+};
 
 /* What a kernel needs from its device: a kernel set, threads, scratch memory. One for each calling thread. */
 typedef struct sampan_context sampan_context;
@@ -31,7 +40,7 @@ typedef struct {
     const int64_t *terms;
     const sampan_location *locations;
     void **bases;
-    double *seconds;              /* null, or receives the time of each step */
+    double *seconds;              /* null, or adds up the time of each step */
     int64_t step;                 /* where a paused or failed run stands */
     int64_t bad_index, bad_limit; /* the cause of SAMPAN_BAD_INDEX */
     sampan_chains *chains;        /* null, or from sampan_band for the threads of the context */
@@ -141,3 +150,91 @@ typedef struct {
 const sampan_kernel *sampan_kernel_at(int64_t number);
 /* Whether the sources of the CUDA library have it too. */
 int sampan_has_cuda_form(int64_t number);
+
+/* ---- Loops --------------------------------------------------------------------------------------
+ * A script runs the rounds of a loop over a table of dense tensors, whose shapes may change as it goes. */
+
+/* One without `capacity` shows memory that is not its own, and is never written. */
+typedef struct {
+    void *data;
+    int64_t capacity, bytes, item_bytes, rank, shape[SAMPAN_RANK];
+} sampan_tensor;
+
+/* In arithmetic, `result`, `left` and `right` are slots. The comments say what they are elsewhere. */
+enum sampan_formula_operation {
+    SAMPAN_FORMULA_GET_RANK, /* these set a slot from the tensor `left`, at the axis or element `right` */
+    SAMPAN_FORMULA_GET_SIZE,
+    SAMPAN_FORMULA_GET_BYTE,
+    SAMPAN_FORMULA_GET_INT32,
+    SAMPAN_FORMULA_GET_INT64,
+    SAMPAN_FORMULA_SET_RANK,  /* of the tensor `result`, to the number `right` */
+    SAMPAN_FORMULA_SET_SIZE,  /* of the tensor `result` at the axis `right`, to a slot */
+    SAMPAN_FORMULA_SET_INT32, /* these set the element `right` at the address in the slot `result` */
+    SAMPAN_FORMULA_SET_INT64,
+    SAMPAN_FORMULA_SET_TERM, /* the plan's term `result` */
+    SAMPAN_FORMULA_REQUIRE,  /* these compare a slot with the number `right` */
+    SAMPAN_FORMULA_REQUIRE_AT_MOST,
+    SAMPAN_FORMULA_ADD,
+    SAMPAN_FORMULA_MUL,
+    SAMPAN_FORMULA_FLOORDIV,
+    SAMPAN_FORMULA_MOD,
+    SAMPAN_FORMULA_MIN,
+    SAMPAN_FORMULA_MAX,
+    SAMPAN_FORMULA_EQUAL,
+    SAMPAN_FORMULA_LESS,
+    SAMPAN_FORMULA_FITS_BITS
+};
+
+typedef struct {
+    int64_t operation, result, left, right;
+} sampan_formula;
+
+/* A placed plan. Its formulas check that it suits a segment's inputs, and set its terms and its outputs' shapes. */
+typedef struct sampan_variant {
+    sampan_plan *plan;
+    int64_t *terms, *slots;
+    const sampan_formula *formulas;
+    int64_t formula_count;
+    int64_t counting_end; /* the formulas up to here count the work, while the plan's times are recorded */
+    struct sampan_variant *next;
+} sampan_variant;
+
+typedef struct {
+    const int64_t *operands; /* its input tensors, then its outputs */
+    int64_t input_count, operand_count;
+    sampan_variant *variants, *chosen;
+} sampan_segment;
+
+enum sampan_command_kind {
+    SAMPAN_COMMAND_SEGMENT, /* runs the segment `number` */
+    SAMPAN_COMMAND_COPY,
+    SAMPAN_COMMAND_SWAP,
+    SAMPAN_COMMAND_APPEND,          /* along a first axis that the source lacks */
+    SAMPAN_COMMAND_LENGTH,          /* of the source's first axis, which `other` must share */
+    SAMPAN_COMMAND_SLICE,           /* shows the source at the index in `other` */
+    SAMPAN_COMMAND_SLICE_BACKWARDS, /* the same, counted from the end */
+    SAMPAN_COMMAND_SET_RANK,        /* of a single element, to 0 or 1 */
+    SAMPAN_COMMAND_JUMP,            /* this and the rest go on at the command `number` */
+    SAMPAN_COMMAND_JUMP_UNLESS,
+    SAMPAN_COMMAND_JUMP_UNLESS_BELOW,
+    SAMPAN_COMMAND_NEXT_ROUND /* adds 1 to the target */
+};
+
+/* `target`, `source` and `other` are tensors. */
+typedef struct {
+    int64_t kind, target, source, other, number;
+} sampan_command;
+
+typedef struct {
+    const sampan_command *commands;
+    int64_t command_count;
+    sampan_segment *segments;
+    sampan_tensor *tensors;
+    void *arena;
+    int64_t command, is_within_plan; /* where it stands */
+    int64_t cramped, wanted_bytes;   /* the tensor that caused SAMPAN_NO_ROOM */
+} sampan_script;
+
+/* Runs to the end, or for about `seconds`. It can go on after SAMPAN_PAUSED, after SAMPAN_UNPLANNED once the segment
+ * has a variant for its inputs, and after SAMPAN_NO_ROOM once the tensor has. SAMPAN_REFUSED means a wrong shape. */
+int sampan_run_script(sampan_context *context, sampan_script *script, double seconds);

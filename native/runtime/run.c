@@ -3,7 +3,7 @@
 #include "runtime.h"
 #include "system.h"
 
-static void apply_patches(const sampan_plan *plan) {
+void apply_patches(const sampan_plan *plan) {
     for (int64_t i = 0; i < plan->patch_count; i++) {
         sampan_patch patch = plan->patches[i];
         sampan_location location = plan->locations[patch.buffer];
@@ -12,11 +12,9 @@ static void apply_patches(const sampan_plan *plan) {
     }
 }
 
-static int run_steps(sampan_context *context, sampan_plan *plan, double seconds) {
-    bool timed = plan->seconds || plan->step_count > 1;
-    double start = timed ? system_seconds() : 0, previous = start;
+int run_steps(sampan_context *context, sampan_plan *plan, stopwatch *watch) {
     while (plan->step < plan->step_count) {
-        if (previous - start > seconds) return SAMPAN_PAUSED;
+        if (watch->now > watch->pause) return SAMPAN_PAUSED;
         const int64_t *step = plan->words + plan->starts[plan->step];
         const bool chained = plan->chains && run_if_chained(context, plan);
         if (!chained) context->kernels[step[0]]->run(context, step + 1);
@@ -24,9 +22,9 @@ static int run_steps(sampan_context *context, sampan_plan *plan, double seconds)
             plan->bad_index = context->bad_index, plan->bad_limit = context->bad_limit;
             return atomic_exchange(&context->status, SAMPAN_DONE);
         }
-        double now = timed ? system_seconds() : 0;
-        if (plan->seconds && !chained) plan->seconds[plan->step] = now - previous;
-        previous = now;
+        const double now = watch->ticks ? system_seconds() : 0;
+        if (plan->seconds && !chained) plan->seconds[plan->step] += now - watch->now;
+        watch->now = now;
         plan->step++;
     }
     return SAMPAN_DONE;
@@ -37,7 +35,9 @@ EXPORT int sampan_run(sampan_context *context, sampan_plan *plan, int64_t first_
     plan->step = first_step;
     uint64_t callers_mode = get_float_mode();
     set_float_mode(KERNEL_FLOAT_MODE);
-    int status = run_steps(context, plan, seconds);
+    const bool timed = plan->seconds || plan->step_count > 1;
+    const double start = timed ? system_seconds() : 0;
+    int status = run_steps(context, plan, &(stopwatch){start, start + seconds, timed});
     set_float_mode(callers_mode);
     release_pool(context);
     return status;

@@ -60,6 +60,18 @@ void *shared_scratch(sampan_context *context, int64_t bytes);
 /* Gives each thread a context in which it runs kernels alone. False, with the run marked as failed, if it cannot. */
 bool make_serial_contexts(sampan_context *context);
 
+/* The time at the end of the last step, if it `ticks`, and that past which a run pauses. */
+typedef struct {
+    double now, pause;
+    bool ticks;
+} stopwatch;
+
+void apply_patches(const sampan_plan *plan);
+/* From the plan's current step on. */
+int run_steps(sampan_context *context, sampan_plan *plan, stopwatch *watch);
+/* False if a requirement fails or a number overflows. */
+bool replay_formulas(const sampan_variant *variant, int64_t first, int64_t end, sampan_tensor *tensors);
+
 /* Whether the plan's current step belongs to a chain. The chain runs in the place of its last step. */
 bool run_if_chained(sampan_context *context, const sampan_plan *plan);
 

@@ -10,7 +10,7 @@ import pytest
 import sampan
 from sampan.cli import main
 from support import ROOT
-from support.models import assert_same, model, node, noise
+from support.models import assert_same, graph, model, node, noise
 
 DIGITS, DEMO, SEVEN = (str(ROOT / name) for name in ("models/digits.onnx", "configs/digits.yaml", "models/seven.png"))
 
@@ -93,6 +93,20 @@ def test_inspect(cli):
     assert [op["type"] for op in report["ops_after"]] == ["Flatten", "Linear+Relu", "Linear"]
     assert len(report["ops_before"]) == 6
     assert "Linear+Relu" in cli("inspect", DIGITS)
+
+
+def test_inspect_and_profile_look_into_bodies(cli):
+    branches = {f"{side}_branch": graph([node(kind, "v")], {}) for side, kind in (("then", "Sin"), ("else", "Cos"))}
+    given = {"i": np.array(0), "c": np.array(True), "v": noise(3)}
+    body = graph([node("If", "c", "w", **branches)], given, outputs="c w")
+    source = model([node("Loop", "n _ x", body=body)], {"x": noise(3)}, {"n": np.array(4)}, dynamic=False)
+    Path("loop.onnx").write_bytes(source)
+    [loop] = cli("inspect", "loop.onnx", "--json")["ops_after"]
+    [[branching]] = loop["graphs"]
+    assert [[op["type"] for op in ops] for ops in branching["graphs"]] == [["Sin"], ["Cos"]]
+    assert "\n    else: Cos" in cli("inspect", "loop.onnx")
+    types = {step["type"] for step in cli("profile", "loop.onnx", "--json")["steps"]}
+    assert {"Loop", "Sin"} <= types and "Cos" not in types
 
 
 def test_inspect_lists_unsupported_operators_without_control_codes(cli):

@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from ..errors import ConfigError
@@ -32,7 +33,17 @@ def _tensor(info: TensorInfo) -> dict[str, Any]:
 
 
 def _op(op: Operator) -> dict[str, Any]:
-    return {"name": op.name, "type": op.type, "inputs": op.inputs, "outputs": op.outputs}
+    described = {"name": op.name, "type": op.type, "inputs": op.inputs, "outputs": op.outputs}
+    return described | ({"graphs": [list(map(_op, graph.nodes)) for graph in op.subgraphs]} if op.subgraphs else {})
+
+
+def _flattened(ops: list[dict[str, Any]], indent: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Those of branches and bodies follow their operator, each with the text that shows where it lies."""
+    for op in ops:
+        yield indent, op
+        labels = ["then: ", "else: "] if op["type"] == "If" else [""]
+        for label, graph in zip(labels, op.get("graphs", ()), strict=False):
+            yield from _flattened(graph, " " * len(indent) + "  " + label)
 
 
 def _steps(args: argparse.Namespace, predictor: Predictor) -> list[dict[str, str]]:
@@ -91,14 +102,18 @@ def _print(report: dict[str, Any], all_ops: bool) -> None:
     if report["unsupported"]:
         print_table("Unsupported operators", ["type", ">count"], report["unsupported"].items())
         return
-    for title, ops in (("Before passes", report["ops_before"]), ("After passes", report["ops_after"])):
+    before, after = (list(_flattened(report[key])) for key in ("ops_before", "ops_after"))
+    for title, ops in (("Before passes", before), ("After passes", after)):
         if not ops:
             continue
-        if all_ops or len(report["ops_before"] or ops) <= LISTED_UNASKED:
-            listed = [(op["type"], ", ".join(filter(None, op["inputs"])), ", ".join(op["outputs"])) for op in ops]
+        if all_ops or len(before or ops) <= LISTED_UNASKED:
+            listed = [
+                (place + op["type"], ", ".join(filter(None, op["inputs"])), ", ".join(op["outputs"]))
+                for place, op in ops
+            ]
             print_table(f"{title}: {len(ops)} operators", ["type", "inputs", "outputs"], listed)
         else:
-            counts = Counter(op["type"] for op in ops).most_common()
+            counts = Counter(op["type"] for _, op in ops).most_common()
             print_table(f"{title}: {len(ops)} operators (--ops lists them)", ["type", ">count"], counts)
     if "steps" in report:
         _print_steps(report["steps"], all_ops)

@@ -9,15 +9,22 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ..errors import BUGS, OperandError
 
 T = TypeVar("T")
 _UNGUARDED = object()
 _MOST_FACTORS = 64  # or a size of 1 that is squared again and again would fill the memory
+
+
+class TapeEntry(NamedTuple):
+    slot: int
+    function: Callable[..., Any]
+    operands: Sequence[int]
+    is_guard: bool
 
 
 class Tape:
@@ -69,6 +76,11 @@ class Tape:
     @property
     def input_slots(self) -> Sequence[int]:
         return self._inputs
+
+    def entries(self) -> Iterator[TapeEntry]:
+        slots = range(len(self.values))
+        for slot, function, operands, required in self._program.values():
+            yield TapeEntry(slot, function, operands(slots), required is not _UNGUARDED)
 
     def replay(self, inputs: Sequence[Any]) -> list[Any] | None:
         """The slots' values for other inputs, or None if these take another path."""
@@ -264,10 +276,10 @@ def _same_float(a: float, b: float) -> bool:
 
 def fits_bits(value: int, bits: int) -> bool:
     """Whether a signed integer of this width holds the value, with a guard. Python's own integers never wrap."""
-    return value.tape.guard(_fits_bits, value, bits) if isinstance(value, Traced) else _fits_bits(value, bits)
+    return value.tape.guard(fits_width, value, bits) if isinstance(value, Traced) else fits_width(value, bits)
 
 
-def _fits_bits(value: int, bits: int) -> bool:
+def fits_width(value: int, bits: int) -> bool:
     return value >> bits - 1 in (0, -1)
 
 

@@ -126,7 +126,7 @@ class Value:
         """The known elements as an operand for `lift`."""
         if not self.has_traced_elements:
             return self.elements
-        return lift(_assemble, self.elements.shape, self.dtype, *self.elements.ravel())
+        return lift(assemble, self.elements.shape, self.dtype, *self.elements.ravel())
 
     def with_lod(self, lod: Lod) -> Value:
         if not lod and not self.lod:
@@ -174,6 +174,6 @@ class Value:
         return self.offset == 0 and self.size * self.dtype.itemsize == self.buffer.size
 
 
-def _assemble(shape: Shape, dtype: DType, *elements: Any) -> Array:
+def assemble(shape: Shape, dtype: DType, *elements: Any) -> Array:
     """NumPy would take integers on both sides of 2**63 for floats."""
     return np.array(elements, dtype if dtype == np.uint64 else None).astype(dtype).reshape(shape)

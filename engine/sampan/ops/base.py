@@ -49,6 +49,9 @@ class Host(Protocol):
 
     def run_graph(self, graph: OpGraph, inputs: Sequence[Array]) -> list[Array]: ...
 
+    def run_rounds(self, op: Any, arrays: Sequence[Any]) -> Any:
+        """Runs as many of a loop's rounds as C can, and gives their `Progress`, or None if there were none."""
+
 
 class ShapeCache:
     """One operator's last signature, with the key that it was inferred for."""

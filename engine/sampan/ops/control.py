@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from ..errors import OperandError
 from ..graph.dtypes import BOOL, INT64, Array, DType, container_of, content_of, dtype_name, is_container, plain_array
 from ..graph.fields import Axis, Count
 from ..graph.graph import TensorInfo
-from ..graph.shapes import normalize_axis
+from ..graph.limits import check_shape
+from ..graph.shapes import Shape, normalize_axis
 from .base import Host, Operator, OpGraph, only_element, require
 from .host.containers import element_of, present
 
@@ -114,27 +115,52 @@ def _result_dtypes(carried: Sequence[DType], results: Sequence[TensorInfo]) -> l
     return [*carried, *[info.dtype for info in results[len(carried) :]]]
 
 
-class _Stacks:
-    """Collects what a body gives in each round besides the carried values."""
+class Progress(NamedTuple):
+    """Where a loop stands after some rounds."""
 
-    def __init__(self, host: Host, declared: Sequence[TensorInfo]) -> None:
-        self._host, self._declared, self._bytes = host, declared, 0
-        self._items: list[list[Array]] = [[] for _ in declared]
+    rounds: int
+    finished: bool
+    values: list[Array]  # a Loop's condition, and the carried ones
+    stacks: list[Array]
+
+
+def empty_stack(declared: TensorInfo) -> Array:
+    """What no round at all gives."""
+    shape = (0, *[size if isinstance(size, int) else 0 for size in declared.shape or ()])
+    check_shape(shape)
+    return np.empty(shape, declared.dtype)
+
+
+class _Stacks:
+    """Collects what a body gives in each round besides the carried values. The last `listed` may differ in shape."""
+
+    def __init__(self, host: Host, declared: Sequence[TensorInfo], begun: Progress | None, listed: int = 0) -> None:
+        self._host, self._declared, self._stacked = host, declared, len(declared) - listed
+        self._parts = [[stack] for stack in begun.stacks] if begun else [[] for _ in declared]  # rounds come first
+        self._bytes = sum(stack.nbytes for stack in begun.stacks) if begun else 0
 
     def add(self, results: Sequence[Array]) -> None:
-        for items, info, result in zip(self._items, self._declared, results, strict=True):
-            if items and result.shape != items[0].shape:
-                raise OperandError(f"the body's output '{info.name}' changes its shape from one round to the next")
-            items.append(result)
+        for position, result in enumerate(results):
+            parts = self._parts[position]
+            if parts and result.shape != parts[0].shape[1:] and position < self._stacked:
+                name = self._declared[position].name
+                raise OperandError(f"the body's output '{name}' changes its shape from one round to the next")
+            if not parts:
+                check_shape((1, *result.shape))
+            parts.append(result[None])
             self._bytes += result.nbytes
-            self._host.check_memory(2 * self._bytes)  # stacking copies them all
+        self._host.check_memory(2 * self._bytes)  # stacking copies them all
 
-    def stacked(self, position: int, axis: int = 0, backwards: bool = False) -> Array:
-        items, info = self._items[position], self._declared[position]
-        if items:
-            return np.stack(items[::-1] if backwards else items, normalize_axis(axis, items[0].ndim + 1))
-        shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
-        return np.moveaxis(np.empty((0, *shape), info.dtype), 0, normalize_axis(axis, len(shape) + 1) if shape else 0)
+    def result(self, position: int, axis: int = 0, backwards: bool = False) -> Any:
+        parts = self._parts[position]
+        if position >= self._stacked:
+            return [part[index, ...] for part in parts for index in range(len(part))]
+        stack = (
+            np.concatenate(parts) if len(parts) > 1 else parts[0] if parts else empty_stack(self._declared[position])
+        )
+        if backwards:
+            stack = stack[::-1]
+        return np.moveaxis(stack, 0, normalize_axis(axis, stack.ndim)) if axis and (parts or stack.ndim > 1) else stack
 
 
 class Loop(Carrier):
@@ -146,6 +172,7 @@ class Loop(Carrier):
     """
 
     first_input, first_result = 2, 1
+    listed: Count = 0  # so many of its last outputs are sequences of the rounds' tensors, and not stacks
 
     def output_dtypes(self, limit: DType | None = None, going: DType | None = None, *values: DType) -> list[DType]:
         if not self.body.outputs:
@@ -154,24 +181,33 @@ class Loop(Carrier):
         for dtype, wanted in zip((condition.dtype, limit, going), (BOOL, INT64, BOOL), strict=True):
             if dtype is not None and dtype != wanted:
                 raise OperandError(f"the limit must be int64 and the conditions bool, not {dtype_name(dtype)}")
-        return _result_dtypes(values[: self.carried], results)
+        dtypes = _result_dtypes(values[: self.carried], results)
+        require(self.listed <= len(dtypes) - self.carried, "it lists more outputs than its body gives")
+        first = len(dtypes) - self.listed
+        return dtypes[:first] + [container_of("sequence", dtype) for dtype in dtypes[first:]]
 
-    def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Array]:
+    def scalar_shapes(self) -> list[Shape]:
+        """Some exporters declare the counter and the condition as vectors, and the body counts on that."""
+        return [(1,) if info.shape else () for info in self.body.inputs[:2]]
+
+    def evaluate(self, host: Host, arrays: Sequence[Any]) -> list[Any]:
         limit, condition = (*arrays, None, None)[:2]
+        last = None if limit is None else only_element(limit, "the limit")
         values, captured = arrays[2 : 2 + self.carried], arrays[2 + self.carried :]
-        going = np.array(True) if condition is None else condition
+        going, first = np.array(True) if condition is None else condition, 0
+        if begun := host.run_rounds(self, arrays):
+            first, (going, *values) = begun.rounds, begun.values
         declared = self.body.outputs[1 + self.carried :]
-        stacks = _Stacks(host, declared)
-        # Some exporters declare these two as vectors of one element, and the body then counts on that.
-        counter_shape, condition_shape = ((1,) if info.shape else () for info in self.body.inputs[:2])
-        for number in itertools.count() if limit is None else range(only_element(limit, "the limit")):
+        stacks, (counter_shape, condition_shape) = _Stacks(host, declared, begun, self.listed), self.scalar_shapes()
+        for number in itertools.count(first) if last is None else range(first, last):
             if not _truth(going.ravel()):
                 break
-            counter = np.full(counter_shape, number, INT64)
-            verdict, *results = host.run_graph(self.body, [counter, going.reshape(condition_shape), *values, *captured])
-            going, values = verdict, results[: self.carried]
-            stacks.add(results[self.carried :])
-        return [*values, *map(stacks.stacked, range(len(declared)))]
+            counter = np.array(number, INT64, ndmin=len(counter_shape))
+            going, *results = host.run_graph(self.body, [counter, going.reshape(condition_shape), *values, *captured])
+            values = results[: self.carried]
+            if declared:
+                stacks.add(results[self.carried :])
+        return [*values, *map(stacks.result, range(len(declared)))]
 
     def check_saved(self, graph: OpGraph) -> None:
         require(self.carried <= len(self.inputs[2:]), "it carries more values than it has")
@@ -190,18 +226,22 @@ class Scan(Carrier):
     def evaluate(self, host: Host, arrays: Sequence[Array]) -> list[Array]:
         values, captured = arrays[: self.carried], arrays[self.carried + len(self.input_axes) :]
         scanned = [
-            np.moveaxis(array, normalize_axis(axis, array.ndim), 0)[:: -1 if backwards else 1]
-            for array, (axis, backwards) in zip(arrays[self.carried :], self.input_axes, strict=False)
+            plain_array(np.moveaxis(array, own, 0) if (own := normalize_axis(axis, array.ndim)) else array, array.dtype)
+            for array, (axis, _) in zip(arrays[self.carried :], self.input_axes, strict=False)
         ]
         if len(lengths := set(map(len, scanned))) != 1:
             raise OperandError(f"the scanned axes must have one length, not {sorted(lengths)}")
-        stacks = _Stacks(host, self.body.outputs[self.carried :])
-        for number in range(lengths.pop()):
-            slices = [plain_array(array[number, ...], array.dtype) for array in scanned]
+        first = 0
+        if begun := host.run_rounds(self, [*values, *scanned, *captured]):
+            first, values = begun.rounds, begun.values
+        stacks = _Stacks(host, self.body.outputs[self.carried :], begun)
+        ways = list(zip(scanned, self.input_axes, strict=True))
+        for number in range(first, lengths.pop()):
+            slices = [array[~number if backwards else number, ...] for array, (_, backwards) in ways]
             results = host.run_graph(self.body, [*values, *slices, *captured])
             values = results[: self.carried]
             stacks.add(results[self.carried :])
-        return [*values, *[stacks.stacked(position, *way) for position, way in enumerate(self.output_axes)]]
+        return [*values, *[stacks.result(position, *way) for position, way in enumerate(self.output_axes)]]
 
     def check_saved(self, graph: OpGraph) -> None:
         given, count = [graph.dtypes[name] for name in self.inputs], len(self.input_axes)

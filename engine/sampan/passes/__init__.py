@@ -14,6 +14,7 @@ from .constants import fold_constants
 from .epilogues import fuse_epilogues
 from .group_norm import fuse_group_norm
 from .layer_norm import fuse_layer_norm
+from .loop_sequences import collect_appends, gather_from_splits
 from .one_hot import fuse_one_hot
 from .padding import fuse_padding
 from .precision import lower_to_bf16
@@ -41,7 +42,9 @@ OPTIMIZATIONS = (
     choose_integer_products,
     fold_constants,
     sink_constants,
+    gather_from_splits,
     _optimize_subgraphs,
+    collect_appends,
     simplify,
     fuse_activations,
     fuse_layer_norm,

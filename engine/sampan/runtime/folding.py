@@ -28,12 +28,15 @@ def fold(
         return [Value.of_elements(np.asarray(elements), out.dtype) for elements, out in folded]
 
 
-def is_cheap_to_fold(op: Operator, inputs: list[Value | None], outs: list[Value]) -> bool:
-    """Folding what no shape needs is only for speed, so it must tie the trace to nothing."""
+def is_cheap_to_fold(op: Operator, inputs: list[Value | None], outs: list[Value], repeats: bool = False) -> bool:
+    """Folding what no shape needs is only for speed, so it must tie the trace to nothing.
+
+    In a segment that `repeats`, C replays the tape, and a call of NumPy there would tie it to one round.
+    """
     if not op.reads_elements:
         return True
     if not op.computes or any(value and value.known is None for value in inputs):
         return False
-    if any(value and value.has_traced_elements for index, value in enumerate(inputs) if index in op.shape_inputs):
+    if any(v and v.has_traced_elements for index, v in enumerate(inputs) if repeats or index in op.shape_inputs):
         return False
     return all(not isinstance(out.size, Traced) and peek(out.size) <= FOLDED_ELEMENTS for out in outs)

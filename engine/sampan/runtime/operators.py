@@ -5,7 +5,7 @@ from functools import partial
 
 from ..graph.tracing import replayed
 from ..ops.base import Operator, OpGraph, ShapeCache, Signature
-from .plans import Plan
+from .plans import Replay
 from .schedule import Stage
 
 
@@ -13,7 +13,7 @@ class ThreadOperators(dict[Operator, Operator]):
     """Each copy is made when it is first needed, so a thread that finds its plans makes none."""
 
     def __init__(self) -> None:
-        self.last_plans: dict[Stage, Plan] = {}
+        self.last_plans: dict[Stage, Replay] = {}
 
     def __missing__(self, op: Operator) -> Operator:
         return self.setdefault(op, op.replaced(shape_cache=ShapeCache()))

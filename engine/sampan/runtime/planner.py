@@ -62,7 +62,9 @@ class Planner:
 
     def _apply(self, op: Operator, inputs: list[Value | None]) -> tuple[list[Value], int]:
         outs, flops = op.infer_shape(inputs), 0
-        if not self.stage.shape_tensors.isdisjoint(op.outputs) or is_cheap_to_fold(op, inputs, outs):
+        if not self.stage.shape_tensors.isdisjoint(op.outputs) or is_cheap_to_fold(
+            op, inputs, outs, self.stage.repeats
+        ):
             results = fold(op, inputs, outs, self.device.check_memory)
         elif all(out.size == 0 for out in outs):
             results = list(map(self.steps.new, outs))

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from .. import native
 from ..graph.dtypes import Array, DType
@@ -20,6 +20,16 @@ MOST_TRACES = 16
 
 T = TypeVar("T")
 Key = list[Hashable]  # the shapes, LoDs and shape tensors of a segment's inputs
+
+
+class Replay(Protocol):
+    """A trace with the values of its slots."""
+
+    @property
+    def trace(self) -> Trace: ...
+
+    @property
+    def values(self) -> list[Any]: ...
 
 
 class Plan:

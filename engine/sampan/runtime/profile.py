@@ -1,5 +1,6 @@
 """The times of one run's steps."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from ..graph.shapes import Shape
@@ -9,7 +10,7 @@ from ..ops.base import Operator
 class StepTime(NamedTuple):
     node: str
     type: str
-    kernel: str  # "numpy" for an operator that ran between segments
+    kernel: str  # "numpy" for an operator that ran between segments, and "rounds" for a loop that C has run
     seconds: float
     flops: int
     shape: Shape  # of the node's first output
@@ -23,3 +24,21 @@ def operator_times(op: Operator, kernels: list[str], seconds: list[float], flops
         StepTime(op.name, op.type, kernel, spent, round(flops * work / total), shape)
         for kernel, spent, work in zip(kernels, seconds, working, strict=True)
     ]
+
+
+class BodyTimes:
+    """The steps of an operator's subgraphs, each summed over all rounds. A step keeps the shape of its last."""
+
+    def __init__(self) -> None:
+        self.driver = "numpy"  # or "rounds", if C has run them all
+        self.steps: dict[tuple[str, str, str, int], StepTime] = {}
+
+    def add(self, steps: list[StepTime]) -> None:
+        earlier = Counter[tuple[str, str, str]]()
+        for step in steps:
+            kind = step.node, step.type, step.kernel
+            key = *kind, earlier[kind]
+            earlier[kind] += 1
+            if old := self.steps.get(key):
+                step = step._replace(seconds=old.seconds + step.seconds, flops=old.flops + step.flops)
+            self.steps[key] = step

@@ -27,6 +27,7 @@ class Stage:
     outputs: list[str] = field(default_factory=list)
     shape_tensors: set[str] = field(default_factory=set)  # the tensors whose elements planning must know
     dead: list[str] = field(default_factory=list)  # the tensors that no later stage reads
+    repeats: bool = False  # it lies in a loop's body
 
 
 def has_kernel(op: Operator, graph: OpGraph) -> bool:

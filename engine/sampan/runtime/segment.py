@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,13 +17,13 @@ from ..graph.dtypes import Array
 from ..graph.lod import Lod
 from ..graph.tracing import replayed
 from ..graph.value import Value
-from ..ops.base import OpGraph
+from ..ops.base import Operator, OpGraph
 from .arena import SHARED_HOT_REGION
 from .choices import TuningKey
 from .device import PAUSE_SECONDS, scratch_error
 from .layouts import Layout
 from .planner import operand_error
-from .plans import BoundPlan, Key, Plan, PlanCache, RecentPlans
+from .plans import BoundPlan, Key, Plan, PlanCache, RecentPlans, Replay
 from .profile import StepTime, operator_times
 from .schedule import Stage
 from .trace import Trace
@@ -104,6 +104,14 @@ class SegmentRunner:
         self._shared.plans.add(key, plan)
         return plan
 
+    def plan_for(self, arrays: list[Array]) -> Plan:
+        """For a caller that binds and runs it."""
+        key: Key = [array.shape for array in arrays]
+        try:
+            return self._shared_plan(key + [arrays[i].tobytes() for i in self._shape_positions], arrays, {})
+        except BUGS as cause:
+            raise internal_error("to plan the run", cause) from cause
+
     def _trace(self, arrays: list[Array], lods: list[Lod]) -> Trace:
         trace = self.trace_type(self.stage, self.graph, self.device, self._operators, arrays, lods)
         self.traces += 1
@@ -166,11 +174,13 @@ def failure(plan: Plan, steps: native.KernelPlan, status: int) -> SampanError:
     return operand_error(op, operands, op.describe_bad_index(state.bad_index, state.bad_limit))
 
 
-def step_times(plan: Plan, seconds: list[float]) -> list[StepTime]:
-    kernels = plan.trace.kernels
+def step_times(plan: Replay, seconds: list[float], totals: Mapping[Operator, int] | None = None) -> list[StepTime]:
+    """`totals` has each operator's arithmetic, if the seconds are those of several rounds."""
+    kernels, values = plan.trace.kernels, plan.values
     times = [StepTime("outputs", "Copy", kernel, spent, 0, ()) for kernel, spent in zip(kernels, seconds, strict=True)]
     for op, (signature, steps, flops) in plan.trace.operators.items():
         if steps:
-            own, work = slice(steps.start, steps.stop), replayed((flops, signature.output_shapes[0]), plan.values)
+            own = slice(steps.start, steps.stop)
+            work = replayed((totals[op] if totals else flops, signature.output_shapes[0]), values)
             times[own] = operator_times(op, kernels[own], seconds[own], *work)
     return times

@@ -5,23 +5,27 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..graph.dtypes import Array, copied, plain_array
 from ..graph.lod import Lod
 from ..ops.base import Operator, OpGraph
+from ..ops.control import Carrier, Progress
 from .choices import Choices
 from .device import DeviceContext, Settings
 from .host import HostRunner
 from .operators import ThreadOperators
 from .place import Place
 from .plans import PlanCache
-from .profile import StepTime
+from .profile import BodyTimes, StepTime
 from .reference import ReferenceRunner
 from .schedule import Stage, one_by_one, schedule
 from .segment import SegmentRunner
+
+if TYPE_CHECKING:
+    from .rounds.runner import ScriptRunner
 
 
 class Model:
@@ -85,6 +89,8 @@ class Session:
         self.device = device_type(model.settings, next(model.serials))
         self.operators = ThreadOperators()
         self._runners: dict[int, GraphRunner] = {}
+        self._scripts: dict[int, ScriptRunner | None] = {}
+        self.body_times: BodyTimes | None = None  # while an operator with subgraphs is profiled
         self.main = self.runner(model.graph)
 
     def runner(self, graph: OpGraph, segment_type: type[SegmentRunner] | None = None) -> GraphRunner:
@@ -107,14 +113,33 @@ class Session:
         runner = self.runner(graph)
         tensors = {info.name: array for info, array in zip(graph.inputs, inputs, strict=True)}
         self.device.seconds_until_pause()  # even a body without operators must honour the timeout
-        runner.run(tensors, {}, None, copy=False)
+        if self.body_times is None:
+            runner.run(tensors, {}, None, copy=False)
+        else:
+            steps: list[StepTime] = []
+            runner.run(tensors, {}, steps, copy=False)
+            self.body_times.add(steps)
         return [tensors[name] for name in runner.output_names]
+
+    def run_rounds(self, op: Carrier, arrays: Sequence[Any]) -> Progress | None:
+        if not self.model.planned or self.model.settings.place.kind != "cpu":
+            return None
+        if id(op.body) not in self._scripts:
+            from .rounds.runner import script_runner
+
+            self._scripts[id(op.body)] = script_runner(op, self)
+        script = self._scripts[id(op.body)]
+        progress = script.run(arrays, self.body_times) if script else None
+        if progress and progress.finished and self.body_times:
+            self.body_times.driver = "rounds"
+        return progress
 
     def _segments(self) -> Iterator[SegmentRunner]:
         return (r for graph in self._runners.values() for r in graph.runners if isinstance(r, SegmentRunner))
 
     def shrink(self) -> None:
         self.device.shrink()
+        self._scripts.clear()
         for segment in self._segments():
             segment.forget_plans()
 

@@ -24,11 +24,11 @@ def _leaves(stage: Stage, arrays: Sequence[Array], lods: Sequence[Lod]) -> list[
     for name, array, lod in zip(stage.inputs, arrays, lods, strict=True):
         leaves += (array.ndim, len(lod), *array.shape, *lod)
         if name in stage.shape_tensors:
-            leaves += array.ravel().tolist() if _traces_elements(array) else [array.tobytes()]
+            leaves += array.ravel().tolist() if traces_elements(array) else [array.tobytes()]
     return leaves
 
 
-def _traces_elements(array: Array) -> bool:
+def traces_elements(array: Array) -> bool:
     return array.dtype in (INT32, INT64) and array.size <= FOLDED_ELEMENTS
 
 
@@ -101,22 +101,29 @@ class Trace:
         self._leaf(array.ndim)
         self._leaf(len(lod))
         is_shape_tensor = name in self.stage.shape_tensors
-        # What a body declares is not enforced.
+        # What a body declares is not enforced, so a size that departs from it is one that changes.
         labels = declared if declared and len(declared) == array.ndim else [None] * array.ndim
         shape = tuple(
-            self._leaf(size, size > 1 and type(label) is not int and not is_shape_tensor, label)
+            self._leaf(size, size > 1 and not (type(label) is int and label == size) and not is_shape_tensor, label)
             for size, label in zip(array.shape, labels, strict=True)
         )
         value = Value.dense(shape, array.dtype)
         value.lod = tuple(self._leaf(level, True, "LoD") for level in lod)
         if not is_shape_tensor:
             return value
-        if _traces_elements(array):
-            elements = np.array([self._leaf(n, n > 1) for n in array.ravel().tolist()], object).reshape(shape)
+        if traces_elements(array):
+            counts_down = self.stage.repeats  # elsewhere a negative number is an axis or a flag, and stays
+            leaves = [self._leaf(n, n > 1 or (counts_down and n < -1)) for n in array.ravel().tolist()]
+            elements = np.array(leaves, object).reshape(shape)
         else:
             self._leaf(array.tobytes())
             elements = array.copy()
         return Value.of_elements(elements, array.dtype).with_lod(value.lod)
+
+    def leaf_slots(self) -> dict[int, int]:
+        """The slot of each leaf that is not fixed, by its position."""
+        slots = dict(zip(self._open, self.tape.input_slots, strict=True))
+        return slots | {position: slots[first] for position, first in self._equal}
 
     def tape_inputs(self, arrays: Sequence[Array], lods: Sequence[Lod]) -> list[Any] | None:
         """None if the arrays differ from the traced ones in what the tape leaves out."""

@@ -112,6 +112,27 @@ class SequencePut(SequenceInsert):
         return [[*tensors[:at], tensor, *tensors[at + 1 :]]]
 
 
+class SequenceExtend(ContainerOperator):
+    """Appends the tensors of another sequence. With positions, it puts one after the other as `SequencePut` does."""
+
+    def output_dtypes(self, sequence: DType, tensors: DType, positions: DType | None = None) -> list[DType]:
+        if element_of(sequence) != element_of(tensors):
+            raise OperandError(f"a {dtype_name(tensors)} does not belong in a {dtype_name(sequence)}")
+        if positions is not None:
+            element_of(positions)
+        return [sequence]
+
+    def compute(self, first: Tensors, tensors: Tensors, positions: Tensors | None = None) -> list[Any]:
+        if positions is None:
+            return [[*first, *tensors]]
+        require(len(positions) == len(tensors), "each tensor needs one position")
+        result = list(first)
+        for tensor, position in zip(tensors, positions, strict=True):
+            at = _position(position, result, len(result))
+            result[at : at + 1] = [tensor]
+        return [result]
+
+
 class SequenceErase(ContainerOperator):
     def output_dtypes(self, sequence: DType, position: DType | None = None) -> list[DType]:
         element_of(sequence)

@@ -1,0 +1,1 @@
+"""Runs all rounds of a loop in C. Only models with a loop import this."""
