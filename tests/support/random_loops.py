@@ -54,7 +54,7 @@ class _Scope:
         return scope
 
     def close(self, inputs, outputs, shape=None):
-        """`inputs` has each one's type and shape. ONNX Runtime wants a tensor for each output, a Scan's with a shape."""
+        """`inputs` has types and shapes. ONNX Runtime wants a tensor for each output, a Scan's with a shape."""
         infos = [helper.make_tensor_value_info(name, *described) for name, described in inputs.items()]
         names = [self.add("Identity", name) for name in outputs]
         results = [

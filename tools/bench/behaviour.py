@@ -1,14 +1,17 @@
-"""What a call, a new shape and a new thread cost, what an idle predictor uses, and how processes share the cores."""
+"""What a call, a loop's round, a new shape and a new thread cost, what idling uses, and how processes share cores."""
 
 import time
 import timeit
 from argparse import ArgumentParser
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
+from typing import Any
+
+import numpy as np
 
 import sampan
 from catalogue import fetch
-from support.models import model, node, noise
+from support.models import graph, model, node, noise
 from workloads import WORKLOADS, Run, page, phonemes, shuffled, tokens
 
 from .shared.engines import onnxruntime_session
@@ -16,17 +19,45 @@ from .shared.measuring import fresh_processes, in_turns, median_ratio, seconds_o
 from .shared.terminal import row, run_parts, table
 
 CALLS, ROUNDS, SECONDS = 2000, 41, 3.0
+LOOP_ROUNDS = 1000
+
+
+def _compare(title: str, source: bytes, feeds: dict[str, Any], calls: int) -> None:
+    names = {"ours": sampan.load(source), "theirs": onnxruntime_session(source), "feeds": feeds}
+    timers = [timeit.Timer(call, globals=names) for call in ("ours.run(feeds)", "theirs.run(None, feeds)")]
+    ours, theirs = in_turns(lambda timer: 1e6 * timer.timeit(calls) / calls, timers, ROUNDS).values()
+    row(title, f"{median(ours):.2f}", f"{median(theirs):.2f}", f"{median_ratio(ours, theirs):.2f}")
 
 
 def calls() -> None:
     table("One operator", "sampan, us", "ONNX Runtime, us", "Ratio")
     for kind, inputs in (("Relu", "a"), ("Add", "a b")):
         feeds = {name: noise(1, 16) for name in inputs.split()}
-        source = model([node(kind, inputs)], feeds, dynamic=False)
-        names = {"ours": sampan.load(source), "theirs": onnxruntime_session(source), "feeds": feeds}
-        timers = [timeit.Timer(call, globals=names) for call in ("ours.run(feeds)", "theirs.run(None, feeds)")]
-        ours, theirs = in_turns(lambda timer: 1e6 * timer.timeit(CALLS) / CALLS, timers, ROUNDS).values()
-        row(kind, f"{median(ours):.2f}", f"{median(theirs):.2f}", f"{median_ratio(ours, theirs):.2f}")
+        _compare(kind, model([node(kind, inputs)], feeds, dynamic=False), feeds, CALLS)
+
+
+# Each takes `v` to `next`, and gives `item` to be stacked. An operator is its type, its inputs and its output.
+BODIES = {
+    "One addition": "Add v x next",
+    "A recurrent cell, stacked": "Gather rows i row; MatMul v w m; Add m row s; Tanh s next; Identity next item",
+    "A slice at the counter": "Unsqueeze i zero at; Add at one end; Slice rows at end row; Add v row next",
+    "A growing value": "Slice v zero one first; Tanh first row; Concat v row next",
+    "An operator on NumPy": "Reshape v square m; Det m d; Mul x d next",
+}
+
+
+def loops() -> None:
+    table(f"A Loop of {LOOP_ROUNDS:,} rounds", "sampan, us", "ONNX Runtime, us", "Ratio")
+    feeds = {"n": np.array(LOOP_ROUNDS), "x": noise(1, 16), "rows": noise(LOOP_ROUNDS, 16)}
+    constants = {"w": noise(16, 16), "zero": [0], "one": [1], "square": [4, 4], "go": True}
+    for title, text in BODIES.items():
+        nodes = [node("Identity", "c", "more")]
+        for kind, *inputs, output in map(str.split, text.split(";")):
+            nodes.append(node(kind, " ".join(inputs), output, **{"axis": 0} if kind == "Concat" else {}))
+        stacked = " item" * ("item" in text)
+        body = graph(nodes, {"i": np.array(0), "c": np.array(True), "v": feeds["x"]}, outputs="more next" + stacked)
+        outputs = "y z" if stacked else "y"
+        _compare(title, model([node("Loop", "n go x", outputs, body=body)], feeds, constants, outputs), feeds, 2)
 
 
 def _first_and_repeat(predictor: sampan.Predictor, run: Run) -> tuple[float, float]:
@@ -83,4 +114,4 @@ def sharing() -> None:
 
 
 def main(parser: ArgumentParser) -> None:
-    run_parts(parser, calls, shapes, threads, idle, sharing)
+    run_parts(parser, calls, loops, shapes, threads, idle, sharing)
