@@ -3,20 +3,36 @@
 #include "elementwise/quantize.h"
 #include "narrowing.h"
 
+/* Inputs are not independent: all channels tend to share a mean, and the taps of one channel see similar values. So an
+ * error costs less if it cancels those before it. These are the variances that are assumed to be shared, against 1 for
+ * each input's own. */
+#define SHARED_BY_TAPS 2.0f
+#define SHARED_BY_ALL 0.25f
+
+/* The part of the error so far that the next of so many remaining weights should take back. */
+INLINE float share_of_error(float shared, int64_t remaining) { return shared / (1 + shared * (float)remaining); }
+
 /* Rounds a vector of columns to the steps of their largest weights. If one is not finite, the scale is NaN. */
-static void pack_columns(const float *in, int64_t depth, int8_panel *panel, int64_t column, float *scales) {
-    uvec largest = {0};
-    for (int64_t k = 0; k < depth; k++) largest = signed_max((uvec)vabs(load(in + k * PANEL)), largest);
+static void pack_columns(const float *in, int64_t taps, int64_t channels, int8_panel *panel, int64_t column,
+                         float *scales) {
+    uvec largest = {0}, sums = {0};
+    for (int64_t k = 0; k < taps * channels; k++) largest = signed_max((uvec)vabs(load(in + k * PANEL)), largest);
     const vec step = vmax(splat(0x1p-126f), (vec)largest / 127), factor = 1 / step;
-    uvec sums = {0};
-    for (int64_t k = 0; k < depth; k += 4) {
-        uvec quads = {0};
-        UNROLLED_FOR (int i = 0; i < 4; i++) {
-            if (k + i == depth) break;
-            const uvec weights = (uvec)(load(in + (k + i) * PANEL) * factor + ROUNDER) - (uvec)splat(ROUNDER);
-            quads |= (weights & 0xff) << 8 * i, sums += weights;
+    vec error = splat(0);
+    for (int64_t channel = 0; channel < channels; channel++) {
+        const vec own_part = error * (share_of_error(SHARED_BY_ALL, channels - channel) / (float)taps);
+        vec tap_error = splat(0);
+        for (int64_t tap = 0, k = channel; tap < taps; tap++, k += channels) {
+            const vec exact = load(in + k * PANEL) * factor;
+            const float share = share_of_error(SHARED_BY_TAPS, taps - tap);
+            const vec wanted = choose(exact == 0, exact, exact + own_part + tap_error * share);
+            const vec rounded = vclamp(wanted, -127, 127) + ROUNDER;
+            const uvec weights = (uvec)rounded - (uvec)splat(ROUNDER);
+            int8_t *quads = panel->blocks[k >> 3][k >> 2 & 1][column];
+            store_words(quads, load_words(quads) | (weights & 0xff) << 8 * (k & 3));
+            sums += weights, tap_error += exact - (rounded - ROUNDER);
         }
-        store_words(panel->blocks[k >> 3][k >> 2 & 1][column], quads);
+        error += tap_error;
     }
     store_words(panel->column_sums + column, sums);
     store(scales, step + nan_unless_finite(step));
@@ -29,7 +45,7 @@ static void pack(const float *in, void *out, int64_t runs, int64_t values) {
     int8_panel *panel = memset(out, 0, (size_t)int8_panel_bytes(depth));
     float *scales = (float *)((char *)out + int8_panel_bytes(depth));
     for (int64_t column = 0; column < PANEL; column += LANES)
-        pack_columns(in + column, depth, panel, column, scales + column);
+        pack_columns(in + column, runs, values, panel, column, scales + column);
     uint8_t classes[MOST_DEPTH / 8];
     classify_blocks(panel, ceil_div(depth, 8), classes);
 }
