@@ -3,7 +3,7 @@
 #include "products/indirection.h"
 #include "scaled_int8.h"
 
-enum { POINTED_ROWS = 16 };
+enum { POINTED_ROWS = 16, LEAST_OWN_ROWS = 24 };
 
 /* How a tile sees the panels and the rounded rows. */
 static const weight_format as_bytes = {.item_values = 1, .item_bytes = 1, .whole_panel_bytes = scaled_panel_bytes};
@@ -75,6 +75,18 @@ PRODUCT_RANGE(multiply_blocks, scaled_job) {
     }
 }
 
+/* The left side and the result are floats, and the weights only bytes. So each thread keeps to its own rows from layer
+ * to layer, as long as it has enough of them to pay for fetching all the weights. */
+static gemm_split split_rows_first(const sampan_context *context, const gemm_tile *tile, int64_t copies,
+                                   gemm_sizes sizes) {
+    gemm_split split = split_gemm(context, tile, copies, sizes);
+    if (split.column_blocks == 1 || sizes.rows / context->threads < max64(LEAST_OWN_ROWS, 2 * tile->rows)) return split;
+    const int64_t rows = ceil_div(sizes.rows, round_up(split.blocks / split.column_blocks, context->threads));
+    const int64_t blocks = ceil_div(sizes.rows, rows);
+    const double cycles = split.block_cycles * (double)split.blocks / (double)blocks;
+    return (gemm_split){sizes.rows, sizes.columns, rows, sizes.columns, 1, blocks, cycles};
+}
+
 void run_scaled_product(sampan_context *context, const product *p) {
     const sampan_window *window = p->window;
     scaled_job job = {p, .epilogue = prepare_epilogue(p->epilogue), .runs = window ? tap_count(window) : 1,
@@ -85,7 +97,7 @@ void run_scaled_product(sampan_context *context, const product *p) {
     const gemm_sizes sizes = {p->rows / sections, job.runs * job.length, p->columns};
     job.tile = *choose_tile(context, &FORMAT_NAMED(int8), sizes);
     job.tile.format = &as_bytes, job.tile.finish = finish_scaled;
-    job.split = split_gemm(context, &job.tile, copies, sizes);
+    job.split = split_rows_first(context, &job.tile, copies, sizes);
     job.shared =
         (byte_rows){.stride = byte_row_stride(job.runs, job.length), .is_signed = job.tile.form == &signed_rows};
     const double row_cycles = 10 + 2 * (double)sizes.depth / LANES;
