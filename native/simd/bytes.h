@@ -5,6 +5,7 @@
 
 typedef int16_t shorts __attribute__((vector_size(LANES * 4)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(LANES * 4)));
+typedef uint8_t byte_vec __attribute__((vector_size(LANES * 4)));
 typedef uint8_t lane_bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
 typedef uint32_t unaligned_uvec __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
 typedef uint32_t unaligned_word __attribute__((aligned(1), may_alias));
@@ -22,10 +23,13 @@ INLINE shorts odd_signed(uvec x) { return (shorts)x >> 8; }
 
 /* Each branch defines:
  *   load_bytes, store_bytes   LANES bytes, zero-extended and truncated
+ *   join_bytes(x)             four vectors of values up to 255, as the bytes of one
+ *   larger_bytes(a, b)        the maximum of each unsigned byte
  *   scale_bytes(x, w)         x * w, for x from load_bytes and w within 16 signed bits
  *   dot(sum, x, w)            adds the four products of unsigned x and signed w to each lane, exactly
  * With PAIR_PRODUCTS also:
  *   pair_products(x, w)       the 16-bit sums of two such products, which saturate
+ *   byte_signs(x)             a mask of the bytes' highest bits
  *   pair_sums(x)              adds the halves of each lane
  * With NATIVE_DOT also, for CPUs that have the instruction:
  *   native_dot(sum, x, w)     as `dot`, but x is signed too if NATIVE_DOT_IS_SIGNED */
@@ -35,6 +39,9 @@ INLINE shorts odd_signed(uvec x) { return (shorts)x >> 8; }
 #define WHOLE(operation, a, b) _mm512_##operation((__m512i)(a), (__m512i)(b))
 INLINE uvec load_bytes(const uint8_t *from) { return (uvec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from)); }
 INLINE void store_bytes(uint8_t *to, uvec x) { _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)x)); }
+INLINE uint64_t byte_signs(uvec x) { return _mm512_movepi8_mask((__m512i)x); }
+#define PACKED_ORDER 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15
+#define PERMUTE(x, order) _mm512_permutexvar_epi32((__m512i)(order), x)
 
 #define NATIVE_DOT __attribute__((target("avx512vnni")))
 #define NATIVE_DOT_IS_SIGNED 0
@@ -43,6 +50,9 @@ NATIVE_DOT static inline uvec native_dot(uvec sum, uvec x, uvec w) {
 }
 #else
 #define WHOLE(operation, a, b) _mm256_##operation((__m256i)(a), (__m256i)(b))
+INLINE uint64_t byte_signs(uvec x) { return (uint32_t)_mm256_movemask_epi8((__m256i)x); }
+#define PACKED_ORDER 0, 4, 1, 5, 2, 6, 3, 7
+#define PERMUTE(x, order) _mm256_permutevar8x32_epi32(x, (__m256i)(order))
 INLINE uvec load_bytes(const uint8_t *from) { return (uvec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from)); }
 
 INLINE void store_bytes(uint8_t *to, uvec x) {
@@ -51,6 +61,12 @@ INLINE void store_bytes(uint8_t *to, uvec x) {
 }
 #endif
 
+INLINE uvec join_bytes(const uvec x[4]) { /* packing works within each 128 bits */
+    const uvec order = {PACKED_ORDER};
+    return (uvec)PERMUTE(WHOLE(packus_epi16, WHOLE(packs_epi32, x[0], x[1]), WHOLE(packs_epi32, x[2], x[3])), order);
+}
+
+INLINE uvec larger_bytes(uvec a, uvec b) { return (uvec)WHOLE(max_epu8, a, b); }
 INLINE uvec scale_bytes(uvec x, uvec w) { return (uvec)WHOLE(madd_epi16, x, w); }
 INLINE shorts pair_products(uvec x, uvec w) { return (shorts)WHOLE(maddubs_epi16, x, w); }
 INLINE uvec pair_sums(shorts x) { return (uvec)WHOLE(madd_epi16, x, (shorts){0} + 1); }
@@ -64,6 +80,18 @@ INLINE uvec dot(uvec sum, uvec x, uvec w) {
 #else
 INLINE uvec load_bytes(const uint8_t *from) { return __builtin_convertvector(*(const lane_bytes *)from, uvec); }
 INLINE void store_bytes(uint8_t *to, uvec x) { *(lane_bytes *)to = __builtin_convertvector(x, lane_bytes); }
+
+INLINE uvec join_bytes(const uvec x[4]) {
+    uint8_t all[4 * LANES];
+    UNROLLED_FOR (int v = 0; v < 4; v++) store_bytes(all + v * LANES, x[v]);
+    return load_words(all);
+}
+
+INLINE uvec larger_bytes(uvec a, uvec b) {
+    const uvec first = (uvec)((byte_vec)a > (byte_vec)b);
+    return (a & first) | (b & ~first);
+}
+
 INLINE uvec scale_bytes(uvec x, uvec w) { return x * w; }
 INLINE uvec pair_sums(shorts x) { return (uvec)(((ivec)((uvec)x << 16) >> 16) + ((ivec)x >> 16)); }
 

@@ -59,18 +59,23 @@ INLINE void finish_in_registers(const prepared_epilogue *epilogue, vec *sums, co
     }
 }
 
-INLINE void finish_stored(const prepared_epilogue *epilogue, float *out, int64_t stride, int64_t rows,
-                          int64_t columns) {
-    if (!epilogue->deferred) return;
-    if (stride == columns) columns *= rows, rows = 1;
+/* The deferred part of an epilogue. */
+INLINE void finish_into(const prepared_epilogue *epilogue, float_rows in, float *out, int64_t stride, int64_t rows,
+                        int64_t columns) {
+    if (stride == columns && in.stride == columns) columns *= rows, rows = 1;
     const sampan_epilogue *source = epilogue->source;
-    float_rows block = {out, stride, false};
+    const float_rows stored = {out, stride, false};
     sampan_instruction activation = {.function = source->function, .alpha = source->alpha, .beta = source->beta};
     sampan_instruction rescale = {.function = SAMPAN_AFFINE, .alpha = source->scale, .beta = source->shift};
     const uint64_t mode = swap_float_mode(KERNEL_FLOAT_MODE);
-    apply_function(&activation, &block, out, stride, rows, columns);
-    if (source->scale != 1 || source->shift != 0) apply_function(&rescale, &block, out, stride, rows, columns);
+    apply_function(&activation, &in, out, stride, rows, columns);
+    if (source->scale != 1 || source->shift != 0) apply_function(&rescale, &stored, out, stride, rows, columns);
     swap_float_mode(mode);
+}
+
+INLINE void finish_stored(const prepared_epilogue *epilogue, float *out, int64_t stride, int64_t rows,
+                          int64_t columns) {
+    if (epilogue->deferred) finish_into(epilogue, (float_rows){out, stride, false}, out, stride, rows, columns);
 }
 
 /* An optional array, `offset` elements on. */

@@ -6,6 +6,13 @@ enum { MOST_STACKED_ROWS = 96, STACKED_FLOATS = 3072 };
 /* Work is estimated by the depth in 32-bit words, since a tile takes about as long for one in any format. */
 enum { PANEL_WORD_BYTES = PANEL * 4 };
 
+INLINE result_lines lines_of(const gemm_block *block, int64_t row, int64_t column, int64_t columns) {
+    const int64_t item = block->out_bytes, corner = (row * block->out_stride + column) * item;
+    const void *addend = block->addend ? block->addend : item == FLOAT_BYTES ? block->residual : NULL;
+    return (result_lines){(uintptr_t)block->out + (uintptr_t)corner, addend ? (uintptr_t)addend + (uintptr_t)corner : 0,
+                          block->out_stride * item, columns * item};
+}
+
 /* Runs a tile on `rows` rows from `row` on, and the rest of the epilogue while they are in the cache. */
 INLINE void multiply_rows(const gemm_block *block, strip *s, int64_t row, int64_t rows, void *buffer) {
     const gemm_tile *tile = block->tile;
@@ -16,12 +23,16 @@ INLINE void multiply_rows(const gemm_block *block, strip *s, int64_t row, int64_
         return;
     }
     strip piece = *s;
-    piece.out = buffer, piece.out_stride = SUM_COLUMNS, piece.column = 0;
+    piece.out = buffer, piece.out_stride = SUM_COLUMNS, piece.column = 0, piece.has_remainder = block->remainder;
     for (int64_t column = s->column; column < s->end; column += SUM_COLUMNS) {
         piece.panels = s->panels + column / PANEL * s->panel_stride, piece.end = min64(SUM_COLUMNS, s->end - column);
+        piece.results = lines_of(block, row, column, piece.end);
         tile->multiply(&piece);
-        tile->finish(block, &(raw_sums){buffer, row, rows, column, piece.end});
-        piece.prefetch += s->prefetch_step * (uintptr_t)(s->stacked * s->depth * (SUM_COLUMNS / tile->columns));
+        const raw_sums sums = {buffer, row, rows, column, piece.end};
+        if (block->remainder) tile->form->add_remainder(block, &sums);
+        tile->finish(block, &sums);
+        piece.prefetch +=
+            s->prefetch_step * (uintptr_t)(s->stacked * s->taps * s->depth * (SUM_COLUMNS / tile->columns));
     }
 }
 

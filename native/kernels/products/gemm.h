@@ -27,6 +27,9 @@ struct gemm_block {
     const void *parameters;
     int64_t first_row, first_column;
     const void *row_terms;
+    const void *remainder; /* null, or what the form has taken out of the left side */
+    const void *addend;    /* null, or a tensor for `finish` that has the output's type and layout */
+    int64_t out_bytes;     /* of one result, if its lines are to be fetched ahead of `finish` */
 };
 
 #define gemm FOR_ISA(gemm)

@@ -29,6 +29,6 @@ KERNEL(integer_product) {
     p.format = &FORMAT_NAMED(int8), p.panels = args->panels, p.epilogue = &args->epilogue;
     p.in_group_stride = args->in_group_stride, p.out_group_stride = args->out_group_stride;
     p.parameters = &args->quantization, p.padding = *args->quantization.in_zero;
-    p.out_bytes = result_bytes(&args->quantization);
+    p.out_bytes = result_bytes(&args->quantization), p.addend = args->quantization.sum.addend;
     run_product(context, &p);
 }

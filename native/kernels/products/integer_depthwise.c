@@ -61,6 +61,7 @@ RANGE(convolve_blocks, sampan_integer_depthwise_args) {
     table.padding = memset(table.pointers + taps * SUM_ROWS, *job->quantization.in_zero, (size_t)job->channels);
     const prepared_epilogue epilogue = prepare_epilogue(&job->epilogue);
     const gemm_block block = {.pointers = table.pointers,
+                              .taps = 1,
                               .depth = taps,
                               .panels = job->panels,
                               .out = window->out,
@@ -68,7 +69,8 @@ RANGE(convolve_blocks, sampan_integer_depthwise_args) {
                               .bias = job->epilogue.bias,
                               .residual = job->epilogue.residual,
                               .epilogue = &epilogue,
-                              .parameters = &job->quantization};
+                              .parameters = &job->quantization,
+                              .addend = job->quantization.sum.addend};
     raw_sums raw = {.sums = scratch};
     for (raw.row = begin * SUM_ROWS; raw.row < end * SUM_ROWS; raw.row += SUM_ROWS) {
         raw.rows = min64(SUM_ROWS, pixels - raw.row);

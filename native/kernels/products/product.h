@@ -15,7 +15,7 @@ struct product {
     int64_t in_stride, out_stride, in_group_stride, out_group_stride;
     int64_t out_bytes; /* of one result */
     const sampan_epilogue *epilogue;
-    const void *parameters; /* as in gemm_block */
+    const void *parameters, *addend; /* as in gemm_block */
 };
 
 /* The geometry of a convolution to floats. The channels are those of one group. */
@@ -62,6 +62,8 @@ INLINE gemm_block block_of_part(const product *p, const gemm_split *split, gemm_
         .parameters = p->parameters,
         .first_row = group * p->rows + section * split->rows + part.row,
         .first_column = column,
+        .addend = p->addend ? (const char *)p->addend + corner * p->out_bytes : NULL,
+        .out_bytes = p->out_bytes,
     };
 }
 

@@ -54,6 +54,37 @@ def test_weights_of_mixed_sizes_in_several_blocks(isa, spread):
     check([node("MatMulInteger", "a b")], feeds, {"b": weights}, reference=lambda _: [sums(feeds["a"], weights)])
 
 
+def near_zero(dtype, zero, shape, outliers):
+    """Bytes within the 128 values around the zero point, but for a share that may be anything."""
+    rng = np.random.default_rng([zero, *shape])
+    values = np.clip(zero - 64, 0, 128) + rng.choice([0, 127, 127, 127, 5, 64], shape)
+    values = np.where(rng.random(shape) < outliers, rng.integers(0, 256, shape), values)
+    return (values + np.iinfo(dtype).min).astype(dtype)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_no_sum_of_seven_bit_products_saturates(isa, sign):
+    """Some blocks just fit the class that shares four such products, and some just do not."""
+    blocks = [(32, 32, 32, 32)] * 3 + [(64, 64, 64, 64), (127, 127, 1, 1), (127, 127, 2, 1), (127, 127, 3, 2)]
+    weights = np.zeros((8 * len(blocks) + 8, 32), np.int8)
+    weights[:, 0] = weights[:, 31] = [
+        *(sign * np.ravel([[a, b, 0, 0, c, d, 0, 0] for a, b, c, d in blocks])),
+        *[-128] * 8,
+    ]
+    rows = np.full((5, len(weights)), 127, np.uint8)
+    check([node("MatMulInteger", "a b")], {"a": rows}, {"b": weights}, reference=lambda _: [sums(rows, weights)])
+
+
+@pytest.mark.parametrize(("dtype", "zero", "weight_zero"), [(np.uint8, 0, 0), (np.uint8, 131, 5), (np.int8, 250, 0)])
+@pytest.mark.parametrize("depth", [64, 77, 200])
+def test_outliers_among_values_near_the_zero_point(isa, dtype, zero, weight_zero, depth):
+    weights = np.random.default_rng(depth).normal(0, 40, (depth, 150)).clip(-128, 127).astype(np.int8)
+    constants = {"b": weights, "az": dtype(zero + np.iinfo(dtype).min), "bz": np.int8(weight_zero)}
+    runs = [{"a": near_zero(dtype, zero, (rows, depth), share)} for rows in (1, 101) for share in (0, 0.02, 0.09)]
+    reference = lambda feeds: [sums(feeds["a"], *constants.values())]  # noqa: E731
+    check([node("MatMulInteger", "a b az bz")], runs, constants, reference=reference)
+
+
 @pytest.mark.parametrize("constant", [False, True])
 @pytest.mark.parametrize(
     ("a", "b"),
@@ -100,6 +131,9 @@ WINDOWS = [
     ((1, 16, 13, 13), (16, 1, 5, 5), {"group": 16, "pads": [2] * 4, "strides": [2, 2]}),
     ((1, 3, 4, 4, 4), (3, 1, 2, 2, 2), {"group": 3, "dilations": [2, 1, 2]}),
     ((1, 4, 5, 5), (8, 1, 3, 3), {"group": 4}),
+    ((1, 3, 20, 9), (8, 3, 2, 7), {"pads": [1, 3, 1, 3]}),
+    ((1, 12, 9, 8), (70, 12, 3, 3), {"pads": [1] * 4}),
+    ((1, 36, 6, 7), (20, 36, 2, 2), {"pads": [2] * 4, "dilations": [2, 2]}),
 ]
 
 
@@ -110,6 +144,14 @@ def test_convolutions(isa, left, right, data, weights, attributes):
     reference = lambda feeds: [convolved(feeds["x"], *constants.values(), **attributes)]  # noqa: E731
     nodes = [node("ConvInteger", "x w xz wz", **attributes)]
     check(nodes, {"x": integers(left, *data)}, constants, reference=reference)
+
+
+@pytest.mark.parametrize("channels", [3, 24, 25])
+def test_convolution_with_outliers(isa, channels):
+    constants = {"w": integers(np.int8, 80, channels, 3, 3), "xz": np.uint8(100)}
+    feeds = {"x": near_zero(np.uint8, 100, (1, channels, 15, 14), 0.02)}
+    reference = lambda _: [convolved(feeds["x"], *constants.values(), 0, pads=[1] * 4)]  # noqa: E731
+    check([node("ConvInteger", "x w xz", pads=[1] * 4)], feeds, constants, reference=reference)
 
 
 @pytest.mark.parametrize("dtype", BYTES)

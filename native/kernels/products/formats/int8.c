@@ -25,16 +25,20 @@ static int saturation_class(const block_of_eight weights) {
         most_of_two = cd > most_of_two ? cd : most_of_two;
         most_of_four = all > most_of_four ? all : most_of_four;
     }
-    return most_of_four <= 2 * 128 ? SHARE_FOUR : most_of_two <= 2 * 128 ? SHARE_TWO : SHARE_NONE;
+    if (most_of_four <= 2 * 128) return SHARE_FOUR;
+    if (most_of_two <= 2 * 128) return SHARE_TWO;
+    return most_of_four <= 2 * 256 ? SHARE_FOUR_IF_NARROW : SHARE_NONE;
 }
 
 void classify_blocks(int8_panel *panel, int64_t blocks, uint8_t *classes) {
     saturation_classes *order = (saturation_classes *)panel->blocks[blocks];
     for (int64_t i = 0; i < blocks; i++) classes[i] = (uint8_t)saturation_class(panel->blocks[i]);
     uint32_t count = 0;
-    for (int wanted = 0; wanted < SATURATION_CLASSES; order->ends[wanted++] = count)
+    for (int wanted = 0; wanted < SATURATION_CLASSES; wanted++) {
         for (int64_t i = 0; i < blocks; i++)
             if (classes[i] == wanted) order->blocks[count++] = (uint32_t)i;
+        if (wanted < SATURATION_CLASSES - 1) order->ends[wanted] = count;
+    }
 }
 
 INLINE uvec load_columns(const uint8_t *in, int64_t stride, int64_t lanes) {

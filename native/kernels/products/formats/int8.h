@@ -6,6 +6,14 @@
 #include "bytes.h"
 #include "products/gemm.h"
 
+/* The residual sum of quantised networks. A product's bytes and the addend, which has their dtype and layout, are made
+ * real and added. The sum is kept between `low` and `high`, and quantised again. The scales are positive, and near
+ * enough to each other for their ratios to be used. */
+typedef struct {
+    const uint8_t *addend; /* null for no sum */
+    double addend_scale, addend_zero, low, high, scale, zero;
+} sampan_byte_sum;
+
 /* A block's `parameters`. An int32 result is the sum of (in - in_zero) * (weight - weight_zero), plus the offset. For
  * any other, that is multiplied by both scales and passes the epilogue; an 8-bit result is then quantised. */
 typedef struct {
@@ -16,6 +24,7 @@ typedef struct {
     const int32_t *offsets;               /* null, or one for each column */
     const float *in_scale, *weight_scale; /* null, or one and one for each column */
     double out_scale, out_zero;
+    sampan_byte_sum sum;
 } sampan_quantization;
 
 INLINE int64_t result_bytes(const sampan_quantization *q) {
@@ -33,17 +42,19 @@ typedef struct {
 } int8_panel;
 
 /* x86 without VNNI adds products in 16 bits, which is exact only while the weights of one sign add up to 128 at
- * most. A block's saturation class says how many products may share such a sum in all of its columns. */
-enum { SHARE_FOUR, SHARE_TWO, SHARE_NONE, SATURATION_CLASSES };
+ * most. A block's saturation class says how many products may share such a sum in all of its columns.
+ * If the left side has 7 bits, twice as many may, and in the last class four. That one may be left empty. */
+enum { SHARE_FOUR, SHARE_TWO, SHARE_NONE, SHARE_FOUR_IF_NARROW, SATURATION_CLASSES };
 
 typedef struct {
-    uint32_t ends[SATURATION_CLASSES], blocks[]; /* the blocks' numbers by class, and where each class ends */
+    uint32_t ends[SATURATION_CLASSES - 1]; /* of each class but the last */
+    uint32_t blocks[];                     /* their numbers, by class */
 } saturation_classes;
 
 INLINE int64_t int8_panel_bytes(int64_t depth) {
     const int64_t blocks = ceil_div(depth, 8);
     return (int64_t)sizeof(int8_panel) + blocks * 2 * QUAD_BYTES +
-           round_up(4 * (SATURATION_CLASSES + blocks), CACHE_LINE);
+           round_up((int64_t)sizeof(saturation_classes) + 4 * blocks, CACHE_LINE);
 }
 
 extern const weight_format FORMAT_NAMED(int8);
@@ -52,14 +63,27 @@ extern const weight_format FORMAT_NAMED(int8);
 /* Completes a panel whose blocks are filled. `classes` is room for a byte for each. */
 void classify_blocks(int8_panel *panel, int64_t blocks, uint8_t *classes);
 
-/* Both give each row as one run that can be read in whole blocks, and its sum if the weights' zero points need it. */
+/* All give each row's sum if the weights' zero points need it. The first two give each row as one run that can be read
+ * in whole blocks. The third leaves taps of whole quads where they lie. */
 #define unsigned_rows FOR_ISA(unsigned_rows)
 #define signed_rows FOR_ISA(signed_rows)
-extern const operand_form unsigned_rows, signed_rows;
+#define unsigned_taps FOR_ISA(unsigned_taps)
+extern const operand_form unsigned_rows, signed_rows, unsigned_taps;
 
 #define finish_int8 FOR_ISA(finish_int8)
 /* Corrects, scales and stores sums. Those of a block without a tile are of unsigned rows. */
 void finish_int8(const gemm_block *block, const raw_sums *raw);
+
+#if defined(PAIR_PRODUCTS)
+/* As `unsigned_rows`, but where it pays, it leaves 7 bits of each byte and keeps the rest as the block's remainder. */
+#define narrowed_rows FOR_ISA(narrowed_rows)
+extern const operand_form narrowed_rows;
+#endif
+
+INLINE const uint8_t *left_run(const gemm_block *block, int64_t tap, int64_t row) {
+    return block->pointers ? block->pointers[tap * block->rows + row]
+                           : (const uint8_t *)block->in + row * block->in_stride;
+}
 
 /* The zero points of `lanes` packed columns. */
 INLINE uvec weight_zeros(const sampan_quantization *q, int64_t column, int64_t lanes) {

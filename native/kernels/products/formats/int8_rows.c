@@ -12,23 +12,38 @@ static void flip_signs(const uint8_t *in, uint8_t *out, int64_t count) {
     for (; i < count; i++) out[i] = in[i] ^ 0x80;
 }
 
-static void gather_rows(const gemm_block *block, uint8_t *out, int64_t stride) {
-    for (int64_t row = 0; row < block->rows; row++) {
-        for (int64_t tap = 0; tap < block->taps; tap++) {
-            const void *run = block->pointers ? block->pointers[tap * block->rows + row]
-                                              : (const uint8_t *)block->in + row * block->in_stride;
-            memcpy(out + row * stride + tap * block->depth, run, (size_t)block->depth);
+/* A short run is copied as its first and its last `piece` bytes, which may overlap. A long one has a `piece` of 0. */
+INLINE void gather_in_pieces(const int64_t piece, const gemm_block block, uint8_t *out, int64_t stride) {
+    for (int64_t row = 0; row < block.rows; row++) {
+        for (int64_t tap = 0; tap < block.taps; tap++) {
+            const uint8_t *run = left_run(&block, tap, row);
+            uint8_t *to = out + row * stride + tap * block.depth;
+            memcpy(to, run, (size_t)(piece ? piece : block.depth));
+            memcpy(to + block.depth - piece, run + block.depth - piece, (size_t)piece);
         }
     }
 }
 
-static void sum_rows(const gemm_block *block, uint8_t to_unsigned, uint32_t *sums) {
+static void gather_rows(const gemm_block *block, uint8_t *out, int64_t stride) {
+    if (block->depth < 8 || block->depth > 32)
+        gather_in_pieces(0, *block, out, stride);
+    else if (block->depth < 16)
+        gather_in_pieces(8, *block, out, stride);
+    else
+        gather_in_pieces(16, *block, out, stride);
+}
+
+static void sum_rows(gemm_block *block, uint8_t to_unsigned, uint32_t *sums) {
+    if (!((const sampan_quantization *)block->parameters)->weight_zero) return;
     for (int64_t row = 0; row < block->rows; row++) {
-        const uint8_t *bytes = (const uint8_t *)block->in + row * block->in_stride;
         uint32_t sum = 0;
-        for (int64_t k = 0; k < block->depth; k++) sum += bytes[k] ^ to_unsigned;
-        sums[row] = sum - to_unsigned * (uint32_t)block->depth;
+        for (int64_t tap = 0; tap < block->taps; tap++) {
+            const uint8_t *bytes = left_run(block, tap, row);
+            for (int64_t k = 0; k < block->depth; k++) sum += bytes[k] ^ to_unsigned;
+        }
+        sums[row] = sum - to_unsigned * (uint32_t)(block->taps * block->depth);
     }
+    block->row_terms = sums;
 }
 
 static void prepare_rows(gemm_block *block, void *room) {
@@ -41,7 +56,18 @@ static void prepare_rows(gemm_block *block, void *room) {
     if (flips) flip_signs(gathers ? copy : block->in, copy, block->rows * stride);
     if (gathers || flips) block->in = copy, block->in_stride = stride;
     block->pointers = NULL, block->taps = 1, block->depth = depth;
-    if (q->weight_zero) sum_rows(block, is_signed ? 0x80 : 0, room), block->row_terms = room;
+    sum_rows(block, is_signed ? 0x80 : 0, room);
 }
 
-const operand_form unsigned_rows = {room_bytes, prepare_rows}, signed_rows = {room_bytes, prepare_rows};
+static void prepare_taps(gemm_block *block, void *room) {
+    enum { LEAST_RUN = 32 };
+    const sampan_quantization *q = block->parameters;
+    if (q->in_dtype == SAMPAN_UINT8 && block->depth % 4 == 0 && block->depth >= LEAST_RUN)
+        sum_rows(block, 0, room);
+    else
+        prepare_rows(block, room);
+}
+
+const operand_form unsigned_rows = {.room_bytes = room_bytes, .prepare = prepare_rows};
+const operand_form signed_rows = {.room_bytes = room_bytes, .prepare = prepare_rows};
+const operand_form unsigned_taps = {.room_bytes = room_bytes, .prepare = prepare_taps};

@@ -12,9 +12,10 @@ enum { PANEL_VECTORS = PANEL / LANES, MOST_VECTORS = MOST_PANELS * PANEL_VECTORS
 /* The operands of one tile. */
 typedef struct {
     const void *const *left;
-    int64_t blocks, panel_stride;
-    const int8_panel *panel;
+    int64_t pitch, taps, quads, panel_stride; /* `quads` of each tap */
+    const char *weights;
     uint32_t *sums;
+    uintptr_t prefetch, prefetch_step; /* in bytes for each quad */
 } operands;
 
 typedef void (*shaped_function)(const operands *);
@@ -25,7 +26,7 @@ INLINE uvec left_quad(const operands *t, int64_t quad, const int row) {
 }
 
 INLINE uvec weight_quads(const operands *t, int64_t quad, const int vector) {
-    const char *blocks = (const char *)t->panel->blocks + vector / PANEL_VECTORS * t->panel_stride;
+    const char *blocks = t->weights + vector / PANEL_VECTORS * t->panel_stride;
     return load_words(blocks + quad * QUAD_BYTES + vector % PANEL_VECTORS * sizeof(uvec));
 }
 
@@ -39,29 +40,38 @@ INLINE void add_quad(const int rows, const int vectors, const dot_function add, 
     }
 }
 
-INLINE void multiply_in_order(const int rows, const int vectors, const dot_function add, const operands t) {
+INLINE void fetch_ahead(operands *t, const int quads) {
+    __builtin_prefetch((const void *)t->prefetch, 0, 2);
+    t->prefetch += (uintptr_t)quads * t->prefetch_step;
+}
+
+INLINE void multiply_in_order(const int rows, const int vectors, const dot_function add, operands t) {
     uvec sums[MOST_ROWS][MOST_VECTORS];
     FOR_TILE (r, v) sums[r][v] = (uvec){0};
-    for (int64_t quad = 0; quad < 2 * t.blocks; quad++) add_quad(rows, vectors, add, &t, quad, sums);
+    for (int64_t tap = 0; tap < t.taps; tap++, t.left += t.pitch) {
+        for (int64_t quad = 0; quad < t.quads; quad++) {
+            fetch_ahead(&t, 1);
+            add_quad(rows, vectors, add, &t, quad, sums);
+        }
+        t.weights += t.quads * QUAD_BYTES;
+    }
     FOR_TILE (r, v) store_words(t.sums + r * SUM_COLUMNS + v * LANES, sums[r][v]);
 }
 
 /* `shaped` has a function for each number of rows and of panels, up to `most_panels`. */
 INLINE void multiply_strips(const shaped_function shaped[][MOST_PANELS], const int most_panels, const strip *s) {
     const int64_t panels = ceil_div(s->end, PANEL);
-    operands t = {.blocks = ceil_div(s->depth, 8), .panel_stride = s->panel_stride};
-    /* A tile has no time for prefetches among its products. They come before it, and only if they are few. */
-    const int64_t share = s->depth * (int64_t)s->prefetch_step * most_panels / MOST_PANELS;
-    const int64_t lines = 2 * share < most_panels * PANEL * s->depth ? ceil_div(share, CACHE_LINE) : 0;
-    uintptr_t ahead = s->prefetch;
+    operands t = {.pitch = s->pitch, .taps = s->taps, .quads = ceil_div(s->depth, 4), .panel_stride = s->panel_stride};
+    t.prefetch = s->prefetch;
+    t.prefetch_step = (uintptr_t)min64(CACHE_LINE, ceil_div(4 * (int64_t)s->prefetch_step * most_panels, MOST_PANELS));
     for (int64_t panel = 0; panel < panels; panel += most_panels) {
         const shaped_function multiply = shaped[s->height - 1][min64(most_panels, panels - panel) - 1];
-        t.panel = (const int8_panel *)(s->panels + panel * s->panel_stride);
+        t.weights = s->panels + panel * s->panel_stride + sizeof(int8_panel);
         for (int64_t row = 0; row < s->stacked * s->height; row += s->height) {
-            for (int64_t line = 0; line < lines; line++, ahead += CACHE_LINE)
-                __builtin_prefetch((const void *)ahead, 0, 2);
+            if (panel == 0) prefetch_results(&s->results, row, s->height);
             t.left = s->left + row, t.sums = (uint32_t *)s->out + row * SUM_COLUMNS + panel * PANEL;
             multiply(&t);
+            t.prefetch += t.prefetch_step * (uintptr_t)(t.taps * t.quads);
         }
     }
 }
@@ -91,35 +101,70 @@ INLINE void multiply_strips(const shaped_function shaped[][MOST_PANELS], const i
 #if defined(PAIR_PRODUCTS)
 INLINE uvec dot_in_pairs(uvec sum, uvec x, uvec w) { return sum + pair_sums(pair_products(x, w)); }
 
-/* Takes each block the quickest way that cannot saturate. The order of integer sums does not matter. */
-INLINE void multiply_by_class(const int rows, const int vectors, const operands t) {
-    const saturation_classes *classes = (const saturation_classes *)t.panel->blocks[t.blocks];
-    const uint32_t *block = classes->blocks;
-    uvec sums[MOST_ROWS][MOST_VECTORS];
-    FOR_TILE (r, v) sums[r][v] = (uvec){0};
-    for (; block < classes->blocks + classes->ends[SHARE_FOUR]; block++) {
-        const int64_t quad = 2 * (int64_t)*block;
-        FOR_TILE (r, v) {
-            sums[r][v] += pair_sums(pair_products(left_quad(&t, quad, r), weight_quads(&t, quad, v)) +
-                                    pair_products(left_quad(&t, quad + 1, r), weight_quads(&t, quad + 1, v)));
+INLINE void add_block(const int rows, const int vectors, const dot_function add, operands *t, int64_t block,
+                      uvec sums[][MOST_VECTORS]) {
+    fetch_ahead(t, 2);
+    UNROLLED_FOR (int half = 0; half < 2; half++) add_quad(rows, vectors, add, t, 2 * block + half, sums);
+}
+
+/* Adds `count` blocks, all of whose products share 16-bit sums. */
+INLINE void add_shared(const int rows, const int vectors, const int count, operands *t, const uint32_t *blocks,
+                       uvec sums[][MOST_VECTORS]) {
+    fetch_ahead(t, 2 * count);
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        shorts shared[PANEL_VECTORS];
+        UNROLLED_FOR (int i = 0; i < 2 * count; i++) {
+            const int64_t quad = 2 * (int64_t)blocks[i / 2] + i % 2;
+            const uvec left = left_quad(t, quad, r);
+            UNROLLED_FOR (int v = 0; v < vectors; v++) {
+                const shorts products = pair_products(left, weight_quads(t, quad, v));
+                shared[v] = i ? shared[v] + products : products;
+                KEEP_IN_REGISTER(shared[v]);
+            }
+        }
+        UNROLLED_FOR (int v = 0; v < vectors; v++) {
+            sums[r][v] += pair_sums(shared[v]);
             KEEP_IN_REGISTER(sums[r][v]);
         }
     }
-    for (; block < classes->blocks + classes->ends[SHARE_TWO]; block++)
-        UNROLLED_FOR (int half = 0; half < 2; half++)
-            add_quad(rows, vectors, dot_in_pairs, &t, 2 * (int64_t)*block + half, sums);
-    for (; block < classes->blocks + classes->ends[SHARE_NONE]; block++)
-        UNROLLED_FOR (int half = 0; half < 2; half++)
-            add_quad(rows, vectors, dot, &t, 2 * (int64_t)*block + half, sums);
+}
+
+/* Takes each block the quickest way that cannot saturate. The order of integer sums does not matter. If the left side
+ * is `narrow`, it has 7 bits. */
+INLINE void multiply_by_class(const bool narrow, const int rows, const int vectors, operands t) {
+    const saturation_classes *classes = (const saturation_classes *)(t.weights + round_up(t.quads, 2) * QUAD_BYTES);
+    const uint32_t *block = classes->blocks;
+    uvec sums[MOST_ROWS][MOST_VECTORS];
+    FOR_TILE (r, v) sums[r][v] = (uvec){0};
+    const uint32_t *four = block + classes->ends[SHARE_FOUR], *two = block + classes->ends[SHARE_TWO];
+    const uint32_t *none = block + classes->ends[SHARE_NONE], *end = block + ceil_div(t.quads, 2);
+    if (narrow) {
+        for (; block + 1 < four; block += 2) add_shared(rows, vectors, 2, &t, block, sums);
+        for (; block < two; block++) add_shared(rows, vectors, 1, &t, block, sums);
+        for (; block < none; block++) add_block(rows, vectors, dot_in_pairs, &t, *block, sums);
+        for (; block < end; block++) add_shared(rows, vectors, 1, &t, block, sums);
+    } else {
+        for (; block < four; block++) add_shared(rows, vectors, 1, &t, block, sums);
+        for (; block < two; block++) add_block(rows, vectors, dot_in_pairs, &t, *block, sums);
+        for (; block < end; block++) add_block(rows, vectors, dot, &t, *block, sums);
+    }
     FOR_TILE (r, v) store_words(t.sums + r * SUM_COLUMNS + v * LANES, sums[r][v]);
 }
-DEFINE_MULTIPLY(multiply_widened, 1, , multiply_by_class)
+
+#define WITH_WHOLE_BYTES(rows, vectors, t) multiply_by_class(false, rows, vectors, t)
+#define WITH_SEVEN_BITS(rows, vectors, t) multiply_by_class(true, rows, vectors, t)
+DEFINE_MULTIPLY(multiply_bytes, 1, , WITH_WHOLE_BYTES)
+DEFINE_MULTIPLY(multiply_narrow, 1, , WITH_SEVEN_BITS)
+
+static void multiply_widened(const strip *s) { (s->has_remainder ? multiply_narrow : multiply_bytes)(s); }
+#define WIDENED_FORM narrowed_rows
 #else
 #define WITH_DOT(rows, vectors, t) multiply_in_order(rows, vectors, dot, t)
 DEFINE_MULTIPLY(multiply_widened, MOST_PANELS, , WITH_DOT)
+#define WIDENED_FORM unsigned_taps
 #endif
 
-TILE(int8_widened, int8, .form = &unsigned_rows, .rows = MOST_ROWS, .columns = MOST_PANELS * PANEL,
+TILE(int8_widened, int8, .form = &WIDENED_FORM, .rows = MOST_ROWS, .columns = MOST_PANELS * PANEL,
      .multiply = multiply_widened, .finish = finish_int8);
 
 #if defined(NATIVE_DOT)
@@ -130,7 +175,7 @@ static int native_priority(const sampan_context *context, __attribute__((unused)
     return context->has_byte_dot ? 2 : 0;
 }
 
-TILE(int8_dot, int8, .form = NATIVE_DOT_IS_SIGNED ? &signed_rows : &unsigned_rows, .rows = MOST_ROWS,
+TILE(int8_dot, int8, .form = NATIVE_DOT_IS_SIGNED ? &signed_rows : &unsigned_taps, .rows = MOST_ROWS,
      .columns = MOST_PANELS * PANEL, .priority = native_priority, .multiply = multiply_natively, .finish = finish_int8);
 #else
 NO_TILE(int8_dot);

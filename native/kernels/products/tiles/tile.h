@@ -13,6 +13,22 @@ enum { TILE_ROWS = 6, TILE_COLUMNS = TILE_VECTORS * LANES };
     UNROLLED_FOR (int r = 0; r < rows; r++) \
         UNROLLED_FOR (int v = 0; v < vectors; v++)
 
+/* What `finish` will write and read for a strip's raw sums. Addresses are 0 where there is nothing. */
+typedef struct {
+    uintptr_t out, addend;
+    int64_t stride, row_bytes;
+} result_lines;
+
+/* A tile calls this for a few rows before it multiplies them, so that `finish` does not wait for memory. */
+INLINE void prefetch_results(const result_lines *lines, int64_t first_row, int64_t rows) {
+    for (int64_t row = first_row; row < first_row + rows; row++) {
+        for (int64_t at = row * lines->stride; at < row * lines->stride + lines->row_bytes; at += CACHE_LINE) {
+            __builtin_prefetch((const void *)(lines->out + (uintptr_t)at), 1, 2);
+            if (lines->addend) __builtin_prefetch((const void *)(lines->addend + (uintptr_t)at), 0, 2);
+        }
+    }
+}
+
 /* What one call of a tile computes: `stacked` strips of `height` rows, each below the last, over some columns. */
 typedef struct {
     const void *const *left; /* `depth` items at left[tap * pitch + row], from the item `skip` on */
@@ -27,6 +43,8 @@ typedef struct {
     float *out;
     int64_t out_stride;
     uintptr_t prefetch, prefetch_step; /* what to fetch meanwhile, and how many bytes for each item of each tile */
+    result_lines results;
+    bool has_remainder; /* as its block */
 } strip;
 
 /* Raw sums of a block's rows and columns, in a buffer that stays in the first-level cache. */
@@ -41,7 +59,8 @@ typedef struct gemm_block gemm_block;
 /* An operand form prepares a block's left side for a tile, while it is in the cache. */
 typedef struct {
     int64_t (*room_bytes)(const gemm_block *block);
-    void (*prepare)(gemm_block *block, void *room); /* points the block at the result */
+    void (*prepare)(gemm_block *block, void *room);                       /* points the block at the result */
+    void (*add_remainder)(const gemm_block *block, const raw_sums *sums); /* if the block has one */
 } operand_form;
 
 typedef struct {
