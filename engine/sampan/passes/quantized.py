@@ -1,5 +1,6 @@
 """Moves quantised graphs onto the integer kernels, and fuses the conversions around them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..ops.elementwise.quantization import (
 )
 from ..ops.movement.views import Transpose
 from ..ops.products.conv import Conv
-from ..ops.products.integer import IntegerConv, IntegerMatMul, IntegerProduct
+from ..ops.products.integer import ByteSum, IntegerConv, IntegerMatMul, IntegerProduct
 from ..ops.products.matmul import MatMul
 from .constants import fold_constants
 from .matcher import Index
@@ -163,9 +164,32 @@ def _as_function(op: Quantize | Dequantize, index: Index) -> Elementwise | None:
 
 
 def choose_byte_sums(graph: OpGraph) -> None:
+    """A sum of two tensors of bytes ends the product that gives one of them, or else has a kernel of its own."""
+    index = None
     for position, op in enumerate(graph.nodes):
         if not isinstance(op, Chain) or len(op.inputs) != 2 or op.result not in BYTES:
             continue
         steps = [(instruction.kernel, *sorted(instruction.operands)) for instruction in op.program[:-1]]
         if sorted(steps[:2]) + steps[2:] in (_SUM, [*_SUM, ("clip", 4)]):
-            graph.nodes[position] = AddBytes(**vars(op))
+            index = index or Index(graph)
+            fused = _with_byte_sum(op, 0, index) or _with_byte_sum(op, 1, index)
+            graph.nodes[position] = index.producers[op.outputs[0]] = fused or AddBytes(**vars(op))
+
+
+def _with_byte_sum(op: Chain, side: int, index: Index) -> IntegerProduct | None:
+    product, addend = _sole_product(op.inputs[side], index), op.inputs[1 - side]
+    if not product or not (quantizer := product.quantizer) or product.operand(3):
+        return None
+    own, other = sorted(op.program[:2], key=lambda instruction: instruction.operands != (side,))
+    low, high = next(((i.alpha, i.beta) for i in op.program if i.kernel == "clip"), (-math.inf, math.inf))
+    byte_sum = ByteSum(other.alpha, other.beta, low, high, op.program[-1].alpha, op.program[-1].beta)
+    one_type = quantizer.to == index.graph.dtypes[addend] == op.result
+    if not one_type or (own.alpha, own.beta) != (quantizer.alpha, quantizer.beta) or not byte_sum.suits(quantizer):
+        return None
+    return product.replaced(
+        inputs=(*map(product.operand, range(3)), addend, *product.inputs[4:]),
+        outputs=op.outputs,
+        byte_sum=byte_sum,
+        residual_first=side == 1,
+        least_rank=max(product.least_rank, op.least_rank),
+    )

@@ -5,11 +5,11 @@ from typing import Any
 
 from ...errors import OperandError
 from ...graph.dtypes import FLOAT32, INT32, Array, DType
-from ...graph.fields import Unsaved
+from ...graph.fields import Record, Unsaved
 from ...graph.shapes import Order, Shape, broadcast, show, with_rank
 from ...graph.value import Value
 from ..base import OpGraph, require
-from ..elementwise.maps import emit_map
+from ..elementwise.maps import Instruction, emit_map
 from ..elementwise.quantization import BYTES, UINT8, ScalarQuantize
 from ..steps import Steps, dtype_code, scalar
 from ..window import WindowAxis, window_arguments
@@ -19,18 +19,44 @@ from .matmul import matmul_shape
 from .product import Product
 
 
+class ByteSum(Record):
+    """Adds a product's bytes to others of their type, keeps the real sum between two bounds, and quantises it."""
+
+    addend_scale: float
+    addend_zero: float
+    low: float
+    high: float
+    scale: float
+    zero: float
+
+    def suits(self, quantizer: ScalarQuantize) -> bool:
+        """The kernel multiplies by the ratios of the scales, which would amplify its rounding if they were large."""
+        terms = quantizer.alpha, self.addend_scale
+        return all(1e-15 < scale < 1e15 for scale in (*terms, self.scale)) and max(terms) <= 256 * self.scale
+
+    def program(self, quantizer: ScalarQuantize) -> list[Instruction]:
+        return [
+            Instruction("dequantize", (0,), quantizer.alpha, quantizer.beta),
+            Instruction("dequantize", (1,), self.addend_scale, self.addend_zero),
+            Instruction("add", (2, 3)),
+            Instruction("clip", (4,), self.low, self.high),
+            quantizer.replaced(alpha=self.scale, beta=self.zero).instruction([5]),
+        ]
+
+
 class IntegerProduct(Product, abstract=True):
     """The sums of (input - its zero point) * (weights - theirs), plus an int32 offset for each output channel.
 
     Fusion makes the result real: the sums are then multiplied by the input's scale and go on as in any `Product`,
     and a `quantizer` may turn them into bytes again. After a product's four operands come the two zero points, the
-    offsets and the input's scale.
+    offsets and the input's scale. With a `byte_sum`, the residual consists of bytes, and is added after the quantizer.
     """
 
     weight_format: Unsaved[WeightFormat] = INT8
     weight_scale: Array | None = None  # saved, since bytes cannot absorb it
     real: bool = False
     quantizer: ScalarQuantize | None = None
+    byte_sum: ByteSum | None = None
 
     @property
     def type(self) -> str:
@@ -39,9 +65,10 @@ class IntegerProduct(Product, abstract=True):
     def output_dtypes(self, data: DType, weights: DType, *others: DType | None) -> list[DType]:
         if data not in BYTES or weights not in BYTES:
             raise OperandError(f"the operands must be int8 or uint8, not {data} and {weights}")
-        for given, wanted in zip(others, (FLOAT32, FLOAT32, data, weights, INT32, FLOAT32), strict=False):
+        residual = self.quantizer.to if self.quantizer and self.byte_sum else FLOAT32
+        for given, wanted in zip(others, (FLOAT32, residual, data, weights, INT32, FLOAT32), strict=False):
             if given is not None and given != wanted:
-                raise OperandError(f"a zero point or bias must be {wanted}, not {given}")
+                raise OperandError(f"a zero point, bias or residual must be {wanted}, not {given}")
         return [self.quantizer.to if self.quantizer else FLOAT32 if self.real else INT32]
 
     def has_kernel(self, data: DType, *_: DType | None) -> bool:
@@ -85,6 +112,10 @@ class IntegerProduct(Product, abstract=True):
     def emit(self, steps: Steps, outs: list[Value], data: Value, weights: Value, *others: Value | None) -> list[Value]:
         bias, residual, data_zero, weight_zero, offsets, data_scale = (*others, *[None] * 6)[:6]
         shape, order = self.product_shape(data, weights), self.result_order(data, weights)
+        if residual and residual.shape != shape and self.byte_sum and self.quantizer:
+            bare = self.replaced(byte_sum=None, least_rank=0, shape_cache=None)
+            terms = [bare.apply(steps, data, weights, bias, None, *others[2:]), residual]
+            return [emit_map(steps, outs[0], terms, self.byte_sum.program(self.quantizer), FLOAT32)]
         if residual and residual.shape != shape:
             bare = self.replaced(activation=None, scale=1.0, shift=0.0, quantizer=None, least_rank=0, shape_cache=None)
             program = self._finishing_program()
@@ -96,7 +127,7 @@ class IntegerProduct(Product, abstract=True):
         zeros = data_zero or scalar(0, data.dtype), weight_zero or scalar(0, weights.dtype)
         kernel, arguments = self.geometry(steps, data, weights, out, *zeros)
         in_zero, weight_zero = arguments.pop("zeros")
-        quantization = {
+        quantization: dict[str, Any] = {
             "in_dtype": dtype_code(data.dtype),
             "weight_dtype": dtype_code(weights.dtype),
             "out_dtype": dtype_code(out.dtype),
@@ -110,6 +141,8 @@ class IntegerProduct(Product, abstract=True):
         }
         if self.quantizer:
             quantization |= {"out_scale": self.quantizer.alpha, "out_zero": self.quantizer.beta}
+        if self.byte_sum and residual:
+            quantization["sum"], residual = vars(self.byte_sum) | {"addend": steps.arranged(residual, order)}, None
         panels, epilogue = (
             self.weight_forms(steps, weights)["direct"],
             self.epilogue_arguments(steps, bias, residual, order),
@@ -121,6 +154,9 @@ class IntegerProduct(Product, abstract=True):
         super().check_saved(graph)
         if self.quantizer:
             self.quantizer.output_dtypes(FLOAT32)
+        if self.byte_sum:
+            fits = self.quantizer and self.operand(3) and self.byte_sum.suits(self.quantizer)
+            require(bool(fits), "its sum of bytes needs a quantizer, a residual and moderate scales")
         scale = self.weight_scale
         fused = self.quantizer or self.activation or scale is not None or any(map(self.operand, (2, 3, 7)))
         require(self.real or not fused, "integer sums take no scale, bias, residual or activation")
