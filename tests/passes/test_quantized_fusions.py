@@ -5,6 +5,7 @@ import pytest
 
 import sampan
 from support.models import check, kernels, model, node, noise, types
+from support.saved import reloaded
 
 
 def small(*shape, seed=0):
@@ -162,6 +163,92 @@ def test_conversions_join_chains(isa, dtype, kind, activation, other, kernel):
     constants = {"xs": powers(), "xz": dtype(9), "os": powers() / 2, "ys": powers(), "yz": dtype(30)}
     predictor = check([*nodes, QUANTIZE], feeds, constants)
     assert (len(predictor.ops), kernels(predictor, feeds)[-1]) == (1, kernel)
+
+
+def residual_block(dtype, activation="Relu", channels=83, groups=1, other=None, outputs="y", **changes):
+    """A quantised convolution, whose bytes are added to others. ONNX Runtime's integer kernels are not involved."""
+    nodes = [
+        DEQUANTIZE,
+        node("DequantizeLinear", "w ws", "b", axis=0),
+        node("Conv", "a b", "p", group=groups),
+        node("QuantizeLinear", "p ps pz", "q"),
+        node("DequantizeLinear", "q qs pz", "c"),
+        node("DequantizeLinear", "o os oz", "d"),
+        node("Add", "d c", "s"),
+        node(activation, "s", "r"),
+        QUANTIZE,
+    ]
+    scales = {"xs": 1 / 32, "ps": 1 / 64, "qs": 1 / 64, "os": 1 / 16, "ys": 1 / 32}
+    constants = {name: np.float32(scale) for name, scale in scales.items()} | {"ws": powers(channels)}
+    constants |= {"w": small(channels, 5 if groups == 1 else 1, 1, 1), "xz": dtype(20), "pz": dtype(61)}
+    constants |= {"oz": dtype(7), "yz": dtype(33)} | changes
+    feeds = {"x": pixels(2, 5 if groups == 1 else groups, 6, 5).astype(dtype)}
+    feeds["o"] = pixels(*other or (2, channels, 6, 5), seed=1).astype(constants["oz"].dtype)
+    source = model(nodes, feeds, constants, outputs=outputs)
+    reference = lambda feeds: list(sampan.load(source, optimize=False).run(feeds).values())  # noqa: E731
+    return check(nodes, feeds, constants, outputs=outputs, reference=reference), feeds
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    "options", [{}, {"activation": "Identity"}, {"groups": 83}, {"other": (83, 1, 5)}, {"other": (3, 2, 83, 6, 5)}]
+)
+def test_a_sum_of_bytes_ends_its_product(isa, dtype, options):
+    predictor, feeds = residual_block(dtype, **options)
+    assert types(predictor) == ["IntegerConv+Add+Quantize"]
+    assert ("map" in kernels(predictor, feeds)) == ("other" in options)
+    np.testing.assert_array_equal(reloaded(predictor).run(feeds)["y"], predictor.run(feeds)["y"])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"qs": np.float32(1 / 8)}, {"oz": np.int8(3)}, {"os": np.float32(-1)}, {"os": np.float32(16)}, {"outputs": "y q"}],
+)
+def test_sums_of_bytes_that_stay_apart(changes):
+    assert len(residual_block(np.uint8, **changes)[0].ops) == 2
+
+
+@pytest.mark.parametrize("scale", [-0.125, 2.0**-140])
+def test_an_output_scale_that_cannot_be_folded(isa, scale):
+    nodes = [DEQUANTIZE, node("DequantizeLinear", "w ws", "b"), node("MatMul", "a b", "p"), node("Relu", "p", "r")]
+    constants = DATA | RESULT | {"w": small(8, 70), "ws": powers(), "ys": np.float32(scale)}
+    feeds = {"x": pixels(9, 8)}
+    real = ((feeds["x"] - 120.0) / 32 @ constants["w"] * constants["ws"]).clip(0)
+    expected = (np.rint(real / scale) + 100).clip(0, 255).astype(np.uint8)
+    check([*nodes, QUANTIZE], feeds, constants, reference=lambda _: [expected])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((2, 83, 9, 8), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}),
+        ((1, 3, 17), {"kernel_shape": [2], "dilations": [3], "strides": [2], "ceil_mode": 1}),
+        ((1, 16, 4, 5, 3), {"kernel_shape": [2, 3, 2], "pads": [1, 0, 1, 0, 2, 1]}),
+    ],
+)
+def test_maxima_are_taken_of_bytes(isa, dtype, shape, window):
+    nodes = [DEQUANTIZE, node("MaxPool", "a", "r", **window), node("QuantizeLinear", "r xs xz")]
+    feeds = {"x": pixels(*shape).astype(dtype)}
+    predictor = check(nodes, feeds, DATA | {"xz": dtype(9)})
+    assert (types(predictor), {*kernels(predictor, feeds)} - {"copy"}) == (["MaxPool"], {"integer_pool"})
+
+
+@pytest.mark.parametrize(
+    ("move", "result", "expected"),
+    [
+        (node("Transpose", "a", "r"), "xs xz", ["Transpose"]),
+        (node("Flatten", "a", "r"), "xs xz", ["Flatten"]),
+        (node("Concat", "a a", "r", axis=1), "xs xz", ["Concat"]),
+        (node("Concat", "a b", "r", axis=1), "xs xz", ["ByteTable", "Concat"]),
+        (node("Transpose", "a", "r"), "ys yz", ["Dequantize", "Transpose", "QuantizeUint8"]),
+        (node("AveragePool", "a", "r", kernel_shape=[2]), "xs xz", ["Dequantize", "AveragePool", "QuantizeUint8"]),
+    ],
+)
+def test_bytes_are_moved_as_they_are(move, result, expected):
+    nodes = [DEQUANTIZE, node("DequantizeLinear", "o ys yz", "b"), move, node("QuantizeLinear", "r " + result)]
+    feeds = {"x": pixels(2, 3, 8) & 0xFE, "o": pixels(2, 3, 8, seed=1)}
+    assert types(check(nodes, feeds, DATA | RESULT)) == expected
 
 
 SWISH = [

@@ -9,6 +9,7 @@ from ..ops.steps import WeightSteps
 from .activations import fuse_activations
 from .attention import fuse_attention
 from .averages import average_before_widening
+from .byte_moves import move_bytes
 from .chains import fuse_chains
 from .constants import fold_constants
 from .epilogues import fuse_epilogues
@@ -59,6 +60,7 @@ OPTIMIZATIONS = (
     average_before_widening,
     select_early,
     fuse_quantizers,
+    move_bytes,
     tabulate_bytes,
     join_recurrences,
     fuse_chains,

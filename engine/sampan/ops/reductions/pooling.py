@@ -15,7 +15,7 @@ from ..base import Operator
 from ..elementwise.maps import Cast
 from ..flow import Flow, by_batch
 from ..movement.indexing import ScatterElements
-from ..steps import Steps, scalar
+from ..steps import Steps, dtype_code, scalar
 from ..window import LARGEST_STEP, Window, WindowAxis, window_arguments
 
 
@@ -68,6 +68,11 @@ class Pool(Operator):
 
     def emit(self, steps: Steps, outs: list[Value], data: Value) -> list[Value]:
         order, axes = channels_last(data.rank), self.axes(data.shape)
+        if data.dtype.name in ("int8", "uint8") and self.pooling == "max" and len(outs) == 1 and not self.adaptive:
+            out = steps.new(outs[0], order)
+            window = window_arguments(steps.with_unit_stride(data, 1), out, axes)
+            steps.call("integer_pool", window=window, channels=data.shape[1], dtype=dtype_code(data.dtype))
+            return [out]
         data = steps.with_unit_stride(Cast(to=FLOAT32).apply(steps, data), 1)
         out, located = steps.new(Value(outs[0].shape, FLOAT32), order), [steps.new(like, order) for like in outs[1:]]
         window = window_arguments(data, out, axes)
