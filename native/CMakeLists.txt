@@ -34,7 +34,7 @@ else()
   set(kernel_sets neon baseline)
 endif()
 set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
-set(avx2_flags -mavx2 -mfma)
+set(avx2_flags -mavx2 -mfma -mf16c)
 set(neon_flags "")
 set(baseline_flags -DPORTABLE_LANES=4)
 

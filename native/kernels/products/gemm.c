@@ -103,6 +103,10 @@ static int64_t slice_depth(const sampan_context *context, const gemm_block *bloc
 
 void gemm(sampan_context *context, int thread, gemm_block *block) {
     const gemm_tile *tile = block->tile;
+    if (tile->multiply_block) {
+        tile->multiply_block(context, thread, block);
+        return;
+    }
     char *buffer = NULL;
     if (tile->form || tile->finish) {
         buffer = product_scratch(context, thread, SUM_BYTES + (tile->form ? tile->form->room_bytes(block) : 0));

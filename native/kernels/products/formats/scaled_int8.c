@@ -50,5 +50,15 @@ static void pack(const float *in, void *out, int64_t runs, int64_t values) {
     classify_blocks(panel, ceil_div(depth, 8), classes);
 }
 
+static void unpack(const void *in, float *out, int64_t runs, int64_t values) {
+    const int8_panel *panel = in;
+    const float *scales = (const float *)((const char *)in + int8_panel_bytes(runs * values));
+    for (int64_t k = 0; k < runs * values; k++)
+        UNROLLED_FOR (int column = 0; column < PANEL; column += LANES) {
+            const uvec highest = load_words(panel->blocks[k >> 3][k >> 2 & 1][column]) << 8 * (~k & 3);
+            store(out + k * PANEL + column, as_floats((uvec)((ivec)highest >> 24)) * load(scales + column));
+        }
+}
+
 FORMAT(scaled_int8, .item_values = 1, .item_bytes = FLOAT_BYTES, .whole_panel_bytes = scaled_panel_bytes, .pack = pack,
-       .run = run_scaled_product);
+       .unpack = unpack, .run = run_scaled_product);

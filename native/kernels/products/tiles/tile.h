@@ -76,6 +76,8 @@ typedef struct {
     void (*multiply)(const strip *s);
     /* If set, `multiply` only fills a buffer of raw sums, over the whole depth, and this makes the output of them. */
     void (*finish)(const gemm_block *block, const raw_sums *sums);
+    /* If set, it computes whole blocks in its own way, in place of `multiply` and the driver's blocking. */
+    void (*multiply_block)(sampan_context *context, int thread, const gemm_block *block);
 } gemm_tile;
 
 /* Defines a tile, which generate.py finds. Further fields of gemm_tile follow. */

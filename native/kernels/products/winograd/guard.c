@@ -78,8 +78,9 @@ void convolve_directly(sampan_context *context, int thread, const sampan_winogra
                        const prepared_epilogue *epilogue, const tile_outputs *tiles, int64_t count, int64_t column,
                        int64_t columns) {
     const int64_t taps = args->window.height.kernel * args->window.width.kernel;
-    const gemm_tile *product_tile = choose_product_tile(context, args, BLOCK_PIXELS);
-    const weight_format *format = product_tile->format;
+    const weight_format *format = format_at(args->direct_format);
+    const gemm_tile *product_tile =
+        choose_tile(context, format, (gemm_sizes){BLOCK_PIXELS, args->in_channels, args->out_channels});
     const int64_t depth = items_of(format, args->in_channels);
     const int64_t floats = BLOCK_PIXELS * columns + depth * (1 + (format->convert_row ? BLOCK_PIXELS * taps : 0));
     const void **pointers = thread_scratch(

@@ -17,7 +17,8 @@ typedef struct {
     const void *direct; /* those of the direct sum, for the tiles that the transforms would spoil */
     const float *gains; /* from winograd_survey */
     int64_t tile, in_channels, out_channels;
-    int64_t format; /* of both panels. The input is floats, and is converted after its transform. */
+    /* The input is floats, and is converted after its transform. Both formats have the same left side. */
+    int64_t format, direct_format;
     sampan_epilogue epilogue;
 } sampan_winograd_args;
 
