@@ -22,6 +22,7 @@ from .loaders.opened import OpenedFiles, SourceFile
 from .ops.base import OpGraph, all_operators
 from .ops.host.custom import Custom, Rules
 from .ops.movement.copies import Gather
+from .ops.products.formats import Multiplier
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks
@@ -116,10 +117,10 @@ def _from_original(graph: OpGraph, config: Config) -> CompiledModel:
     settings = config.settings()
     unused = _choose_outputs(graph, config.outputs, "graph") if config.outputs else []
     passes.prune(graph)
-    passes.widen_halves(graph)
+    passes.widen_halves(graph, keeps_weights=config.optimize and settings.place.kind == "cpu")
     if config.optimize:
         passes.optimize(graph)
-    _prepare(graph, settings, _usable(config.precision, settings), config.map_weights)
+    _prepare(graph, settings, config.precision, config.map_weights, config.optimize)
     return CompiledModel(graph, settings, unused, config, config.optimize)
 
 
@@ -135,8 +136,8 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
             f"{label} was saved with precision='{saved.precision}'. Load the original model to run it in {precision}."
         )
     unused = _choose_outputs(graph, config.outputs, "saved graph") if config.outputs else []
-    if (usable := _usable(precision, settings)) != "fp32":
-        _prepare(graph, settings, usable, config.map_weights, saved.precision != "fp32")
+    if precision != "fp32" or not _has_tiles(graph, settings):
+        _prepare(graph, settings, precision, config.map_weights, saved.optimized, saved.precision != "fp32")
     model = CompiledModel(graph, settings, [*saved.unused_inputs, *unused], config, saved.optimized)
     model.options["precision"], model.is_saved = precision, True
     try:
@@ -146,31 +147,36 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
     return model
 
 
-def _usable(precision: str, settings: Settings) -> str:
-    """The precision that the model is to run in."""
-    if precision not in ("fp32", "bf16") and settings.place.kind != "cpu":
+def _has_tiles(graph: OpGraph, settings: Settings) -> bool:
+    formats = {op.weight_format for op, _ in all_operators(graph) if isinstance(op, Multiplier)}
+    return all(own.stand_in(settings.place.kind == "cpu", native.has_bf16(settings.isa)) is own for own in formats)
+
+
+def _prepare(
+    graph: OpGraph, settings: Settings, precision: str, map_weights: bool, optimized: bool, is_rounded: bool = False
+) -> None:
+    from . import passes
+
+    steps, on_cpu, has_bf16 = _weight_steps(settings), settings.place.kind == "cpu", native.has_bf16(settings.isa)
+    if precision not in ("fp32", "bf16") and not on_cpu:
         raise ConfigError(
             f"precision='{precision}' runs on the CPU only. For the place '{settings.place}', load the float model "
             "with precision='bf16' or 'fp32'."
         )
-    if precision == "bf16" and settings.place.kind == "cpu" and not native.has_bf16(settings.isa):
-        message = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU, so the model runs in fp32."
-        warnings.warn(message, stacklevel=5)
-        return "fp32"
-    return precision
-
-
-def _prepare(graph: OpGraph, settings: Settings, precision: str, map_weights: bool, is_rounded: bool = False) -> None:
-    from . import passes
-
     if precision == "bf16":
-        passes.lower_to_bf16(graph, has_winograd=settings.place.kind == "cpu")
+        if on_cpu and not has_bf16:
+            lack = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU"
+            warnings.warn(f"{lack}, so the model runs in fp32, on weights of 16 bits.", stacklevel=5)
+        passes.lower_to_bf16(graph, has_winograd=on_cpu)
     elif precision != "fp32":
         if not is_rounded:
             passes.quantize(graph)
-        if native.has_bf16(settings.isa):
+        if has_bf16:
             passes.lower_attention(graph)
-    passes.prepare(graph, _weight_steps(settings), map_weights)
+    passes.fit_formats(graph, on_cpu, has_bf16)
+    if on_cpu and not is_rounded and (optimized or precision != "fp32"):
+        passes.keep_weights_small(graph, steps, precision != "fp32", map_weights)
+    passes.prepare(graph, steps, map_weights)
 
 
 def _weight_steps(settings: Settings) -> WeightSteps:

@@ -69,7 +69,7 @@ def test_what_only_moves_or_resamples_stays_float16():
 def test_only_the_rows_read_from_an_embedding_table_are_widened():
     table, ids = noise(50, 8).astype(np.float16), np.array([3, 49, 0])
     predictor = sampan.load(model([node("Gather", "table i", "e"), node("Neg", "e")], {"i": ids}, {"table": table}))
-    assert types(predictor)[:2] == ["Gather", "Cast"]
+    assert types(predictor)[:2] == ["GatherHalves", "Neg"]
     assert_same(predictor.run({"i": ids})["y"], -table[ids], 0, 0)
 
 

@@ -141,7 +141,7 @@ def test_a_custom_operator_owns_its_attributes():
 def test_branches_share_their_copy_of_a_table():
     Path("m.onnx").write_bytes(ONNX)
     arrays = unpacked(saved_bytes(sampan.load("m.onnx")))[0]["arrays"]
-    assert [array["dtype"] for array in arrays if array["shape"] == [300, 96]] == ["float16", "float32"]
+    assert [array["dtype"] for array in arrays if array["shape"] == [300, 96]] == ["uint16", "float32"]
 
 
 @pytest.mark.parametrize("damage", [scramble, lambda file: os.truncate(file, 0)])

@@ -19,7 +19,10 @@ from ..ops.elementwise.functions import FUNCTION_OF_KERNEL
 from ..ops.elementwise.maps import Cast, Chain, Elementwise
 from ..ops.movement.axes import EndOfAxis
 from ..ops.movement.copies import Concat
+from ..ops.products.blocks import largest_of_blocks
+from ..ops.products.formats import Multiplier, largest_half
 from ..ops.products.matmul import Linear, MatMul
+from ..ops.products.tables import GatherBlocks, GatherColumns, GatherHalves
 from ..ops.reductions.normalization import Normalize, Softmax
 from ..ops.reductions.reduce import Reduce
 from .bounds import PADDED, REAL, UNKNOWN, ZERO, Bounds, apply, choose, hull
@@ -104,11 +107,36 @@ def _(op: Normalize, given: Operands) -> Bounds:
     return apply("Add", apply("Mul", normal, given.optional(1, Bounds.of(1, 1))), given.optional(2, ZERO))
 
 
+def _largest_packed(op: Multiplier, weights: Any) -> Any:
+    panels = weights.packed.forms["direct"]
+    return op.weight_format.largest(panels.memory.reshape(panels.shape))
+
+
+@result_bounds.register
+def _(op: GatherColumns, given: Operands) -> Bounds:
+    return _everywhere(_largest_packed(op, given.values[1]), given)
+
+
+@result_bounds.register
+def _(op: GatherHalves, given: Operands) -> Bounds:
+    table = given.values[0].known
+    return UNKNOWN if table is None else _everywhere(largest_half(table, op.coding), given)
+
+
+@result_bounds.register
+def _(op: GatherBlocks, given: Operands) -> Bounds:
+    scales = given.values[2].known
+    return UNKNOWN if scales is None else _everywhere(largest_of_blocks(scales, op.bits), given)
+
+
+def _everywhere(magnitude: Any, given: Operands) -> Bounds:
+    return Bounds.within(np.full(given.bounds[0].low.shape, magnitude, float))
+
+
 @result_bounds.register
 def _(op: Linear, given: Operands) -> Bounds:
     data, weights = given.values[:2]
-    panels = weights.packed and weights.packed.forms["direct"]
-    largest = op.weight_format.largest(panels.memory.reshape(panels.shape)) if panels else given.bounds[1].magnitude
+    largest = _largest_packed(op, weights) if weights.packed else given.bounds[1].magnitude
     result = Bounds.within(2 * _at_most(data.shape[-1]) * given.bounds[0].magnitude * largest)
     result = apply("Add", apply("Add", result, given.optional(2, ZERO)), given.optional(3, ZERO)).stored_as(FLOAT32)
     if op.activation:

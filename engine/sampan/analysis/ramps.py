@@ -59,7 +59,7 @@ def _broadcast(operand: TensorPair, result: TensorPair) -> Ramp:
 
 def gathered(op: Operator, operands: Sequence[TensorPair], result: TensorPair) -> TensorPair:
     """The result of a gather whose indices pick all of the data, in order."""
-    if not isinstance(op, Gather | GatherND) or not operands[0].agrees or not operands[1].ramps:
+    if not (isinstance(op, Gather | GatherND) and op.moves_elements) or not operands[0].agrees or not operands[1].ramps:
         raise Unproved
     data, indices = operands
     source, axes = data.axes or [], list(indices.axes or ())

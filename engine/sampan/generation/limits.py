@@ -14,6 +14,7 @@ from ..ops.elementwise.maps import Cast
 from ..ops.movement.copies import Gather
 from ..ops.movement.sizes import Range
 from ..ops.movement.views import Slice
+from ..ops.products.tables import GatherColumns
 from ..ops.reductions.reduce import Reduce
 from ..passes.matcher import Index
 from .token_inputs import fixed_length
@@ -25,7 +26,7 @@ def vocabulary_size(graph: OpGraph, ids: str, logits: TensorInfo) -> int | None:
     """The rows of the table that the ids look up, or else the number of logits."""
     index = Index(graph)
     for op, rows in _lookups(index):
-        if isinstance(op, Gather) and ids in _sources(op.inputs[1], index.producers, through=()):
+        if not isinstance(op, Slice) and ids in _sources(_indices(op), index.producers, through=()):
             return rows
     return fixed_length(logits)
 
@@ -36,8 +37,8 @@ def table_positions(graph: OpGraph, positions: Collection[str]) -> int | None:
     for op, rows in _lookups(index):
         if isinstance(op, Slice) and op.inputs[2] not in graph.constants:
             limits.append(rows)
-        elif isinstance(op, Gather) and _counts(op.inputs[1], index, positions):
-            limits.append(rows - _rows_skipped(op.inputs[1], index, positions))
+        elif not isinstance(op, Slice) and _counts(_indices(op), index, positions):
+            limits.append(rows - _rows_skipped(_indices(op), index, positions))
     return min(limits, default=None)
 
 
@@ -88,6 +89,8 @@ def configured_positions(model_file: Path, vocabulary: int | None) -> int | None
 def _lookups(index: Index) -> Iterator[tuple[Operator, int]]:
     """The operators that take rows of a constant matrix, and its number of rows."""
     for op in index.graph.nodes:
+        if isinstance(op, GatherColumns):
+            yield op, index.graph.constants[op.inputs[1]].shape[1]
         table = index.graph.constants.get(op.inputs[0]) if isinstance(op, Gather | Slice) else None
         if table is None or len(table.shape) < 2 or math.prod(table.shape[:-2]) != 1 or table.shape[-1] < 2:
             continue
@@ -99,6 +102,10 @@ def _lookups(index: Index) -> Iterator[tuple[Operator, int]]:
             axes = given.ravel().tolist() if given is not None and (square or kind_of(table.dtype) == "f") else []
         if {-2, len(table.shape) - 2}.intersection(axes):
             yield op, table.shape[-2]
+
+
+def _indices(lookup: Operator) -> str:
+    return lookup.inputs[0 if isinstance(lookup, GatherColumns) else 1]
 
 
 def _sources(name: str, producers: Mapping[str, Operator], through: Collection[str]) -> set[str]:

@@ -27,15 +27,15 @@ class Buffer:
 class Packed:
     """A constant that exists only in the forms that its operator's kernels read.
 
+    `format` is the weight format of its panels.
     `source` is set if it still lies in its mapped file, and each form is packed from there once a run calls for it.
     `shared` has room for such forms that forked processes see too, each with a flag that says whether it is filled.
     """
 
     __slots__ = ("dtype", "format", "forms", "shape", "shared", "source")
 
-    def __init__(self, shape: Shape, dtype: DType, forms: dict[Any, Value], format: str = "") -> None:
-        self.shape, self.dtype, self.forms = shape, dtype, forms
-        self.format = format  # the name of its panels' weight format
+    def __init__(self, shape: Shape, dtype: DType, forms: dict[Any, Value], weight_format: Any) -> None:
+        self.shape, self.dtype, self.forms, self.format = shape, dtype, forms, weight_format
         self.source: Array | None = None
         self.shared: dict[Any, tuple[Value, Array]] = {}
 

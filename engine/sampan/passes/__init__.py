@@ -9,6 +9,7 @@ from ..ops.steps import WeightSteps
 from .activations import fuse_activations
 from .attention import fuse_attention
 from .averages import average_before_widening
+from .blocked import choose_blocks
 from .byte_moves import move_bytes
 from .chains import fuse_chains
 from .constants import fold_constants
@@ -25,12 +26,23 @@ from .quantizing import lower_attention, quantize
 from .recurrences import join_recurrences
 from .selections import select_early
 from .simplify import simplify
-from .subgraphs import share_equal_constants, sink_constants
+from .small_weights import choose_halves, fit_formats, narrow_tables, share_equal_blocks, tie_tables
+from .subgraphs import all_graphs, share_equal_constants, sink_constants
 from .tables import tabulate_bytes
 from .weights import allow_winograd, choose_linear, pack_weights
 from .widen import widen_halves
 
-__all__ = ["lower_attention", "lower_to_bf16", "optimize", "prepare", "prune", "quantize", "widen_halves"]
+__all__ = [
+    "fit_formats",
+    "keep_weights_small",
+    "lower_attention",
+    "lower_to_bf16",
+    "optimize",
+    "prepare",
+    "prune",
+    "quantize",
+    "widen_halves",
+]
 
 
 def _optimize_subgraphs(graph: OpGraph) -> None:
@@ -41,6 +53,7 @@ def _optimize_subgraphs(graph: OpGraph) -> None:
 
 OPTIMIZATIONS = (
     choose_integer_products,
+    choose_blocks,
     fold_constants,
     sink_constants,
     gather_from_splits,
@@ -79,9 +92,19 @@ def optimize(graph: OpGraph) -> None:
             prune(graph)
 
 
+def keep_weights_small(graph: OpGraph, weights: WeightSteps, rounds_tables: bool, map_weights: bool) -> None:
+    """Only the CPU has kernels for what this chooses."""
+    tie_tables(graph)
+    choose_halves(graph, weights)
+    narrow_tables(graph, weights, rounds_tables, map_weights)
+    for owner in all_graphs(graph):
+        prune(owner)
+
+
 def prepare(graph: OpGraph, weights: WeightSteps, map_weights: bool) -> None:
     """What even an unoptimised graph needs before it can run."""
     share_equal_constants(graph)
+    share_equal_blocks(graph)
     _pack(graph, weights, {}, map_weights)
     share_equal_constants(graph)
 

@@ -26,11 +26,12 @@ def average_before_widening(graph: OpGraph) -> None:
 
 def _commute(average: Reduce, conv: Conv, index: Index) -> bool:
     weights, window = index.constant(conv.inputs[1]), conv.window
-    if weights is None or weights.dtype != FLOAT32 or weights.ndim < 3 or conv.activation or conv.operand(3):
+    if weights is None or weights.ndim < 3 or conv.activation or conv.operand(3):
         return False
     pointwise = {*weights.shape[2:], *window.strides} == {1} and not any(window.pads)
     widens = weights.shape[0] >= 2 * weights.shape[1] * conv.groups and conv.least_rank <= weights.ndim
-    return pointwise and widens and _is_global_average(average, weights.ndim, index)
+    floats = index.graph.dtypes[conv.inputs[1]] == FLOAT32
+    return floats and pointwise and widens and _is_global_average(average, weights.ndim, index)
 
 
 def _is_global_average(op: Reduce, rank: int, index: Index) -> bool:

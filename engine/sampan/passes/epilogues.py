@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..graph.dtypes import FLOAT32, FLOAT64, Array
+from ..graph.dtypes import FLOAT32, FLOAT64, Array, is_half
 from ..graph.mapping import evict
 from ..ops.base import Operator, OpGraph
 from ..ops.elementwise.functions import FUNCTIONS
@@ -33,7 +33,7 @@ def fuse_epilogues(graph: OpGraph) -> None:
 class _Fusion:
     def __init__(self, index: Index, product: Product) -> None:
         self.index, self.product = index, product
-        self.weights = index.constant(product.inputs[1])
+        self.weights = index.graph.constants.get(product.inputs[1])
 
     def absorb(self, op: Operator, side: int) -> Product | None:
         """The product that also does the work of `op`, whose operand at `side` it gives."""
@@ -42,7 +42,7 @@ class _Fusion:
             scale, shift = (self.index.constant(name) for name in op.inputs[1:])
             if scale is None or shift is None or not scale.size == shift.size == self._channels():
                 return None
-            if self.weights is None or product.least_rank > self.weights.ndim:  # the channels have moved
+            if self.weights is None or product.least_rank > len(self.weights.shape):  # the channels have moved
                 return None
             return self._affine(scale.ravel(), shift.ravel(), 0)
         if not isinstance(op, Elementwise):
@@ -66,7 +66,7 @@ class _Fusion:
         return self.product.activation is not None or (self.product.scale, self.product.shift) != (1, 0)
 
     def _channels(self) -> int | None:
-        if self.weights is None or self.weights.ndim < 2:
+        if self.weights is None or len(self.weights.shape) < 2:
             return None
         if isinstance(self.product, ConvTranspose):
             return int(self.weights.shape[1] * self.product.groups)
@@ -75,7 +75,7 @@ class _Fusion:
     def _is_per_channel(self, constant: Array) -> bool:
         if constant.size <= 1 or self.weights is None:
             return constant.size == 1
-        trailing = 0 if self.product.channel_axis() == -1 else self.weights.ndim - 2
+        trailing = 0 if self.product.channel_axis() == -1 else len(self.weights.shape) - 2
         shape = (self._channels(), *[1] * trailing)
         return constant.size == self._channels() and constant.shape[-len(shape) :] == shape
 
@@ -99,7 +99,8 @@ class _Fusion:
         bias, channels = self.index.constant(product.operand(2)), self._channels()
         scales = bool((scale != 1).any())
         bias_is_open = not product.operand(2) or (bias is not None and bias.size == channels)
-        if channels and bias_is_open and not self._is_finished() and not (scales and product.operand(3)):
+        absorbs = not scales or (not product.operand(3) and self._may_be_scaled(scale.size == shift.size == 1))
+        if channels and bias_is_open and not self._is_finished() and absorbs:
             merged = np.broadcast_to((0 if bias is None else bias.ravel()) * scale + shift, channels)
             factors = scale if product.weight_scale is None else scale * product.weight_scale
             if scales and not self._survive(factors, merged):
@@ -113,9 +114,13 @@ class _Fusion:
         total_shift = product.shift * scale.item() + shift.item() or -0.0  # adding -0 keeps the sign of a zero
         return product.replaced(scale=product.scale * scale.item(), shift=total_shift)
 
+    def _may_be_scaled(self, by_epilogue_too: bool) -> bool:
+        """Weights in blocks cannot. Those of 16 bits would need 32."""
+        return isinstance(self.weights, np.ndarray) and not (by_epilogue_too and is_half(self.weights.dtype))
+
     def _survive(self, factors: Array, bias: Array) -> bool:
         """Whether the weights and the bias stay far from both ends of float32's range once they are scaled."""
-        assert self.weights is not None
+        assert isinstance(self.weights, np.ndarray)
         largest = max(float(self.weights.max(initial=0)), -float(self.weights.min(initial=0)))
         evict(self.weights)
         sizes = np.abs(factors[factors != 0]) * (largest or 1)

@@ -24,6 +24,8 @@ def lower_to_bf16(graph: OpGraph, has_winograd: bool) -> None:
 
 
 def _gains(op: Multiplier, graph: OpGraph, has_winograd: bool) -> bool:
+    if not op.weight_format.from_floats:  # it has fewer bits already
+        return False
     if has_winograd and isinstance(op, Conv) and op.inputs[1] in graph.constants:
         shape = graph.constants[op.inputs[1]].shape
         if 4 in winograd_forms(op, shape) and shape[0] * shape[1] < WINOGRAD_TAP_WEIGHTS:

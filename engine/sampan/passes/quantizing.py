@@ -23,7 +23,8 @@ def quantize(graph: OpGraph) -> None:
         if not isinstance(op, Linear | Conv | ConvTranspose):
             continue
         weights = graph.constants.get(op.inputs[1])
-        if weights is not None and weights.dtype == FLOAT32 and _gains(op, weights):
+        floats = graph.dtypes[op.inputs[1]] == FLOAT32 and op.weight_format.from_floats
+        if floats and weights is not None and _gains(op, weights):
             graph.nodes[position] = op.replaced(weight_format=SCALED_INT8)
 
 

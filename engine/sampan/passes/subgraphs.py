@@ -51,7 +51,7 @@ def _without_captured_constants(op: If | Repeat, graph: OpGraph) -> If | Repeat:
 
 def share_equal_constants(graph: OpGraph) -> None:
     """Each graph widens, folds and aligns the weights for itself. Equal results become one array again."""
-    graphs, first = list(_graphs(graph)), dict[Any, Array]()
+    graphs, first = list(all_graphs(graph)), dict[Any, Array]()
     for owner in graphs if len(graphs) > 1 else ():
         for name, array in owner.constants.items():
             if isinstance(array, np.ndarray) and array.nbytes >= LEAST_SHARED_BYTES and _is_plain(array):
@@ -62,11 +62,11 @@ def share_equal_constants(graph: OpGraph) -> None:
                 evict(earlier)
 
 
-def _graphs(graph: OpGraph) -> Iterator[OpGraph]:
+def all_graphs(graph: OpGraph) -> Iterator[OpGraph]:
     yield graph
     for op in graph.nodes:
         for inner in op.subgraphs:
-            yield from _graphs(inner)
+            yield from all_graphs(inner)
 
 
 def _is_plain(array: Array) -> bool:

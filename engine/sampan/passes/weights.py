@@ -7,14 +7,16 @@ import numpy as np
 
 from .. import native
 from ..errors import ModelError, OperandError, printable
-from ..graph.dtypes import FLOAT32, Array
+from ..graph.dtypes import FLOAT32, Array, widened
 from ..graph.mapping import evict, evict_file, mapping_of
 from ..graph.value import Packed, Value
 from ..ops.base import Operator, OpGraph
 from ..ops.movement.copies import Gather
+from ..ops.products.blocks import Blocks
 from ..ops.products.conv import Conv
-from ..ops.products.formats import Multiplier, WeightFormat
+from ..ops.products.formats import F32, Multiplier
 from ..ops.products.matmul import Linear, MatMul
+from ..ops.products.tables import GatherColumns
 from ..ops.steps import Steps, WeightSteps
 from ..runtime.schedule import has_kernel
 
@@ -38,23 +40,30 @@ def allow_winograd(graph: OpGraph) -> None:
 def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], map_weights: bool) -> None:
     """`done` has what any graph of the model has packed, since the branches of a decoder use the same matrices."""
     readers = Counter([name for op in graph.nodes for name in op.inputs] + [info.name for info in graph.outputs])
+    layers = {
+        op.inputs[1]: at for at, op in enumerate(graph.nodes) if isinstance(op, Linear) and op.weight_scale is None
+    }
     for position, op in enumerate(graph.nodes):
-        if not (isinstance(op, Multiplier) and op.packs and has_kernel(op, graph)):
+        if not (isinstance(op, Multiplier) and op.packs and has_kernel(op, graph)) or isinstance(op, GatherColumns):
             continue
-        source, wanted = graph.constants.get(name := op.inputs[1]), op.weight_format
-        if source is None or (isinstance(source, Packed) and source.format == wanted.name):
+        if isinstance(source := graph.constants.get(name := op.inputs[1]), Blocks):
+            source.fill(steps if source.format is op.weight_format else steps.temporary())
+        if source is None or (isinstance(source, Packed) and source.format is op.weight_format):
             continue
         key = _identity(source), _way_of_packing(op)
         if key not in done:
             done[key] = (
-                _repacked(source, wanted, steps)
-                if isinstance(source, Packed)
-                else _packed(op, source, steps, map_weights)
+                _repacked(op, source, steps) if isinstance(source, Packed) else _packed(op, source, steps, map_weights)
             )
         graph.nodes[position] = op.replaced(inputs=(op.inputs[0], graph.add_constant(name, done[key]), *op.inputs[2:]))
         readers[name] -= 1
         if not readers[name]:
             del graph.constants[name]  # widened and folded weights are copies, which should not pile up
+    for position, op in enumerate(graph.nodes):
+        if isinstance(op, GatherColumns) and op.inputs[1] in layers:  # a tied table follows its layer
+            packed = graph.constants[name := graph.nodes[layers[op.inputs[1]]].inputs[1]]
+            assert isinstance(packed, Packed)
+            graph.nodes[position] = op.replaced(inputs=(op.inputs[0], name), weight_format=packed.format)
     _align_remaining_constants(graph)
     # Parsing has touched pages all over the file, which stays mapped while a table or waiting weights refer to it.
     arrays = [constant.source if isinstance(constant, Packed) else constant for constant in graph.constants.values()]
@@ -77,7 +86,7 @@ def _way_of_packing(op: Operator) -> Any:
 
 def _packed(op: Multiplier, source: Array, steps: WeightSteps, map_weights: bool) -> Packed:
     """Where only a run can tell which form is needed, mapped weights wait in their file, so one copy is resident."""
-    packed = Packed(source.shape, source.dtype, {}, op.weight_format.name)
+    packed = Packed(source.shape, widened(source.dtype), {}, op.weight_format)
     try:
         if map_weights and op.lazy_forms(Value.of(packed)) and mapping_of(source) is not None:
             op.pack(Steps(), Value.of(source))  # only checks them
@@ -90,12 +99,13 @@ def _packed(op: Multiplier, source: Array, steps: WeightSteps, map_weights: bool
     return packed
 
 
-def _repacked(saved: Packed, wanted: WeightFormat, steps: WeightSteps) -> Packed:
+def _repacked(op: Multiplier, old: Packed, steps: WeightSteps) -> Packed:
     forms = {}
-    for key, panels in saved.forms.items():
-        forms[key] = wanted.from_saved(steps, panels)
-        evict(panels.memory)
-    return Packed(saved.shape, saved.dtype, forms, wanted.name)
+    as_floats = op.replaced(weight_format=F32).pack(Steps(), Value.dense(old.shape, old.dtype)) or {}
+    for key, blank in as_floats.items():
+        forms[key] = op.weight_format.converted(steps, old.forms[key], blank.shape[2:-1], old.format)
+        evict(old.forms[key].memory)
+    return Packed(old.shape, old.dtype, forms, op.weight_format)
 
 
 def _align_remaining_constants(graph: OpGraph) -> None:

@@ -14,11 +14,16 @@ from ..ops.elementwise.conversion import Convert, conversion
 from ..ops.elementwise.maps import Cast, Elementwise
 from ..ops.images.resize import Resize
 from ..ops.movement.copies import Gather, Pad
+from ..ops.products.tables import GatherHalves
+from .half_weights import keep_half_weights
 from .prune import prune
 
 
-def widen_halves(graph: OpGraph) -> None:
+def widen_halves(graph: OpGraph, keeps_weights: bool = False) -> None:
+    """With `keeps_weights`, those of products and tables keep their 16 bits."""
     if any(map(is_half, set(graph.dtypes.values()))):
+        if keeps_weights:
+            keep_half_weights(graph)
         _widen_graph(graph, {name for name, dtype in graph.dtypes.items() if is_half(dtype)}, {})
 
 
@@ -46,6 +51,8 @@ class _Widener:
         for op in nodes:
             if isinstance(op, Cast | Convert):
                 self._cast(op)
+            elif isinstance(op, GatherHalves) and (result := op.outputs[0]) in self.halves:
+                self._append_widened(op, op.inputs, [result])
             elif not self._runs_wide(op) or not self._widen(op):
                 self.graph.nodes.append(op)
 
@@ -78,13 +85,16 @@ class _Widener:
         }
         if any(dtype != widened(dtypes[name]) for name, dtype in changed.items()):
             return False
-        inputs = tuple(map(self._wide, op.inputs))
+        self._append_widened(op, tuple(map(self._wide, op.inputs)), list(changed))
+        return True
+
+    def _append_widened(self, op: Operator, inputs: tuple[str, ...], changed: list[str]) -> None:
+        dtypes = self.graph.dtypes
         outputs = tuple(self._new_twin(name) if name in changed else name for name in op.outputs)
         self.graph.nodes.append(op.replaced(inputs=inputs, outputs=outputs))
         for name in changed:
             self._append(conversion(FLOAT32, dtypes[name]), op.name, self.twins[name], name)
         self.born_wide.update(changed)
-        return True
 
     def _cast(self, op: Cast | Convert) -> None:
         [source], [result] = op.inputs, op.outputs

@@ -8,6 +8,7 @@ import pytest
 
 import sampan
 from sampan.graph.fields import CLASSES
+from sampan.loaders.saved.container import VERSION
 from sampan.ops.catalog import import_operators
 from sampan.ops.reductions.normalization import Softmax
 from support import ROOT
@@ -68,7 +69,7 @@ def test_a_field_without_a_default_is_needed():
 
 def test_a_changed_meaning_is_upgraded_and_then_checked(monkeypatch):
     def upgrade(cls, stored, version):
-        assert version == 1
+        assert version == VERSION
         return {"axis": stored["axis_from_one"] - 1}
 
     first, far = softmax_file(axis_from_one=1), softmax_file(axis_from_one=100)

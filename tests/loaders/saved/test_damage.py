@@ -41,7 +41,7 @@ def test_every_changed_byte_is_found_by_loading_or_by_the_checksum():
 
 
 def test_a_newer_version_is_named():
-    with pytest.raises(ModelError, match="format version 7, which is newer than this sampan's version 1"):
+    with pytest.raises(ModelError, match="format version 7, which is newer than this sampan's version 2"):
         sampan.load(SMALL[:8] + struct.pack("<I", 7) + SMALL[12:])
 
 

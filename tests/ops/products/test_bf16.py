@@ -1,4 +1,4 @@
-"""bfloat16 must give what float32 gives on the rounded operands. Without the instructions, nothing is rounded."""
+"""bfloat16 must give what float32 gives on the rounded operands. Without the instructions, only weights are."""
 
 import ml_dtypes
 import numpy as np
@@ -35,7 +35,7 @@ def check_rounding(has_bf16, nodes, shapes, weights, **options):
     as_used = rounded if has_bf16 else np.asarray
     constants = {"w": noise(*weights), "b": np.float32(0.123)}
     predictor = load(model(nodes, {"x": noise(*shapes[0])}, constants), has_bf16, **options)
-    reference = oracle(model(nodes, {"x": noise(*shapes[0])}, constants | {"w": as_used(constants["w"])}))
+    reference = oracle(model(nodes, {"x": noise(*shapes[0])}, constants | {"w": rounded(constants["w"])}))
     for x in (noise(*shape) for shape in shapes):
         assert_same(predictor.run({"x": x})["y"], reference({"x": as_used(x)})[0])
 
@@ -93,7 +93,8 @@ def test_large_winograd_layers_round_their_transforms(has_bf16, channels, filter
 
     feeds = {"x": noise(*shape)}
     source = model(nodes, feeds, constants)
-    got, [wanted] = load(source, has_bf16).run(feeds)["y"], oracle(source)(feeds)
+    exact = source if has_bf16 else model(nodes, feeds, constants | {"w": rounded(constants["w"])})
+    got, [wanted] = load(source, has_bf16).run(feeds)["y"], oracle(exact)(feeds)
     error = np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
     assert 2**-10 < error < 2**-7 if has_bf16 else error < 1e-5
 

@@ -7,9 +7,11 @@ import sampan
 from sampan import native
 from sampan.errors import OperandError
 from sampan.graph.value import Value
-from sampan.ops.products.formats import BF16, F32, INT8
+from sampan.ops.products.formats import BF16, BF16_WEIGHTS, F16, F32, INT8
 from sampan.ops.steps import WeightSteps
 from support.models import noise
+
+FLOAT_FORMATS = [F32, BF16, F16, BF16_WEIGHTS]
 
 
 @pytest.fixture
@@ -21,14 +23,15 @@ def contents(panels):
     return panels.memory.reshape(panels.shape)
 
 
-@pytest.mark.parametrize("weight_format", [F32, BF16], ids=lambda entry: entry.name)
+@pytest.mark.parametrize("old", FLOAT_FORMATS, ids=lambda entry: entry.name)
 @pytest.mark.parametrize("shape", [(1, 5, 1), (2, 17, 8), (1, 33, 3, 2, 7)])
-def test_panels_come_back_from_their_saved_form(steps, weight_format, shape):
+def test_panels_convert_between_the_formats_of_floats(steps, old, shape):
     weights = np.round(64 * noise(*shape)) / 64  # which every format holds exactly
-    panels, saved = (own.pack(steps, Value.of(weights)) for own in (weight_format, weight_format.saved_as))
-    np.testing.assert_array_equal(weight_format.to_saved(contents(panels), saved.shape), contents(saved))
-    assert weight_format.from_saved(steps, saved).memory.tobytes() == panels.memory.tobytes()
-    assert weight_format.largest(panels.memory) == np.abs(weights).max()
+    panels = old.pack(steps, Value.of(weights))
+    assert old.largest(contents(panels)) == np.abs(weights).max()
+    for new in FLOAT_FORMATS:
+        converted, direct = new.converted(steps, panels, shape[2:], old), new.pack(steps, Value.of(weights))
+        assert (converted.shape, converted.memory.tobytes()) == (direct.shape, direct.memory.tobytes())
 
 
 @pytest.mark.parametrize("depth", [1, 8, 9, 104, 105, 233])  # at 14 and 30 blocks, their classes take another line

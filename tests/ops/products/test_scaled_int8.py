@@ -147,8 +147,8 @@ def test_damaged_panels_are_refused():
     with pytest.raises(ModelError, match="panels do not suit"):
         sampan.load(repacked(document, weights))
     entry["shape"][1], document["graph"]["nodes"][0]["groups"] = 1, 20
-    with pytest.raises(ModelError, match="depthwise convolution has no such panels"):
+    with pytest.raises(ModelError, match="cannot read weights in the format scaled_int8"):
         sampan.load(repacked(document, weights))
     entry["format"] = "int8"
-    with pytest.raises(ModelError, match="cannot read panels of the format 'int8'"):
+    with pytest.raises(ModelError, match="cannot read weights in the format int8"):
         sampan.load(repacked(document, weights))

@@ -12,7 +12,7 @@ from ...errors import ModelError
 from ...graph.dtypes import Array
 from ..files import SAVED_MAGIC, ModelFile
 
-VERSION = 1
+VERSION = 2
 ALIGNMENT = 64
 
 _LEAD = struct.Struct("<8sII")  # the magic, the version, and the checksum of all between here and the weights

@@ -56,7 +56,6 @@ class _GraphReader:
         self._packed: dict[int, Packed] = {}
         self._dtypes: dict[str, DType] = {}  # all graphs share their names, since the planner inlines branches
         self._constants: dict[str, Array | Packed] = {}
-        self._formats: dict[str, str | None] = {}  # of the packed constants; None for their operator's default
         self._depth = 0
 
     def model(self, document: Any) -> SavedModel:
@@ -92,9 +91,9 @@ class _GraphReader:
         for name, number in typed(at(stored, "constants"), dict).items():
             entry = typed(at(self._arrays, integer(number, "count")), dict)
             if "panels" in entry:
-                panels[name] = values.panels_of(entry, self.container.weights)
-                blank = Packed(values.shape_of(entry), values.dtype_named(at(entry, "dtype")), {})
-                self._formats[name] = typed(entry["format"], str) if "format" in entry else None
+                weight_format = stored_format(entry)
+                panels[name] = values.panels_of(entry, self.container.weights, weight_format.dtype)
+                blank = Packed(values.shape_of(entry), values.dtype_named(at(entry, "dtype")), {}, weight_format)
                 graph.constants[name] = self._packed.setdefault(number, blank)
             else:
                 graph.constants[name] = self._array(number)
@@ -137,11 +136,11 @@ class _GraphReader:
             if output:
                 self._define(output, dtype, known)
         if isinstance(op, Multiplier) and isinstance(packed := graph.constants.get(op.inputs[1]), Packed):
-            op.weight_format = stored_format(op, self._formats[op.inputs[1]])
+            op.weight_format = packed.format
             forms = checked_forms(op, packed.shape, packed.dtype, panels[op.inputs[1]])
             if packed.forms and forms.keys() != packed.forms.keys():
                 raise OperandError("it shares its weights with an operator that packs them otherwise")
-            packed.forms, packed.format = forms, op.weight_format.name
+            packed.forms = forms
         return op
 
     def _instance(self, cls: type[T], stored: dict[str, Any]) -> T:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT32, STRING, Array, DType, container_of, narrow_type
+from ...graph.dtypes import STRING, Array, DType, container_of, narrow_type
 from ...graph.graph import TensorInfo, UsualSize
 from ...graph.limits import check_shape
 from ...graph.shapes import Shape, show
@@ -82,8 +82,7 @@ def array_of(stored: Any, weights: Array, dtype: DType | None = None) -> Array:
     return np.ndarray(shape, dtype, weights, start)
 
 
-def panels_of(stored: Any, weights: Array) -> list[Array]:
-    if math.prod(size or 1 for size in shape_of(stored)) > max(len(weights), 1 << 16):
+def panels_of(stored: Any, weights: Array, dtype: DType) -> list[Array]:
+    if math.prod(size or 1 for size in shape_of(stored)) > max(2 * len(weights), 1 << 16):
         raise OperandError("a packed array is larger than the file")
-    dtype = FLOAT32 if dtype_named(at(stored, "dtype")) == FLOAT32 and "format" not in stored else _DTYPES["uint8"]
     return [array_of(part, weights, dtype) for part in typed(at(stored, "panels"), list)]

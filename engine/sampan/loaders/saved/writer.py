@@ -86,9 +86,8 @@ class _Writer:
             if isinstance(array, Packed):
                 assert isinstance(packer, Multiplier)
                 panels = stored_panels(packer, array, self._steps)
+                entry["format"] = packer.weight_format.stored
                 entry["panels"] = [{"shape": part.shape, "offset": self._place(part)} for part in panels]
-                if packer.weight_format.saved_as in packer.other_formats:
-                    entry["format"] = packer.weight_format.saved_as.name
             elif array.dtype == STRING:
                 entry["strings"] = array.ravel().tolist()
             else:

@@ -8,10 +8,9 @@ from ...errors import OperandError
 from ...graph.fields import Positive
 from ...graph.shapes import Order, Shape, channels_last, show
 from ...graph.value import Value
-from ..base import require
 from ..steps import Steps
 from ..window import Window, window_arguments
-from .formats import SCALED_INT8
+from .formats import BF16, F32, WeightFormat
 from .product import Product, split_axis
 from .winograd import choose_form, direct_form, emit_winograd, form_builders
 
@@ -25,6 +24,13 @@ class Convolution(Product, abstract=True):
 
     def product_order(self, rank: int) -> Order:
         return channels_last(rank)
+
+    def takes(self, weight_format: WeightFormat, weights: Shape) -> bool:
+        if type(self).weight_format is not F32:
+            return super().takes(weight_format, weights)
+        depthwise = self.groups > 1 and weights[:2] == (self.groups, 1)
+        fits = weight_format.from_floats and not depthwise and (self.groups == 1 or weight_format is not BF16)
+        return weight_format is F32 or fits
 
     def check_weights(self, weights: Value) -> None:
         if weights.rank < 3 or weights.shape[0] % self.groups != 0:
@@ -52,8 +58,6 @@ class ForwardConvolution(Convolution, abstract=True):
 
     def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
         self.check_weights(weights)
-        if self.is_depthwise(weights):
-            require(self.weight_format not in self.other_formats, "a depthwise convolution has no such panels")
         groups = 1 if self.is_depthwise(weights) else self.groups
         channels_innermost = weights.transposed(channels_last(weights.rank))
         grouped = split_axis(channels_innermost, 0, (groups, weights.shape[0] // groups))
@@ -61,8 +65,6 @@ class ForwardConvolution(Convolution, abstract=True):
 
 
 class Conv(ForwardConvolution):
-    other_formats = (SCALED_INT8,)
-
     allow_winograd: bool = False  # winograd.py decides the rest
 
     def is_depthwise(self, weights: Value) -> bool:

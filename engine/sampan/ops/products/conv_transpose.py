@@ -13,7 +13,7 @@ from ...graph.value import Value
 from ..steps import Steps
 from ..window import WindowAxis, window_arguments
 from .conv import Convolution
-from .formats import F32, SCALED_INT8
+from .formats import F32
 from .product import split_axis
 
 
@@ -22,8 +22,6 @@ class ConvTranspose(Convolution):
 
     The outputs at one remainder of the stride all use the same taps, so each such phase is an ordinary convolution.
     """
-
-    other_formats = (SCALED_INT8,)
 
     output_padding: tuple[int, ...] = ()
     output_sizes: tuple[int, ...] = ()

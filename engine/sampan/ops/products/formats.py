@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ... import native
-from ...graph.dtypes import FLOAT32, Array, DType
+from ...graph.dtypes import FLOAT32, Array, DType, is_half
 from ...graph.fields import Unsaved
 from ...graph.shapes import Shape, ceil_div, replace
 from ...graph.value import Value
@@ -26,12 +26,33 @@ class WeightFormat:
     name = "f32"
     dtype: DType = FLOAT32  # of the panels' elements
     item_values = 1  # kernels count the depth in items, and so many values make one
+    from_floats = True  # the `pack` kernel makes it
+    widens = True  # and `widened` gives them back
     winograd_tiles: tuple[int, ...] = (4, 2)  # the sizes that it is exact enough for
     least_winograd_tiles = 16  # fewer do not pay for fetching the larger weights
 
     @property
     def code(self) -> int:
         return native.enum("format_" + self.name)
+
+    @property
+    def stored(self) -> Any:
+        """What a saved file calls it."""
+        return self.name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What tells it to a kernel that takes any panels."""
+        return {"format": self.code}
+
+    @property
+    def transformed(self) -> WeightFormat:
+        """The format of its Winograd forms."""
+        return self
+
+    def stand_in(self, on_cpu: bool, has_bf16: bool) -> WeightFormat:
+        """Itself, or what takes its place where it has no tile."""
+        return self
 
     def items(self, values: int) -> int:
         return ceil_div(values, self.item_values)
@@ -53,6 +74,8 @@ class WeightFormat:
             "depths": [1] * padding + depths,
             "depth_strides": [0] * padding + list(weights.strides[2:]),
         }
+        if is_half(weights.dtype):
+            source |= {"in_halves": 1, "in_coding": native.enum("coding_" + weights.dtype.name)}
         if panels.size != 0:
             self.emit_packing(steps, source, scale, panels)
         return panels
@@ -64,23 +87,35 @@ class WeightFormat:
         """The input as kernels read it: in items that are contiguous along this axis."""
         return steps.with_unit_stride(data, axis)
 
+    def emit_linear(self, steps: Steps, **arguments: Any) -> None:
+        steps.call("linear", **arguments, format=self.code)
+
     def largest(self, panels: Array) -> Any:
         """No weight has a larger magnitude. NaN if one is NaN."""
         return np.maximum(panels.max(initial=0), -panels.min(initial=0)).astype(float)
 
-    @property
-    def saved_as(self) -> WeightFormat:
-        """The format that files hold in its place. If that is another, `to_saved` and `from_saved` convert."""
-        return self
+    def widened(self, steps: Steps, panels: Value, depths: Shape) -> Value:
+        """The same weights as panels of floats."""
+        if self is F32:
+            return panels
+        out = steps.new(Value((*panels.shape[:2], *depths, native.PANEL), FLOAT32))
+        sizes = {"count": math.prod(panels.shape[:2]), "taps": math.prod(depths[:-1]), "values": depths[-1]}
+        if out.size != 0:
+            steps.call("widen_panels", **{"from": {"panels": panels, **self.arguments}}, out=out, **sizes)
+        return out
 
-    def to_saved(self, panels: Array, saved_shape: Shape) -> Array:
-        return panels
-
-    def from_saved(self, steps: Steps, panels: Value) -> Value:
-        """From panels of float32. Each is packed again, as a group of its own."""
-        groups, count, *depths, width = panels.shape
-        columns_first = panels.view((groups * count, width, *depths), (panels.strides[1], 1, *panels.strides[2:-1]))
-        return steps.reshaped(self.pack(steps, columns_first), (groups, count, *self.panel_shape(tuple(depths))))
+    def converted(self, steps: Steps, panels: Value, depths: Shape, old: WeightFormat) -> Value:
+        """From panels of another format. Each is packed again, as a group of its own."""
+        shape = (*panels.shape[:2], *self.panel_shape(depths))
+        if {self, old} == {BF16, BF16_WEIGHTS} and math.prod(shape) == panels.size:
+            return Value.of(panels.memory.reshape(shape))
+        if self is F32:
+            return old.widened(steps, panels, depths)
+        floats = old.widened(steps.temporary(), panels, depths)
+        columns_first = floats.view(
+            (shape[0] * shape[1], native.PANEL, *depths), (floats.strides[1], 1, *floats.strides[2:-1])
+        )
+        return Value.of(self.pack(steps, columns_first).memory.reshape(shape))
 
     def check_saved(self, panels: Array) -> None:
         """Checks whatever kernels trust in a file's panels, besides their shape."""
@@ -95,26 +130,53 @@ class Bf16Format(WeightFormat):
     winograd_tiles, least_winograd_tiles = (2,), 32
 
     def left_side(self, steps: Steps, data: Value, axis: int) -> Value:
-        if (key := (self, data, axis)) not in steps.converted:
-            order, length = (*[other for other in range(data.rank) if other != axis], axis), data.shape[axis]
-            out = steps.converted[key] = steps.new(Value(replace(data.shape, axis, self.items(length)), FLOAT32), order)
-            if out.size != 0:
-                rows = {"in": steps.arranged(data, order), "rows": data.size // length, "length": length}
-                steps.call("to_bf16", **rows, out=out)
-        return steps.converted[key]
+        return converted_rows(steps, data, axis, self.items(data.shape[axis]), "to_bf16", self, {})
+
+    def stand_in(self, on_cpu: bool, has_bf16: bool) -> WeightFormat:
+        return self if has_bf16 or not on_cpu else BF16_WEIGHTS
 
     def largest(self, panels: Array) -> Any:
-        bits = max(int(panels.view(np.int16).max()), int(panels.view(np.uint16).max()) & 0x7FFF)
-        return np.uint32(bits << 16).view(FLOAT32).astype(float)
+        return largest_half(panels, "bfloat16")
+
+
+class HalvesFormat(WeightFormat):
+    """Weights of 16 bits under a left side of floats, with the results of float32. Two depths share a line of words."""
+
+    def __init__(self, name: str, coding: str) -> None:
+        self.name, self.coding = name, coding
 
     @property
-    def saved_as(self) -> WeightFormat:
+    def transformed(self) -> WeightFormat:
         return F32
 
-    def to_saved(self, panels: Array, saved_shape: Shape) -> Array:
-        words = panels.view(np.uint32)
-        floats = np.stack([words << 16, words & 0xFFFF0000], -2).view(FLOAT32)
-        return floats.reshape(*panels.shape[:-2], 2 * panels.shape[-2], native.PANEL)[..., : saved_shape[-2], :]
+    def panel_shape(self, depths: Shape) -> Shape:
+        return ceil_div(math.prod(depths), 2), native.PANEL
+
+    def stand_in(self, on_cpu: bool, has_bf16: bool) -> WeightFormat:
+        return self if on_cpu else F32
+
+    def largest(self, panels: Array) -> Any:
+        return largest_half(panels, self.coding)
+
+
+def largest_half(array: Array, coding: str) -> Any:
+    """The largest magnitude among the bits of some float16 or bfloat16."""
+    bits = max(int(array.view(np.int16).max(initial=0)), int(array.view(np.uint16).max(initial=0)) & 0x7FFF)
+    largest = np.uint16(bits).view(np.float16) if coding == "float16" else np.uint32(bits << 16).view(FLOAT32)
+    return largest.astype(float)
+
+
+def converted_rows(
+    steps: Steps, data: Value, axis: int, words: int, kernel: str, way: Any, arguments: dict[str, Any]
+) -> Value:
+    """A left side with so many 32-bit words along the axis. Products that want it in the same way share it."""
+    if (key := (way, data, axis)) not in steps.converted:
+        order, length = (*[other for other in range(data.rank) if other != axis], axis), data.shape[axis]
+        out = steps.converted[key] = steps.new(Value(replace(data.shape, axis, words), FLOAT32), order)
+        if out.size != 0:
+            rows = {"in": steps.arranged(data, order), "rows": data.size // length, "length": length}
+            steps.call(kernel, **rows, **arguments, out=out)
+    return steps.converted[key]
 
 
 class Int8Format(WeightFormat):
@@ -125,6 +187,7 @@ class Int8Format(WeightFormat):
 
     name = "int8"
     dtype = np.dtype(np.uint8)
+    from_floats = widens = False
     winograd_tiles = ()
 
     def panel_shape(self, depths: Shape) -> Shape:
@@ -177,11 +240,16 @@ class ScaledInt8Format(WeightFormat):
 
 
 F32, BF16, INT8, SCALED_INT8 = WeightFormat(), Bf16Format(), Int8Format(), ScaledInt8Format()
+F16, BF16_WEIGHTS = HalvesFormat("f16", "float16"), HalvesFormat("bf16_weights", "bfloat16")
+# By the names that files have. blocks.py makes the formats in blocks.
+FORMATS = {entry.name: entry for entry in (F32, BF16, INT8, SCALED_INT8, F16, BF16_WEIGHTS)}
 
 
 class Multiplier(Operator, abstract=True):
     """An operator whose kernel multiplies by panels. A pass chooses their format, and the operator only hands it on."""
 
-    other_formats: ClassVar[tuple[WeightFormat, ...]] = ()  # that a file may hold its panels in, besides its default
-
     weight_format: Unsaved[WeightFormat] = F32
+
+    def takes(self, weight_format: WeightFormat, weights: Shape) -> bool:
+        """Whether its kernels can read weights of this shape in that format."""
+        return weight_format is type(self).weight_format

@@ -16,7 +16,7 @@ from ...graph.value import Value
 from ..base import Operator, OpGraph, require
 from ..flow import Flow, from_end
 from ..steps import Steps
-from .formats import SCALED_INT8
+from .formats import INT8, WeightFormat
 from .product import Product
 
 
@@ -26,10 +26,13 @@ def matmul_shape(a: Shape, b: Shape) -> Shape:
     return broadcast(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
+def pack_matrix(steps: Steps, weight_format: WeightFormat, weights: Value, scale: Array | None = None) -> Value:
+    columns_first = weights.transposed((1, 0))
+    return weight_format.pack(steps, columns_first.expanded((1, *columns_first.shape)), scale)
+
+
 class Linear(Product):
     """Rows times one matrix of weights."""
-
-    other_formats = (SCALED_INT8,)
 
     def product_shape(self, data: Value, weights: Value) -> Shape:
         return matmul_shape(data.shape, weights.shape)
@@ -41,8 +44,10 @@ class Linear(Product):
         return 2 * data.size * weights.shape[1]
 
     def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
-        columns_first = weights.transposed((1, 0))
-        return {"direct": self.pack_panels(steps, columns_first.expanded((1, *columns_first.shape)))}
+        return {"direct": pack_matrix(steps, self.weight_format, weights, self.weight_scale)}
+
+    def takes(self, weight_format: WeightFormat, weights: Shape) -> bool:
+        return weight_format is not INT8
 
     def emit_product(self, steps: Steps, data: Value, weights: Value, out: Value, epilogue: dict[str, Any]) -> None:
         data = self.left_side(steps, data)

@@ -129,8 +129,8 @@ class Product(Multiplier, abstract=True):
         """Multiplies a matrix of the left side into an output whose channels lie innermost."""
         columns = out.shape[self.channel_axis()]
         left = {"in": rows, "rows": rows.shape[0], "depth": rows.shape[1], "in_stride": rows.strides[0]}
-        right = {"panels": panels, "format": self.weight_format.code, "columns": columns}
-        steps.call("linear", **left, **right, out=out, out_stride=columns, epilogue=epilogue)
+        right = {"panels": panels, "columns": columns}
+        self.weight_format.emit_linear(steps, **left, **right, out=out, out_stride=columns, epilogue=epilogue)
 
     def check_saved(self, graph: OpGraph) -> None:
         if self.activation:

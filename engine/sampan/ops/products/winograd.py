@@ -92,7 +92,8 @@ def emit_winograd(conv: Conv, steps: Steps, weights: Value, form: Form, **argume
         tile=0 if form == "line" else form,
         in_channels=weights.shape[1],
         out_channels=weights.shape[0],
-        format=conv.weight_format.code,
+        format=conv.weight_format.transformed.code,
+        direct_format=conv.weight_format.code,
         **arguments,
     )
 
@@ -117,6 +118,8 @@ def _build(conv: Conv, weights: Value, form: Form, steps: Steps) -> Value:
     assert weights.packed
     direct = weights.packed.forms.get("direct") or conv.weight_forms(steps.temporary(), weights)["direct"]
     (filters, channels), taps, code = weights.shape[:2], math.prod(weights.shape[2:]), conv.weight_format.code
+    if form != "survey" and (transformed := conv.weight_format.transformed) is not conv.weight_format:
+        direct, code = conv.weight_format.widened(steps.temporary(), direct, (taps, channels)), transformed.code
     common = {"in": direct, "in_channels": channels, "out_channels": filters}
     if form == "survey":  # the gain of each input channel, followed by the measures of each filter
         out = steps.new(Value((channels + len(_MEASURES) * filters,), FLOAT32))

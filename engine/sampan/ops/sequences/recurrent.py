@@ -12,7 +12,7 @@ from ...graph.tracing import peek
 from ...graph.value import Value
 from ..base import OpGraph, require
 from ..flow import MIXED, ROWS, SEQUENCES, Flow
-from ..products.formats import Multiplier
+from ..products.formats import BF16_WEIGHTS, F16, F32, Multiplier, WeightFormat
 from ..steps import Steps
 from .levels import bad_length, offsets_of, required_lod, sequence_count
 
@@ -136,6 +136,9 @@ class Recurrent(Multiplier):
 
     def flops(self, outs: list[Value], data: Value, weights: Value, *_: Value | None) -> int:
         return 2 * data.size * weights.shape[2]
+
+    def takes(self, weight_format: WeightFormat, weights: Shape) -> bool:
+        return weight_format in (F32, F16, BF16_WEIGHTS)
 
     def pack(self, steps: Steps, weights: Value) -> dict[Any, Value]:
         """Each gate starts a panel of its own."""

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     microsoft,
     nn,
     quantized,
+    quantized_blocks,
     quantized_contrib,
     random,
     rare,

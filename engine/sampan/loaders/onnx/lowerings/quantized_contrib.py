@@ -6,15 +6,10 @@ Products run on the integer kernels. The others are their float operator between
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from ....errors import OperandError
-from ....graph.dtypes import FLOAT32, kind_of
-from ....graph.shapes import ceil_div
-from ....ops.elementwise.gguf import bit_fields
-from ....ops.elementwise.quantization import UINT8, Dequantize, DynamicQuantize, Quantize
+from ....graph.dtypes import FLOAT32
+from ....ops.elementwise.quantization import Dequantize, DynamicQuantize, Quantize
 from ....ops.movement.views import Reshape, Transpose
-from ....ops.products.matmul import MatMul
 from ...builder import GraphBuilder, Unsupported
 from ..node import LOWERINGS, OnnxNode, lowers
 from .quantized import integer_matmul, matmul_factor, requantized, scaled
@@ -106,43 +101,3 @@ def _embed_norm(g: GraphBuilder, node: OnnxNode) -> Sequence[str]:
     parts = [[node.input(first + i) for first in (2, 8, 13)] for i in range(5)]
     weights = [part[0] and g.add(Dequantize(), *part) for part in parts]
     return _as_float_node(g, node, "EmbedLayerNormalization", [*node.inputs[:2], *weights, node.input(7)], DOMAIN)
-
-
-def _check_blocks(g: GraphBuilder, node: OnnxNode, bits: int, block: int, columns: int, depth: int) -> None:
-    packed, scales, zeros = (g.known(node.input(index)) for index in (1, 2, 3))
-    if min(block, columns, depth) > 0 and packed.ndim and kind_of(scales.dtype) == "f":
-        blocks = ceil_div(depth, block)
-        fits = (packed.size * 8, scales.size) == (columns * blocks * block * bits, columns * blocks)
-        if zeros is not None:
-            each = ceil_div(blocks * bits, 8) if zeros.dtype == UINT8 else blocks
-            fits = fits and zeros.ndim > 0 and zeros.size == columns * each and kind_of(zeros.dtype) in "uf"
-        if fits:
-            return
-    raise OperandError(f"its weights, scales or zero points do not suit {columns} x {depth} in blocks of {block}")
-
-
-@lowers("MatMulNBits", domain=DOMAIN)
-def _matmul_bits(g: GraphBuilder, node: OnnxNode) -> str:
-    """The weights are widened once, at load."""
-    x, packed, scales, zeros, groups, bias = map(node.input, range(6))
-    bits, block, columns, depth = (
-        node.get("bits", 4),
-        node.required("block_size", int),
-        node.required("N", int),
-        node.required("K", int),
-    )
-    if bits not in (2, 4, 8) or groups or node.flag("weight_prepacked"):
-        raise Unsupported(f"with {bits} bits" if bits not in (2, 4, 8) else "with g_idx or prepacked weights")
-    if any(name and g.known(name) is None for name in (*node.first(3)[1:], zeros)):
-        raise Unsupported("with weights that are not constant")
-    if g.dtype(packed) != UINT8:
-        raise OperandError(f"the weights must be uint8, not {g.dtype(packed)}")
-    _check_blocks(g, node, bits, block, columns, depth)
-    weights = bit_fields(g.known(packed), bits).reshape(columns, -1, block).astype(FLOAT32)
-    zero = g.known(zeros) if zeros else np.full(columns, 1 << bits - 1)
-    zero = (bit_fields(zero, bits) if zero.dtype == UINT8 else zero).reshape(columns, -1, 1)
-    weights -= zero[:, : weights.shape[1]]
-    weights *= g.known(scales).reshape(columns, -1, 1)
-    matrix = g.graph.add_constant(packed, weights.reshape(columns, -1)[:, :depth].T)
-    result = g.add(MatMul(), g.cast(x, FLOAT32), matrix)
-    return g.cast(g.apply("Add", result, g.cast(bias, FLOAT32)) if bias else result, g.dtype(x))
