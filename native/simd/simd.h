@@ -101,6 +101,32 @@ INLINE float sum_lanes(vec x) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+#if LANES == 16
+#define SECOND_LANES(n) \
+    n, n + 2, n + 4, n + 6, n + 8, n + 10, n + 12, n + 14, n + 16, n + 18, n + 20, n + 22, n + 24, n + 26, n + 28, \
+        n + 30
+#elif LANES == 8
+#define SECOND_LANES(n) n, n + 2, n + 4, n + 6, n + 8, n + 10, n + 12, n + 14
+#else
+#define SECOND_LANES(n) n, n + 2, n + 4, n + 6
+#endif
+#if defined(__clang__)
+#define ALTERNATE_LANES(a, b, first) __builtin_shufflevector(a, b, SECOND_LANES(first))
+#else
+#define ALTERNATE_LANES(a, b, first) __builtin_shuffle(a, b, (ivec){SECOND_LANES(first)})
+#endif
+
+/* Lane i is the sum of the lanes of x[i]. */
+INLINE vec sum_each(const vec x[LANES]) {
+    vec tree[2 * LANES - 1];
+    UNROLLED_FOR (int i = 0; i < LANES; i++) tree[i] = x[i];
+    UNROLLED_FOR (int i = 0; i < LANES - 1; i++) {
+        const vec a = tree[2 * i], b = tree[2 * i + 1];
+        tree[LANES + i] = ALTERNATE_LANES(a, b, 0) + ALTERNATE_LANES(a, b, 1);
+    }
+    return tree[2 * LANES - 2];
+}
+
 INLINE float max_lanes(vec x) {
     float lanes[LANES];
     store(lanes, x);

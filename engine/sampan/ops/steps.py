@@ -35,6 +35,8 @@ class Steps:
         self._weights = weights
         self.converted: dict[Any, Value] = {}  # left sides, so that products of one input convert it once
         self._arranged: dict[tuple[Value, Order | None], Value] = {}
+        self.originals: dict[Buffer | None, Value] = {}  # what each dense copy was made of
+        self.bypassed: set[Buffer | None] = set()  # copies that a step has passed over, to read the original
 
     def new(self, like: Value, order: Order | None = None) -> Value:
         """Storage for a value of this shape and dtype."""
@@ -59,6 +61,8 @@ class Steps:
         if (value, order) not in self._arranged:
             self._arranged[value, order] = self.new(value, order)
             self.copy(value, self._arranged[value, order])
+            if order is None:
+                self.originals[self._arranged[value, order].buffer] = value
         return self._arranged[value, order]
 
     def with_unit_stride(self, value: Value, axis: int) -> Value:

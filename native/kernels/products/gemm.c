@@ -116,7 +116,9 @@ void gemm(sampan_context *context, int thread, gemm_block *block) {
     const int64_t most = slice_depth(context, block), whole = block->taps * block->depth;
     const int64_t depth = block->depth <= most ? block->depth : even_block(block->depth, most, PANEL);
     const int64_t taps = whole <= most ? block->taps : even_block(block->taps, most / block->depth, 1);
-    strip s = {.pitch = block->rows, .panel_stride = panel_bytes(tile->format, whole), .out_stride = block->out_stride};
+    strip s = {.pitch = block->rows,
+               .panel_stride = panel_bytes(tile->format, max64(whole, block->panel_depth)),
+               .out_stride = block->out_stride};
     const char *panels = block->panels, *following = block->following;
     if (!following) following = panels + ceil_div(block->columns, PANEL) * s.panel_stride;
     for (int64_t tap = 0; tap < block->taps; tap += taps) {

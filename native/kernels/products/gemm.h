@@ -17,6 +17,7 @@ struct gemm_block {
     const void *const *pointers;
     int64_t rows, taps, depth, columns;
     const void *panels;
+    int64_t panel_depth;   /* of whole panels, if the product takes only a part of it; else 0 */
     const void *following; /* the panels to fetch for the next call; null for those right after these */
     void *out;
     int64_t out_stride;

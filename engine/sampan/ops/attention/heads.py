@@ -183,14 +183,16 @@ class GroupedAttention(Operator):
     """Attention in which neighbouring heads of the query may share one head of keys and values.
 
     The optional mask is added to the scores. Where it is -infinity, the key and the value do not count, whatever they
-    hold. A query that is left without keys gives zeros.
+    hold. A query that is left without keys gives zeros. Each head may have a sink: one more score, with no value.
     """
 
     kernel_dtypes = (FLOAT32,)
     scale: float | None = None  # 1 / sqrt(depth) if there is none
     cap: float = 0.0
 
-    def output_shapes(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> list[Shape]:
+    def output_shapes(
+        self, query: Value, key: Value, value: Value, mask: Value | None = None, sinks: Value | None = None
+    ) -> list[Shape]:
         _check_heads(query, key, value)
         batch, heads, queries, depth = query.shape
         suited = key.shape == (batch, *value.shape[1:-1], depth) and value.shape[0] == batch
@@ -199,9 +201,21 @@ class GroupedAttention(Operator):
         scores = batch, heads, queries, key.shape[2]
         if mask and broadcast(scores, mask.shape) != scores:
             raise OperandError(f"a mask of {show(mask.shape)} does not broadcast to {show(scores)}")
+        if sinks and sinks.shape != (heads,):
+            raise OperandError(f"{heads} heads need as many sinks, not {show(sinks.shape)}")
         return [(batch, heads, queries, value.shape[3])]
 
-    def axis_flow(self, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None) -> Flow:
+    def axis_flow(
+        self,
+        outs: list[Value],
+        query: Value,
+        key: Value,
+        value: Value,
+        mask: Value | None = None,
+        sinks: Value | None = None,
+    ) -> Flow | None:
+        if sinks:
+            return None
         keys, masks = ("batch", None, "key"), ("batch", None, "token", "key")[4 - (mask.rank if mask else 0) :]
         return Flow([_IN_HEADS, keys, keys, masks], [_IN_HEADS], pooled=["key"])
 
@@ -209,19 +223,18 @@ class GroupedAttention(Operator):
         return 2 * (query.size + outs[0].size) * key.shape[2]
 
     def emit(
-        self, steps: Steps, outs: list[Value], query: Value, key: Value, value: Value, mask: Value | None = None
+        self,
+        steps: Steps,
+        outs: list[Value],
+        query: Value,
+        key: Value,
+        value: Value,
+        mask: Value | None = None,
+        sinks: Value | None = None,
     ) -> list[Value]:
         scale = max(int(query.shape[3]), 1) ** -0.5 if self.scale is None else self.scale
         attention = Attention(scale=scale, cap=self.cap, zero_hidden_rows=True)
-        groups, members = key.shape[1], query.shape[1] // key.shape[1]
-        operands = [query, key.transposed((0, 1, 3, 2)), value]
-        operands += [mask.expanded((*query.shape[:3], key.shape[2]))] if mask else []
-        if members == 1:
-            return [attention.apply(steps, *operands)]
-        grouped = [split_axis(v, 1, (groups, 1 if i in (1, 2) else members)) for i, v in enumerate(operands)]
-        if query.shape[2] == 1:  # the heads of a group become the queries of one product, which reads its keys once
-            grouped = [v.transposed((0, 1, 3, 2, 4)) if i in (0, 3) else v for i, v in enumerate(grouped)]
-        return [steps.reshaped(attention.apply(steps, *grouped), outs[0].shape)]
+        return [attention.emit_grouped(steps, query, key, value, mask, sinks)]
 
 
 class Rotate(Operator):
@@ -230,15 +243,19 @@ class Rotate(Operator):
     kernel_dtypes = (FLOAT32,)
     width: int = 0  # the part of the depth that is turned; 0 for all
     interleaved: bool = False
+    follows_tables: bool = False  # they give the width
 
-    def _angles(self, data: Value) -> Shape:
-        return data.shape[0], data.shape[2], (self.width or data.shape[3]) // 2
+    def _width(self, data: Value, cosines: Value) -> int:
+        return 2 * cosines.shape[-1] if self.follows_tables and cosines.rank else self.width or data.shape[3]
+
+    def _angles(self, data: Value, cosines: Value) -> Shape:
+        return data.shape[0], data.shape[2], self._width(data, cosines) // 2
 
     def output_shapes(self, data: Value, cosines: Value, sines: Value) -> list[Shape]:
-        if data.rank != 4 or not 0 <= self.width <= data.shape[3] or (self.width or data.shape[3]) % 2 != 0:
+        if data.rank != 4 or not 0 <= (width := self._width(data, cosines)) <= data.shape[3] or width % 2 != 0:
             raise OperandError("an even number of each head's elements must be turned, and no more than it has")
-        wanted = self._angles(data)
-        for table in (cosines, sines):
+        wanted = self._angles(data, cosines)
+        for table in (cosines, sines) if data.shape[2] != 0 else ():  # a layer without new keys has its queries' angles
             if table.rank != 3 or table.shape[2] < wanted[2] or broadcast(table.shape[:2], wanted[:2]) != wanted[:2]:
                 raise OperandError(f"the cosines and sines must have the shape {show(wanted)}")
         return [data.shape]
@@ -247,7 +264,7 @@ class Rotate(Operator):
         return Flow([_IN_HEADS, _MERGED, _MERGED], [_IN_HEADS])
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, cosines: Value, sines: Value) -> list[Value]:
-        batch, tokens, pairs = shape = self._angles(data)
+        batch, tokens, pairs = shape = self._angles(data, cosines)
         data = steps.with_unit_stride(data, 3)
         out = steps.new(outs[0], (*[axis for axis in data.order if axis != 3], 3))
         cosines, sines = (steps.arranged(table.sliced(2, 0, pairs).expanded(shape)) for table in (cosines, sines))

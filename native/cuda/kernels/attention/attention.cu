@@ -47,6 +47,12 @@ DEVICE bool is_hidden(const sampan_attention_args &args, float mask) {
     return args.zero_hidden_rows && mask == -INFINITY;
 }
 
+/* The sink's weight in a row whose largest score is given. */
+DEVICE float sink_weight(const sampan_attention_args &args, int64_t outer, int64_t inner, int64_t row, float largest) {
+    if (!args.sinks.data || row >= args.queries) return 0;
+    return expf(head_of(args.sinks, outer, inner)[row * args.sinks.strides[2]] - largest);
+}
+
 /* One element of the result, in double precision: for where the products overflowed, or met a hidden NaN. */
 DEVICE float attend_in_double(const sampan_attention_args &args, int64_t outer, int64_t inner, int64_t row,
                               int64_t column) {
@@ -68,6 +74,7 @@ DEVICE float attend_in_double(const sampan_attention_args &args, int64_t outer, 
         const double factor = expf(before - base), weight = expf(score - base);
         total = total * factor + weight, sum = sum * factor + weight * values[key * v[2]];
     }
+    total += sink_weight(args, outer, inner, row, largest);
     return total > 0 || !args.zero_masked_rows ? (float)(sum / total) : 0;
 }
 
@@ -142,7 +149,8 @@ __global__ void __launch_bounds__(THREADS, 3) attend(SHARED_ARGUMENT sampan_atte
             }
             bool doubtful = false;
             UNROLLED_FOR (int i = 0; i < WIDE; i++) {
-                const float total = fold_lanes<ACROSS>(rows[i].total, Sum());
+                const float total = fold_lanes<ACROSS>(rows[i].total, Sum()) +
+                                    sink_weight(args, outer, inner, first_query + i, rows[i].largest);
                 const bool hidden = fold_lanes<ACROSS>(rows[i].visible, Sum()) == 0;
                 const bool zeros = hidden && (args.zero_masked_rows || args.zero_hidden_rows);
                 UNROLLED_FOR (int j = 0; j < COLUMNS; j++) {
