@@ -164,7 +164,8 @@ class Value:
         return tuple(sorted(range(self.rank), key=lambda axis: -abs(peek(self.strides[axis]))))
 
     def is_dense(self, order: Order | None = None) -> bool:
-        wanted = zip(self.shape, self.strides, dense_strides(self.shape, order), strict=True)
+        # Inner axes first: beyond one that is not dense, strides agree only by chance, which a guard would record.
+        wanted = zip(self.shape[::-1], self.strides[::-1], dense_strides(self.shape, order)[::-1], strict=True)
         return all(identical(size, 1) or stride == dense or size == 1 for size, stride, dense in wanted)
 
     def fills_buffer(self) -> bool:

@@ -1,10 +1,10 @@
 """Works out small results, such as shape arithmetic, while planning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from ..graph.tracing import Traced, peek, pin
+from ..graph.tracing import Dim, Traced, peek, pin
 from ..graph.value import Value
 from ..ops.base import Operator
 
@@ -40,3 +40,29 @@ def is_cheap_to_fold(op: Operator, inputs: list[Value | None], outs: list[Value]
     if any(v and v.has_traced_elements for index, v in enumerate(inputs) if repeats or index in op.shape_inputs):
         return False
     return all(not isinstance(out.size, Traced) and peek(out.size) <= FOLDED_ELEMENTS for out in outs)
+
+
+def work_key(op: Operator, inputs: list[Value | None]) -> Hashable:
+    """Equal for operators that work out the same positions or masks; None for all others.
+
+    Each layer of a decoder derives them from its own tensors' sizes, and only a trace shows that those are the same.
+    """
+    if any(value and value.known is None and value.dtype.kind not in "iub" for value in inputs):
+        return None
+    fields = [getattr(op, name) for name in op.saved_fields()]
+    if not all(isinstance(field, int | float | str | np.dtype | None) for field in fields):
+        return None
+    return op.__class__, len(op.outputs), *map(repr, fields), *map(_operand_key, inputs)
+
+
+def _operand_key(value: Value | None) -> Hashable:
+    if value is None or value.known is None or value.known.size > FOLDED_ELEMENTS or value.lod:
+        return value
+    if not value.has_traced_elements:
+        return value.dtype, value.shape, value.known.tobytes()
+    elements = value.known.ravel().tolist()
+    keys = [
+        (e.coefficient, e.factors) if type(e) is Dim else (e.slot,) if isinstance(e, Traced) else repr(e)
+        for e in elements
+    ]
+    return value.dtype, value.shape, *keys

@@ -1,17 +1,18 @@
 """Walks a segment's operators once, with traced sizes, and collects their steps."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import BUGS, InputError, OperandError, SampanError, internal_error, printable
 from ..graph.limits import check_shape_operand
 from ..graph.shapes import show
-from ..graph.value import Value
+from ..graph.value import Buffer, Value
 from ..ops.base import Operator, OpGraph, Signature
 from ..ops.control import If
 from ..ops.steps import Steps
 from .device import DeviceContext
-from .folding import fold, is_cheap_to_fold
+from .folding import fold, is_cheap_to_fold, work_key
 from .schedule import Stage
 
 
@@ -29,6 +30,14 @@ def operand_error(op: Operator, inputs: Sequence[Value | None], cause: Exception
     return InputError(printable(f"node '{op.name}' ({op.type}): {cause}.{operands}"))
 
 
+def _buffers(argument: Any) -> Iterator[Buffer | None]:
+    if isinstance(argument, Value):
+        yield argument.buffer
+    elif isinstance(argument, dict | list | tuple):
+        for part in argument.values() if isinstance(argument, dict) else argument:
+            yield from _buffers(part)
+
+
 class Planner:
     def __init__(self, stage: Stage, device: DeviceContext, operators: Mapping[Operator, Operator]) -> None:
         """`operators` gives this thread's copy of each of the model's."""
@@ -36,6 +45,7 @@ class Planner:
         self.steps = Steps(device.weights)
         self.values: dict[str, Value] = {}
         self.traced: dict[Operator, TracedOperator] = {}
+        self._done: dict[Hashable, list[Value]] = {}
 
     def walk(self, nodes: Iterable[Operator], graph: OpGraph) -> None:
         for op in nodes:
@@ -48,6 +58,18 @@ class Planner:
             self.values.update(zip(op.outputs, outputs, strict=False))
             own_steps = range(0) if isinstance(op, If) else range(first_step, len(self.steps.steps))
             self.traced[op] = TracedOperator(Signature.of(inputs, outputs), own_steps, flops)
+
+    def drop_unread_copies(self, results: Iterable[Buffer | None]) -> None:
+        """Of those that were bypassed."""
+        steps, unread = self.steps.steps, self.steps.bypassed.difference(results)
+        if not unread:
+            return
+        for kernel, arguments in steps:
+            unread.difference_update(_buffers(arguments["in"] if kernel == "copy" else arguments))
+        kept = [kernel != "copy" or arguments["out"].buffer not in unread for kernel, arguments in steps]
+        steps[:], places = itertools.compress(steps, kept), [0, *itertools.accumulate(kept)]
+        for op, traced in self.traced.items():
+            self.traced[op] = traced._replace(steps=range(places[traced.steps.start], places[traced.steps.stop]))
 
     def value(self, name: str, graph: OpGraph) -> Value:
         if name not in self.values:
@@ -68,8 +90,12 @@ class Planner:
             results = fold(op, inputs, outs, self.device.check_memory)
         elif all(out.size == 0 for out in outs):
             results = list(map(self.steps.new, outs))
+        elif (key := work_key(op, inputs)) in self._done:
+            results = self._done[key]
         else:
             if op.builds_tables:  # the comparison leaves a guard, so no replay builds such tables either
                 self.device.check_memory(outs[0].size * outs[0].dtype.itemsize)
             results, flops = op.emit(self.steps, outs, *inputs), op.flops(outs, *inputs)
+            if key:
+                self._done[key] = results
         return [result.with_lod(out.lod) for result, out in zip(results, outs, strict=True)], flops

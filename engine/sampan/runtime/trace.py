@@ -70,6 +70,7 @@ class Trace:
                 planner.steps.copy(value, target)
             external.append(target.buffer)
             taken.add(target.buffer)
+        planner.drop_unread_copies(external)
         self.operators = planner.traced
         self.kernels = [step.kernel for step in planner.steps.steps]
         try:
