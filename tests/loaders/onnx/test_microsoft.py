@@ -124,6 +124,65 @@ def test_group_query_attention(options, packed):
     check([attention], [feeds(5, 0), feeds(1, 5), feeds(1, 6), feeds(3, 7)], tables, outputs="y nk nv")
 
 
+def grouped_feeds(tokens, totals, room, new_keys=True):
+    batch, new = len(totals), tokens * new_keys
+    feeds = {"q": noise(batch, tokens, 64), "k": noise(batch, new, 32), "v": noise(batch, new, 32, seed=1)}
+    feeds |= {"pk": noise(batch, 2, room, 16), "pv": noise(batch, 2, room, 16, seed=1)}
+    return feeds | {"last": np.int32(totals) - 1, "total": np.array(max(totals), np.int32)}
+
+
+def grouped(more="", outputs="y nk nv", **options):
+    return node(
+        "GroupQueryAttention", "q k v pk pv last total " + more, outputs, num_heads=4, kv_num_heads=2, **options
+    )
+
+
+GROWING = [(30, [30], 0), (1, [6], 5), (1, [90], 89), (20, [27], 7)]
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_group_query_attention_with_computed_tables(interleaved):
+    nodes = [models.node("Cos", "angles", "cos"), models.node("Sin", "angles", "sin")]
+    nodes += [grouped("cos sin", do_rotary=1, rotary_interleaved=interleaved)]
+    check(nodes, [grouped_feeds(*sizes) | {"angles": noise(99, 8) * 3} for sizes in GROWING], outputs="y nk nv")
+
+
+@pytest.mark.parametrize("options", [{}, {"do_rotary": 1}, {"local_window_size": 3}])
+def test_group_query_attention_without_new_keys(options):
+    runs = [grouped_feeds(tokens, [total], total, new_keys=False) for tokens, total in [(1, 9), (5, 5), (3, 8)]]
+    tables = {"cos": noise(12, 8), "sin": noise(12, 8, seed=1)}
+    check([grouped("cos sin" * ("do_rotary" in options), **options)], runs, tables, outputs="y nk nv")
+
+
+@pytest.mark.parametrize(
+    ("more", "options"),
+    [("_ _ _ _ sinks", {}), ("_ _ _ _ sinks", {"local_window_size": 4}), ("", {"smooth_softmax": 1})],
+)
+def test_group_query_attention_with_sinks(more, options, isa):
+    runs = [grouped_feeds(*sizes) | {"sinks": np.float32([0.5, -3, 4, 200])} for sizes in GROWING]
+    check([grouped(more, **options)], runs, outputs="y nk nv")
+
+
+@pytest.mark.parametrize("room", [4, 7])
+@pytest.mark.parametrize("biased", [False, True])
+def test_group_query_attention_with_a_cache_of_the_window(room, biased):
+    attention = grouped("cos sin" + " _ bias" * biased, do_rotary=1, local_window_size=4, sliding_window_cache=1)
+    cases = [(3, [3]), (12, [12]), (9, [20]), *[(1, [total]) for total in range(4, 14)], (1, [5, 13])]
+    runs = [grouped_feeds(n, totals, room) | {"bias": noise(1, 4, n, max(totals))} for n, totals in cases]
+    source = model([attention], runs[0], {"cos": noise(20, 8), "sin": noise(20, 8, seed=1)}, "y nk nv")
+    reference, predictors = models.oracle(source), models.three_ways(source)
+    for feeds in runs:
+        wanted = reference(feeds)
+        for result, *caches in (predictor.run(feeds).values() for predictor in predictors):
+            models.assert_same(result, wanted[0])
+            for entry, total in enumerate(feeds["last"] + 1):  # the rows after the kept ones are unspecified
+                kept = total - max(0, total - 4) // (room - 3) * (room - 3)
+                for got, want in zip(caches, wanted[1:], strict=True):
+                    models.assert_same(got[entry, :, :kept], want[entry, :, :kept])
+    with pytest.raises(sampan.InputError, match="a window of 4 tokens needs a cache of that length, not 3"):
+        predictors[-1].run(runs[0] | grouped_feeds(3, [3], 3))
+
+
 def test_an_option_that_is_not_built_is_refused():
     attention = node("Attention", "x w b", num_heads=2, do_rotary=1)
     with pytest.raises(sampan.ModelError, match="Attention with do_rotary"):

@@ -1,11 +1,14 @@
 """Caches of keys and values."""
 
+import numpy as np
+
 from ...errors import OperandError
 from ...graph.dtypes import INT64, MOVABLE, DType
 from ...graph.shapes import Shape, replace, show
 from ...graph.tracing import maximum
 from ...graph.value import Value
 from ..base import Operator, require
+from ..elementwise.maps import Instruction, emit_map
 from ..flow import BATCH, Flow
 from ..movement.selection import only_integer
 from ..steps import Steps
@@ -40,10 +43,35 @@ class WriteCache(Operator):
         return Flow([BATCH, BATCH, BATCH, None], [BATCH])
 
     def emit(self, steps: Steps, outs: list[Value], past: Value, new: Value, first: Value, total: Value) -> list[Value]:
+        if new.shape[TOKENS] == 0 and past.shape == outs[0].shape:  # the layer shares another one's cache
+            return [past]
         cache = steps.new(outs[0])
         steps.copy(past, cache.sliced(TOKENS, 0, past.shape[TOKENS]))
         write_tokens(steps, cache, new, first, past.shape[TOKENS], kept=0)
         return [cache]
+
+
+class Evicted(Operator):
+    """How many tokens a sliding window's cache has dropped, after so many in all. Also takes the cache's length.
+
+    Whenever it is full, it drops all that the window no longer needs.
+    """
+
+    shape_inputs = (1,)
+    kernel_dtypes = (INT64,)
+    window: int
+
+    def output_shapes(self, counts: Value, length: Value) -> list[Shape]:
+        room = only_integer(length, "the cache's length")
+        require(room >= self.window > 0, f"a window of {self.window} tokens needs a cache of that length, not {room}")
+        return [counts.shape]
+
+    def emit(self, steps: Steps, outs: list[Value], counts: Value, length: Value) -> list[Value]:
+        # The excess over the room, rounded up to whole drops, is the excess over the window, rounded down.
+        numbers = [self.window, 0, length.ints[0] - self.window + 1]
+        operands = [counts, *[Value.of_elements(np.array(number, object), INT64) for number in numbers]]
+        program = [("sub", (0, 1)), ("max", (4, 2)), ("div", (5, 3)), ("mul", (6, 3))]
+        return [emit_map(steps, outs[0], operands, [Instruction(*line) for line in program])]
 
 
 def write_tokens(steps: Steps, cache: Value, new: Value, first: Value | None, filled: int, kept: int) -> None:

@@ -9,11 +9,12 @@ from functools import partial
 
 from ....errors import OperandError
 from ....graph.dtypes import FLOAT32, INT32, INT64
-from ....ops.attention.caches import WriteCache
+from ....ops.attention.caches import Evicted, WriteCache
 from ....ops.attention.heads import Band, GroupedAttention, ProjectionBias, Rotate, SplitHeads, TokenPlaces
 from ....ops.movement.axes import MatrixAxes
 from ....ops.movement.copies import Concat, Gather
-from ....ops.movement.views import Expand, Reshape, Split, Unsqueeze
+from ....ops.movement.indexing import GatherND
+from ....ops.movement.views import Expand, Reshape, Split, Transpose, Unsqueeze
 from ....ops.products.matmul import MatMul
 from ....ops.reductions.cumulative import Cumulate
 from ....ops.reductions.normalization import Normalize
@@ -197,27 +198,58 @@ def _grouped_heads(g: GraphBuilder, node: OnnxNode) -> list[str]:
 
 @contributed("GroupQueryAttention")
 def _group_query_attention(g: GraphBuilder, node: OnnxNode) -> list[str]:
-    _refuse(node, 11, "smooth_softmax", "sliding_window_cache", "kv_cache_bit_width")
+    _refuse(node, 12, "kv_cache_bit_width")
     query, key, value = _grouped_heads(g, node)
     tokens, total = size_of(g, query, TOKENS), g.add(Reshape(), g.cast(node.inputs[6], INT64), g.constant([1]))
     lengths = g.apply("Add", g.add(Reshape(), g.cast(node.inputs[5], INT64), g.constant([-1])), 1)
     first = g.apply("Max", g.apply("Sub", lengths, tokens), 0)  # a padded prompt is longer than its sequence
-    places = counted_from(g, first, tokens)
     if node.flag("do_rotary"):
-        if (table := g.known(node.input(7))) is None or table.ndim != 2:
-            raise Unsupported("with rotary tables that are no constant matrices")
-        angles = rows_at(g, node.input(9) or places, node.inputs[7], node.inputs[8])
-        op = Rotate(width=2 * table.shape[1], interleaved=node.flag("rotary_interleaved"))
+        angles = rows_at(g, node.input(9) or counted_from(g, first, tokens), node.inputs[7], node.inputs[8])
+        op = Rotate(follows_tables=True, interleaved=node.flag("rotary_interleaved"))
         query, key = (g.add(op.replaced(), heads, *angles) for heads in (query, key))
-    pasts = zip(map(node.input, (3, 4)), (key, value), strict=True)
-    key, value = (g.add(WriteCache(), past, new, first, total) if past else new for past, new in pasts)
     window, causal = node.get("local_window_size", -1), node.flag("causal", True)
     if window > 0 and not causal:
         raise OperandError("a local window needs causal attention")
-    masks = [padded_to(g, node.inputs[10], -1, size_of(g, key, TOKENS))] if node.input(10) else []
-    if causal:
-        masks.append(band(g, Band(before=window - 1 if window > 0 else None, after=0), query, key, first))
+    if node.flag("sliding_window_cache"):
+        (key, value), presents, first, bias = _slid(g, node, [key, value], first, lengths)
     else:
-        masks.append(additive(g, seen_keys(g, lengths, key), key))
+        pasts = zip(map(node.input, (3, 4)), (key, value), strict=True)
+        key, value = presents = [g.add(WriteCache(), past, new, first, total) if past else new for past, new in pasts]
+        bias = node.input(10) and padded_to(g, node.inputs[10], -1, size_of(g, key, TOKENS))
+    if causal:
+        seen = band(g, Band(before=window - 1 if window > 0 else None, after=0), query, key, first)
+    else:
+        seen = additive(g, seen_keys(g, lengths, key), key)
+    sinks = node.input(11)
+    if not sinks and node.get("smooth_softmax", 0) == 1:
+        sinks = g.add(Expand(), g.constant(0, g.dtype(query)), size_of(g, query, HEADS))
     attention = GroupedAttention(scale=node.get("scale", 0.0) or None, cap=node.get("softcap", 0.0))
-    return [merged(g, g.add(attention, query, key, value, total_mask(g, masks)), node.inputs[0]), key, value]
+    result = g.add(attention, query, key, value, total_mask(g, [*filter(None, [bias]), seen]), sinks)
+    return [merged(g, result, node.inputs[0]), *presents]
+
+
+def _slid(
+    g: GraphBuilder, node: OnnxNode, heads: list[str], first: str, lengths: str
+) -> tuple[list[str], list[str], str, str]:
+    """For caches that hold only the latest tokens. Gives the keys and values to attend to, the next caches, the first
+    query's place among those keys, and their bias."""
+    if not node.input(3) or not node.input(4):
+        raise OperandError("a sliding window's cache needs past keys and values")
+    room, tokens = size_of(g, node.inputs[3], TOKENS), size_of(g, heads[0], TOKENS)
+    before, after = (g.add(Evicted(window=node.get("local_window_size", -1)), n, room) for n in (first, lengths))
+    first, longer = g.apply("Sub", first, before), g.apply("Add", room, tokens)
+    staged = [g.add(WriteCache(), past, new, first, longer) for past, new in zip(node.inputs[3:5], heads, strict=True)]
+
+    def run_of(tensor: str, axis: int, starts: str, count: str) -> str:
+        """Each entry's `count` slices from its start on. Past the end, the last one repeats."""
+        places = g.apply("Min", counted_from(g, starts, count), g.apply("Sub", size_of(g, tensor, axis), 1))
+        order = (0, axis, *[other for other in (1, 2, 3) if other != axis])
+        rows = g.add(Transpose(permutation=order), tensor)
+        picked = g.add(GatherND(batch_axes=1), rows, g.add(Unsqueeze(), places, g.constant([2])))
+        return g.add(Transpose(permutation=tuple(map(order.index, range(4)))), picked)
+
+    presents = [run_of(cache, TOKENS, g.apply("Sub", after, before), room) for cache in staged]
+    if bias := node.input(10):
+        bias = g.add(Expand(), bias, g.add(Concat(), size_of(g, heads[0], 0), g.constant([1, 1, 1])))
+        bias = run_of(bias, 3, before, longer)
+    return staged, presents, first, bias
