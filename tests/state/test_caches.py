@@ -46,10 +46,15 @@ def plain_export():
     return nodes, constants | {"last": ints(-1), "end": ints(2**63 - 1), "one": F([1])}
 
 
-def grouped_query():
-    options = {"num_heads": 6, "kv_num_heads": HEADS, "do_rotary": 1, **MICROSOFT}
+def grouped_query(more="", **options):
+    options |= {"num_heads": 6, "kv_num_heads": HEADS, "do_rotary": 1, **MICROSOFT}
     tables = {"cos": noise(99, DEPTH // 2), "sin": noise(99, DEPTH // 2, seed=1)}
-    return [node("GroupQueryAttention", "q k v pk pv lengths total cos sin", "y nk nv", **options)], tables
+    return [node("GroupQueryAttention", "q k v pk pv lengths total cos sin" + more, "y nk nv", **options)], tables
+
+
+def window_and_sinks():
+    nodes, tables = grouped_query(" _ _ sinks", local_window_size=6)
+    return nodes, tables | {"sinks": noise(6)}
 
 
 def multi_head():
@@ -61,7 +66,7 @@ def standard():
     return [node("Attention", "q k v _ pk pv", "y nk nv", q_num_heads=6, kv_num_heads=HEADS, is_causal=1)], {}
 
 
-LAYERS = [plain_export, grouped_query, multi_head, standard]
+LAYERS = [plain_export, grouped_query, window_and_sinks, multi_head, standard]
 
 
 def layer(kind, depth=DEPTH):
@@ -102,8 +107,8 @@ def grew_in_place(stream, feeds, name="pk"):
 
 @pytest.fixture
 def little_room(monkeypatch):
-    monkeypatch.setattr(slabs, "LEAST_LENGTH", 2)
-    monkeypatch.setattr(slabs, "GROWTH", 2)
+    monkeypatch.setattr(slabs, "LEAST_SPARE", 2)
+    monkeypatch.setattr(slabs, "MOST_HUGE_BYTES", 8000)
 
 
 @pytest.mark.parametrize("kind", LAYERS)
@@ -129,12 +134,24 @@ def test_a_token_takes_no_copy_of_the_past_and_no_trace(kind):
 
 
 @pytest.mark.cpu
+@pytest.mark.parametrize("kind", LAYERS)
+def test_no_step_but_attention_reads_the_past(kind):
+    """A repeated, scaled or transposed copy of the cache would lie in the arena, and not show in the state."""
+    predictor, runs = sampan.load(layer(kind)), steps(90, 1, 1)
+    stream = predictor.stream(PAIRS)
+    stream.run(runs[0]), stream.run(runs[1])
+    predictor.try_shrink_memory()
+    stream.run(runs[2])
+    assert 0 < predictor.stats()["arena_bytes"] < stream.state["pk"].nbytes / 2
+
+
+@pytest.mark.cpu
 def test_more_room_takes_no_trace(little_room):
     predictor, runs = sampan.load(layer(standard)), steps(2, *[1] * 30)
     stream = predictor.stream(PAIRS)
     stream.run(runs[0])
     moves = [not grew_in_place(stream, feeds) for feeds in runs[1:]]
-    assert 2 <= sum(moves) <= 4 and predictor.stats()["plans"]["traces"] == 2
+    assert 2 <= sum(moves) <= 6 and predictor.stats()["plans"]["traces"] == 2
 
 
 @pytest.mark.parametrize("kind", LAYERS)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import native
 from ..errors import SampanError
 from ..graph.dtypes import BOOL, Array
 from ..graph.mapping import ordinary_pages
@@ -15,8 +16,9 @@ from ..graph.shapes import replace
 from .flow import Conditions
 from .rewrite import InPlaceGraph, SlabInputs
 
-# Room takes no memory until it is filled, so it is ample, and a slab seldom moves.
-GROWTH, LEAST_LENGTH, MOST_SPARE_BYTES = 4, 4096, 1 << 30
+# Huge pages are quicker to fill and to read, but their spare room takes memory. On ordinary pages it takes none until
+# it is filled, so a large slab gets those, with ample room, and seldom moves.
+LEAST_SPARE, MOST_HUGE_BYTES, AMPLE = 128, 128 << 20, 4
 
 
 class State(NamedTuple):
@@ -57,9 +59,11 @@ def new_slab(inputs: SlabInputs, state: Mapping[str, Array], memory_limit: int, 
         raise SampanError(
             f"This run needs {needed * step_bytes:,} bytes for its state, but memory_limit is {memory_limit:,}."
         )
-    ample = min(max(GROWTH * needed, LEAST_LENGTH), needed + max(needed // 2, MOST_SPARE_BYTES // step_bytes))
-    room = min(ample, memory_limit // step_bytes) + 1  # and so seldom a power of two, at which heads share cache sets
-    slab = ordinary_pages(room * step_bytes).view(dtype).reshape(len(caches), *replace(shape, axis, room))
+    room, allocate = needed + max(needed // 2, LEAST_SPARE), native.allocate
+    if room * step_bytes > MOST_HUGE_BYTES:
+        room, allocate = AMPLE * needed, ordinary_pages
+    room = min(room, memory_limit // step_bytes) + 1  # and so seldom a power of two, at which heads share cache sets
+    slab = allocate(room * step_bytes).view(dtype).reshape(len(caches), *replace(shape, axis, room))
     values = {inputs.slab: slab, inputs.extent: np.empty((0, shape[axis]), BOOL)}
     for target, cache in zip(_filled(inputs, values), caches, strict=True):
         target[...] = cache
