@@ -35,13 +35,12 @@ def load(source, **options):
     return sampan.load(source, **{"place": "cpu"} | options)
 
 
-def looped(body, signature="(float[N] y)", results="y", given='n, "", x', before="", after="", scalars=""):
+def looped(body, signature="(float[N] y)", results="y", given='n, "", x', before="", constants=""):
     """`body` continues the signature of a body that starts with the counter and the condition."""
     text = f"""<ir_version: 10, opset_import: ["": 21]>
-    g (int64 n, float[N] x) => {signature} <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64 two = {{2}}{scalars}> {{
+    g (int64 n, float[N] x) => {signature} <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64 two = {{2}}{constants}> {{
         {before}
         {results} = Loop ({given}) <body = b (int64 i, bool c, {body}>
-        {after}
     }}"""
     return parser.parse_model(text).SerializeToString()
 
@@ -90,6 +89,25 @@ ONE_CALL = {
         results="y, last",
         given='n, "", x, first',
         before="first = Neg (one)",
+    ),
+    "sliced where a table and a real number say": looped(
+        """float[N] v) => (bool c, float[N] w) {
+            real = Cast <to = 1> (i)  root = Sqrt (real)  whole = Cast <to = 7> (root)  at = Unsqueeze (whole, zero)
+            length = Gather (lengths, at)  end = Add (at, length)  part = Slice (x, at, end)
+            top = ReduceMax (part)  w = Add (v, top) }""",
+        constants=", int64[16] lengths = {3, 4, 5, 6, 3, 4, 5, 6, 7, 8, 9, 2, 3, 4, 5, 6}",
+    ),
+    "as tf2onnx writes it": looped(
+        """int32 t, int32 most, float[N] v) => (bool d, int32 u, int32 same, float[N] w, float[N] s) {
+            step = Cast <to = 6> (unit)  u = Add (t, step)  same = Identity (most)  d = Less (u, most)
+            first = Unsqueeze (t, zero)  last = Unsqueeze (u, zero)  at = Cast <to = 7> (first)
+            end = Cast <to = 7> (last)  row = Slice (x, at, end)  item = Squeeze (row, zero)
+            sum = Add (v, item)  w = Tanh (sum)  s = Identity (w) }""",
+        "(float[N] y, float[K, N] z)",
+        "count, bound, y, z",
+        "endless, go, start, limit, x",
+        "limit = Cast <to = 6> (n)  start = Sub (limit, limit)  go = Less (start, limit)",
+        constants=", int64 unit = {1}, int64 endless = {9223372036854775807}",
     ),
     "growing past what it declares": looped(
         """float[300] v) => (bool c, float[M] w) {
@@ -180,7 +198,7 @@ def test_large_tensors_and_those_of_many_axes(calls):
     for rank in (8, 9):
         body = "float[N] v) => (bool c, float[N] w, float[] s) { w = Sin (v)  s = Reshape (w, deep) }"
         sizes = f", int64[{rank}] deep = {{{'1, ' * (rank - 1)}-1}}"
-        source = looped(body, "(float[N] y, float[] z)", "y, z", scalars=sizes)
+        source = looped(body, "(float[N] y, float[] z)", "y, z", constants=sizes)
         assert_results(load(source).run(feeds(3)), oracle(source)(feeds(3)))
 
 

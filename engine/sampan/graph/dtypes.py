@@ -75,14 +75,8 @@ def dtype_name(dtype: DType) -> str:
 
 def plain_array(elements: Any, dtype: DType) -> Array:
     """Contiguous and aligned, as kernels need it. Copies only if it must."""
-    if (
-        type(elements) is np.ndarray
-        and elements.dtype == dtype
-        and (flags := elements.flags).c_contiguous
-        and flags.aligned
-    ):
-        return elements
-    return np.require(elements, dtype, ["C", "A", "E"])
+    array = np.asarray(elements, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
 
 
 def copied(value: Any) -> Any:

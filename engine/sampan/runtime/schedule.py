@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..graph.dtypes import MOVABLE
+from ..graph.dtypes import BOOL, INT32, INT64, MOVABLE
 from ..graph.graph import TensorInfo
 from ..ops.base import Operator, OpGraph
 from ..ops.control import If
-from ..ops.elementwise.maps import Cast, Elementwise
+from ..ops.elementwise.maps import ON_SIZES, Cast, Elementwise
 from ..ops.movement.copies import Concat
 from ..ops.movement.views import Identity, View
 
@@ -45,8 +45,9 @@ def _is_small(info: TensorInfo) -> bool:
 
 
 class _Scheduler:
-    def __init__(self, graph: OpGraph) -> None:
+    def __init__(self, graph: OpGraph, repeats: bool) -> None:
         self.graph = graph
+        self.changing = {info.name for info in graph.inputs if repeats}  # their elements may differ in each round
         self.stages = [Stage(native=True)]
         # The tensors that planning can work out, if it reads the small ones among the segment's inputs.
         self.derivable = {*graph.constants, *(info.name for info in graph.inputs if _is_small(info))}
@@ -80,21 +81,37 @@ class _Scheduler:
             op = self.producers.get(source)
             if op is None and source != name and self.graph.dtypes[source].kind not in "iu":
                 return False
-            if op and not isinstance(op, View | Identity | Cast | Elementwise | Concat):
+            if op and not (isinstance(op, View | Identity | Cast | Elementwise | Concat) and self._may_fold(op)):
                 return False
             pending += op.inputs if op else ()
         self.derivable |= found
         return True
 
+    def _may_fold(self, op: Operator) -> bool:
+        """C replays only plain integer arithmetic. What else changes with the round is left to a kernel."""
+        changing = [position for position, name in enumerate(op.inputs) if name in self.changing]
+        if not changing or not has_kernel(op, self.graph):
+            return True
+        dtypes = [self.graph.dtypes[name] for name in (op.inputs[0], op.outputs[0])]
+        if not {INT32, INT64, BOOL}.issuperset(dtypes):
+            return False
+        if isinstance(op, Elementwise):
+            return op.function in ON_SIZES or dtypes[0] == BOOL
+        if isinstance(op, Cast):
+            return dtypes[0] == BOOL or dtypes[1] != BOOL
+        return isinstance(op, Concat) or (op.moves_elements and changing == [0])
+
     def _can_plan(self, op: Operator, graph: OpGraph) -> bool:
         """Also notes whether the outputs are derivable."""
+        if op.reads_elements and not self.changing.isdisjoint(op.inputs):
+            self.changing.update(op.outputs)
         if not self.derivable.issuperset(shape_operands(op)):
             return False
         if isinstance(op, If):
             return self._can_inline(op)
         if not op.deterministic or op.data_dependent:
             return False
-        known = not op.reads_elements or self.derivable.issuperset(filter(None, op.inputs))
+        known = not op.reads_elements or (self.derivable.issuperset(filter(None, op.inputs)) and self._may_fold(op))
         if known and op.computes and all(graph.dtypes[name] in MOVABLE for name in op.inputs + op.outputs if name):
             self.derivable.update(op.outputs)
             return True
@@ -124,10 +141,13 @@ def _mark_shape_tensors(nodes: Iterable[Operator], graph: OpGraph, shape_tensors
         shape_tensors.update(shape_operands(op))
 
 
-def schedule(graph: OpGraph) -> list[Stage]:
-    scheduler = _Scheduler(graph)
+def schedule(graph: OpGraph, repeats: bool = False) -> list[Stage]:
+    """A graph `repeats` if it lies in a loop that runs on the CPU."""
+    scheduler = _Scheduler(graph, repeats)
     for index, op in enumerate(graph.nodes):
         scheduler.add(index, op)
+    for stage in scheduler.stages:
+        stage.repeats = repeats
     return _connect([stage for stage in scheduler.stages if stage.nodes], graph)
 
 

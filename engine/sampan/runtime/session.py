@@ -39,9 +39,9 @@ class Model:
         self.derived: dict[Any, Any] = {}  # what owns further graphs, which must live as long as their schedules
         self._schedules: dict[int, list[Stage]] = {}
 
-    def stages(self, graph: OpGraph) -> list[Stage]:
+    def stages(self, graph: OpGraph, repeats: bool = False) -> list[Stage]:
         if id(graph) not in self._schedules:
-            self._schedules.setdefault(id(graph), schedule(graph) if self.planned else one_by_one(graph))
+            self._schedules.setdefault(id(graph), schedule(graph, repeats) if self.planned else one_by_one(graph))
         return self._schedules[id(graph)]
 
 

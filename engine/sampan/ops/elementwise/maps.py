@@ -73,7 +73,7 @@ def _truncated_quotient(a: int, b: int) -> int:
 
 
 # On sizes these keep a traced product a product, or leave a guard, where the general way would hide both.
-_ON_SIZES: dict[str, Callable[..., Any]] = {
+ON_SIZES: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
@@ -146,9 +146,9 @@ class Elementwise(Operator):
         if any(value.has_traced_elements for value in inputs):
             if self.function == "Where" and not inputs[0].has_traced_elements:
                 return [np.where(*[value.elements for value in inputs])]
-            if self.function in _ON_SIZES and inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4:
+            if self.function in ON_SIZES and inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4:
                 columns = [np.broadcast_to(value.elements, outs[0].shape).ravel().tolist() for value in inputs]
-                results = list(map(_ON_SIZES[self.function], *columns))
+                results = list(map(ON_SIZES[self.function], *columns))
                 if all(fits_bits(result, 8 * inputs[0].dtype.itemsize) for result in results):
                     return [np.array(results, object).reshape(outs[0].shape)]
         return super().fold(outs, *inputs)

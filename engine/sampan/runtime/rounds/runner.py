@@ -38,9 +38,8 @@ def script_runner(op: Carrier, session: Session) -> ScriptRunner | None:
     """None if the rounds need Python. Their sizes seldom recur, so there they get plans that move along."""
     locked = session.model.settings.l3_locked  # each round then waits for its turn in the shared region
     for inner in {id(graph): graph for _, graph in all_operators(op.body)}.values():
+        session.model.stages(inner, repeats=True)
         session.runner(inner, MovingSegmentRunner)
-        for stage in session.model.stages(inner):
-            stage.repeats = True
     dtypes = [op.body.dtypes[name] if name else None for name in op.inputs]
     try:
         return None if locked else ScriptRunner(Script(op, dtypes, session.model.stages), session)
