@@ -38,6 +38,24 @@ set(avx2_flags -mavx2 -mfma -mf16c)
 set(neon_flags "")
 set(baseline_flags -DPORTABLE_LANES=4)
 
+# Older compilers and assemblers build the library without the tiles whose instructions they lack.
+include(CheckCSourceCompiles)
+function(probe extension source)
+  check_c_source_compiles("${source}\nint main(void) { return 0; }" ASSEMBLES_${extension})
+  if(ASSEMBLES_${extension})
+    add_compile_definitions(ASSEMBLES_${extension})
+  endif()
+endfunction()
+if("neon" IN_LIST kernel_sets)
+  probe(I8MM "#include <arm_neon.h>
+              __attribute__((target(\"arch=armv8.2-a+i8mm\")))
+              int32x4_t f(int32x4_t s, uint8x16_t x, int8x16_t w) { return vusmmlaq_s32(s, x, w); }")
+else()
+  probe(AMX "void f(void) { __asm__(\"tdpbf16ps %tmm2, %tmm1, %tmm0\"); }")
+  probe(AVX_VNNI "#include <immintrin.h>
+                  __attribute__((target(\"avxvnni\"))) void f(__m256i *x) { *x = _mm256_dpbusd_avx_epi32(*x, *x, *x); }")
+endif()
+
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/bands/*.c)
 find_package(Threads REQUIRED)

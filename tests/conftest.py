@@ -1,3 +1,4 @@
+import re
 import signal
 
 import pytest
@@ -19,14 +20,28 @@ def pytest_configure(config):
         OPTIONS["place"] = OPTIONS["place"]._replace(default=place)
 
 
+# An extended set differs from its kernel set in a few tiles, so it runs only the tests whose paths match.
+BYTES, PRODUCTS = "integer|int8|quantiz|blocks|recorded", "products|attention|extremes|passes|loaders"
+REACH_OF_TILES = {
+    "avx-vnni": BYTES,
+    "i8mm": BYTES,
+    "qemu-i8mm": BYTES,
+    "amx-f32": PRODUCTS,
+    "amx-f32-stand-in": PRODUCTS,
+}
+
+
 def pytest_collection_modifyitems(config, items):
-    """At another place one kernel set is enough, and tests of how the CPU works do not apply."""
-    if config.getoption("place"):
-        best = native.instruction_sets()[0]
-        sets = {item: item.callspec.params.get("isa", best) for item in items if hasattr(item, "callspec")}
-        dropped = {item for item in items if sets.get(item, best) != best or item.get_closest_marker("cpu")}
-        config.hook.pytest_deselected(items=list(dropped))
-        items[:] = [item for item in items if item not in dropped]
+    best = native.instruction_sets()[0]
+
+    def applies(item):
+        isa = item.callspec.params.get("isa", best) if hasattr(item, "callspec") else best
+        if config.getoption("place"):  # one kernel set is enough there, and tests of how the CPU works do not apply
+            return isa == best and not item.get_closest_marker("cpu")
+        return isa == best or re.search(REACH_OF_TILES.get(isa, ""), item.nodeid.partition("::")[0])
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -35,8 +50,11 @@ def tensors_guarded_by_the_sanitizer():
         yield
 
 
+EMULATED = [*COMMANDS, *filter(native.kernel_set, ["amx-f32-stand-in"])]
+
+
 @pytest.fixture(
-    params=[*native.instruction_sets(), *(pytest.param(name, marks=pytest.mark.emulated) for name in COMMANDS)]
+    params=[*native.instruction_sets(), *(pytest.param(name, marks=pytest.mark.emulated) for name in EMULATED)]
 )
 def isa(request, monkeypatch):
     """Runs a test on each kernel set."""

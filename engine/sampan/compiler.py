@@ -22,7 +22,7 @@ from .loaders.opened import OpenedFiles, SourceFile
 from .ops.base import OpGraph, all_operators
 from .ops.host.custom import Custom, Rules
 from .ops.movement.copies import Gather
-from .ops.products.formats import Multiplier
+from .ops.products.formats import F32, Multiplier
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks
@@ -50,7 +50,7 @@ class CompiledModel(Model):
         else:
             own_weights(graph, _weight_steps(settings))
         planned = optimized or settings.place.kind != "cpu" if config.plans is None else config.plans
-        super().__init__(graph, settings, unused_inputs, planned)
+        super().__init__(graph, settings._replace(isa=_checked_isa(graph, settings)), unused_inputs, planned)
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"} | {"optimize": optimized}
         self.sources: tuple[SourceFile, ...] = ()
         self.is_saved = False  # whether it came from a saved model, and not from an original
@@ -82,6 +82,19 @@ class CompiledModel(Model):
         """Options that were left to the machine are worked out again where it is unpickled."""
         rules = {op.title: op.rules for op, _ in all_operators(self.graph) if isinstance(op, Custom)}
         return _unpickled, (b"".join(self._parts()), self.options, rules)
+
+
+def _checked_isa(graph: OpGraph, settings: Settings) -> str:
+    """Tiles beyond the kernel set are tried before they serve, and only for a model that has a use for them."""
+    isa, plain = settings.isa, native.kernel_set(settings.isa)
+    formats = (op.weight_format for op, _ in all_operators(graph) if isinstance(op, Multiplier))
+    if isa == plain or settings.place.kind != "cpu" or ("f32" not in isa and all(each is F32 for each in formats)):
+        return plain
+    from .ops.products.tile_check import fault_of
+
+    if fault := fault_of(isa):
+        warnings.warn(f"{fault}, so the {plain} kernels run. Set SAMPAN_ISA={plain} to choose them.", stacklevel=2)
+    return plain if fault else isa
 
 
 def _touch_weights(graph: OpGraph) -> None:
@@ -167,7 +180,7 @@ def _prepare(
         if on_cpu and not has_bf16:
             lack = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU"
             warnings.warn(f"{lack}, so the model runs in fp32, on weights of 16 bits.", stacklevel=5)
-        passes.lower_to_bf16(graph, has_winograd=on_cpu)
+        passes.lower_to_bf16(graph, has_winograd=on_cpu and not native.has_amx(settings.isa))
     elif precision != "fp32":
         if not is_rounded:
             passes.quantize(graph)
@@ -180,7 +193,7 @@ def _prepare(
 
 
 def _weight_steps(settings: Settings) -> WeightSteps:
-    return WeightSteps(native.KernelContext(settings.isa, settings.threads))
+    return WeightSteps(native.KernelContext(native.kernel_set(settings.isa), settings.threads))
 
 
 def _choose_outputs(graph: OpGraph, names: Sequence[str], subject: str) -> list[str]:

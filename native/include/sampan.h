@@ -46,8 +46,12 @@ typedef struct {
     sampan_chains *chains;        /* null, or from sampan_band for the threads of the context */
 } sampan_plan;
 
-/* The kernel sets that this CPU can run, fastest first; null past the last. */
+/* The kernel sets that this CPU can run, each after its extended forms, from the default on; null past the last. */
 const char *sampan_isa_name(int64_t index);
+/* The kernel set that this one is or extends. Null if the CPU cannot run it. */
+const char *sampan_kernel_set(const char *isa);
+/* Asks the system for the matrix unit. 0, or the errno of its refusal. */
+int sampan_request_amx(void);
 /* Whether this kernel set multiplies bfloat16 on this CPU. */
 int sampan_has_bf16(const char *isa);
 

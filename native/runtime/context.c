@@ -22,19 +22,21 @@ static int64_t l2_bytes(void) {
     return known;
 }
 
-static sampan_context *new_context(kernel_table kernels, int64_t threads) {
+static sampan_context *new_context(kernel_table kernels, unsigned extensions, bool has_byte_dot, int64_t threads) {
     sampan_context *context = calloc(1, sizeof *context + 2 * (size_t)threads * sizeof(scratch_area));
     if (!context) return NULL;
     context->kernels = kernels;
     context->threads = threads;
     context->l2_bytes = l2_bytes();
-    context->has_byte_dot = system_has_byte_dot();
+    context->extensions = extensions, context->has_byte_dot = has_byte_dot;
     return context;
 }
 
 EXPORT sampan_context *sampan_create_context(const char *isa, int64_t threads) {
-    const kernel_table kernels = find_kernels(isa);
-    return kernels ? new_context(kernels, clamp64(threads, 1, MAX_THREADS)) : NULL;
+    const instruction_set set = find_instruction_set(isa);
+    if (!set.kernels || ((set.extensions & (AMX | AMX_STAND_IN)) == AMX && sampan_request_amx() != 0)) return NULL;
+    const bool has_byte_dot = set.extensions & AVX_VNNI || system_has_byte_dot(set.kernel_set);
+    return new_context(set.kernels, set.extensions, has_byte_dot, clamp64(threads, 1, MAX_THREADS));
 }
 
 EXPORT void sampan_set_deadline(sampan_context *context, double seconds) { context->deadline = seconds; }
@@ -59,7 +61,8 @@ bool make_serial_contexts(sampan_context *context) {
     bool made = context->serial || (context->serial = calloc((size_t)context->threads, sizeof *context->serial));
     for (int thread = 0; made && thread < context->threads; thread++) {
         sampan_context **serial = &context->serial[thread];
-        if (!(made = *serial || (*serial = new_context(context->kernels, 1)))) break;
+        if (!*serial) *serial = new_context(context->kernels, context->extensions, context->has_byte_dot, 1);
+        if (!(made = *serial)) break;
         (*serial)->deadline = context->deadline, (*serial)->is_interrupted = context->is_interrupted;
         (*serial)->next_poll = 0;
     }

@@ -7,12 +7,12 @@
  * processors each costs a hundred cycles, and a product uses each number many times. */
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-enum { KERNEL_FLOAT_MODE = 0x1f80, PRODUCT_FLOAT_MODE = 0x9fc0 };
+enum { KERNEL_FLOAT_MODE = 0x1f80, PRODUCT_FLOAT_MODE = 0x9fc0, FLOAT_FLAGS = 0x3f };
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void cpu_relax(void) { _mm_pause(); }
 #elif defined(__aarch64__)
-enum { KERNEL_FLOAT_MODE = 0, PRODUCT_FLOAT_MODE = 1 << 24 };
+enum { KERNEL_FLOAT_MODE = 0, PRODUCT_FLOAT_MODE = 1 << 24, FLOAT_FLAGS = 0 };
 static inline uint64_t get_float_mode(void) {
     uint64_t mode;
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
@@ -28,7 +28,7 @@ static inline void cpu_relax(void) { __asm__ volatile("yield"); }
 static inline uint64_t swap_float_mode(uint64_t mode) {
     const uint64_t before = get_float_mode();
     __asm__ volatile("" ::: "memory");
-    set_float_mode(mode);
+    if ((before ^ mode) & ~(uint64_t)FLOAT_FLAGS) set_float_mode(mode); /* which is slow */
     __asm__ volatile("" ::: "memory");
     return before;
 }

@@ -12,28 +12,58 @@ FOR_EACH_KERNEL(DEFINE_ACCESS)
 #define DECLARE_TABLE(isa) extern const sampan_kernel *const kernel_table_##isa[];
 FOR_EACH_ISA(DECLARE_TABLE)
 
-static const struct {
-    const char *name;
-    kernel_table kernels;
-} kernel_sets[] = {
-#define LIST_TABLE(isa) {#isa, kernel_table_##isa},
-    FOR_EACH_ISA(LIST_TABLE){NULL, NULL}};
+#define LIST_TABLE(isa) {#isa, #isa, 0, kernel_table_##isa},
+static const instruction_set kernel_sets[] = {FOR_EACH_ISA(LIST_TABLE){0}};
 
-EXPORT const char *sampan_isa_name(int64_t index) {
-    for (int set = 0; kernel_sets[set].name; set++)
-        if (system_supports(kernel_sets[set].name) && index-- == 0) return kernel_sets[set].name;
-    return NULL;
+/* Kernel sets with further tiles. The first that the CPU has is the default. */
+static const instruction_set extended_sets[] = {
+#ifdef ASSEMBLES_AMX
+    {"amx", "avx512", .extensions = AMX},
+    {"amx-f32", "avx512", .extensions = AMX | AMX_F32},
+#endif
+#ifdef ASSEMBLES_AVX_VNNI
+    {"avx-vnni", "avx2", .extensions = AVX_VNNI},
+#endif
+#ifdef ASSEMBLES_I8MM
+    {"i8mm", "neon", .extensions = I8MM},
+#endif
+    {"amx-stand-in", "avx512", .extensions = AMX_STAND_IN | AMX},
+    {"amx-f32-stand-in", "avx512", .extensions = AMX_STAND_IN | AMX | AMX_F32},
+    {0}};
+
+/* Counts those that this CPU can run, fastest first. */
+static instruction_set runnable_set(int64_t index, bool with_stand_ins) {
+    for (const instruction_set *set = kernel_sets; set->name; set++) {
+        if (!system_supports(set->name)) continue;
+        for (const instruction_set *more = extended_sets; more->name; more++) {
+            if (strcmp(more->kernel_set, set->name) != 0) continue;
+            const bool runs =
+                more->extensions & AMX_STAND_IN ? with_stand_ins : !(more->extensions & ~system_extensions());
+            if (runs && index-- == 0) return (instruction_set){more->name, set->name, more->extensions, set->kernels};
+        }
+        if (index-- == 0) return *set;
+    }
+    return (instruction_set){0};
 }
 
-kernel_table find_kernels(const char *isa) {
-    for (int set = 0; kernel_sets[set].name; set++)
-        if ((!isa || strcmp(kernel_sets[set].name, isa) == 0) && system_supports(kernel_sets[set].name))
-            return kernel_sets[set].kernels;
-    return NULL;
+instruction_set find_instruction_set(const char *name) {
+    for (int64_t index = 0;; index++) {
+        const instruction_set set = runnable_set(index, name);
+        if (!name || !set.name || strcmp(set.name, name) == 0) return set;
+    }
+}
+
+EXPORT const char *sampan_isa_name(int64_t index) { return runnable_set(index, false).name; }
+
+EXPORT const char *sampan_kernel_set(const char *isa) { return find_instruction_set(isa).kernel_set; }
+
+EXPORT int sampan_has_bf16(const char *isa) {
+    const char *kernel_set = sampan_kernel_set(isa);
+    return kernel_set && system_has_bf16(kernel_set);
 }
 
 EXPORT const sampan_kernel *sampan_kernel_at(int64_t number) {
-    const kernel_table kernels = find_kernels(NULL);
+    const kernel_table kernels = find_instruction_set(NULL).kernels;
     return kernels && number >= 0 && number < KERNEL_COUNT ? kernels[number] : NULL;
 }
 

@@ -15,8 +15,18 @@ enum { WATCHED_CYCLES = 1 << 24 }; /* the work between two looks at the clock */
 
 typedef const sampan_kernel *const *kernel_table;
 
-/* The kernels of an instruction set, or of the fastest if `isa` is null. Null if the CPU cannot run them. */
-kernel_table find_kernels(const char *isa);
+/* What some tiles use beyond their kernel set. */
+enum extension { AMX = 1, AMX_F32 = 2, AMX_STAND_IN = 4, AVX_VNNI = 8, I8MM = 16 };
+
+/* What a name of SAMPAN_ISA stands for. */
+typedef struct {
+    const char *name, *kernel_set;
+    unsigned extensions;
+    kernel_table kernels;
+} instruction_set;
+
+/* The one of this name, or the default if that is null. It has no kernels if the CPU cannot run it. */
+instruction_set find_instruction_set(const char *name);
 
 typedef struct {
     void *memory;
@@ -28,6 +38,8 @@ struct sampan_context {
     int64_t threads;
     int64_t l2_bytes;
     bool has_byte_dot; /* an instruction beyond the kernel set: VNNI, or Arm's dot product */
+    unsigned extensions;
+    const void *whole_args; /* of the step that is being run in bands, or null. Only its sizes are valid. */
     bool holds_pool;
     distance workers;
     atomic_int status;

@@ -14,4 +14,7 @@ void system_wake(atomic_uint *word);
 void system_after_fork(void (*in_child)(void));
 /* Whether the CPU and the system support the kernel set of this name. */
 bool system_supports(const char *isa);
-bool system_has_byte_dot(void);
+bool system_has_byte_dot(const char *kernel_set);
+bool system_has_bf16(const char *kernel_set);
+/* Those of `enum extension` that the CPU has. */
+unsigned system_extensions(void);

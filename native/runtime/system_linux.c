@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "system.h"
 
+#include <errno.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -16,6 +17,10 @@
 #include <unistd.h>
 
 #include "runtime.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 enum { HUGE_PAGE = 2 << 20, PATH_BYTES = 4096, MOST_CPUS = 8192 };
 
@@ -61,19 +66,56 @@ bool system_supports(const char *isa) {
     return true;
 }
 
-bool system_has_byte_dot(void) {
+bool system_has_byte_dot(const char *kernel_set) {
 #if defined(__x86_64__)
-    return __builtin_cpu_supports("avx512vnni");
+    return strcmp(kernel_set, "avx512") == 0 && __builtin_cpu_supports("avx512vnni");
 #else
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    return strcmp(kernel_set, "neon") == 0 && getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
 }
 
-EXPORT int sampan_has_bf16(const char *isa) {
+bool system_has_bf16(const char *kernel_set) {
 #if defined(__x86_64__)
-    return strcmp(isa, "avx512") == 0 && __builtin_cpu_supports("avx512bf16");
+    return strcmp(kernel_set, "avx512") == 0 && __builtin_cpu_supports("avx512bf16");
 #else
-    return strcmp(isa, "neon") == 0 && getauxval(AT_HWCAP2) & HWCAP2_BF16;
+    return strcmp(kernel_set, "neon") == 0 && getauxval(AT_HWCAP2) & HWCAP2_BF16;
+#endif
+}
+
+#if defined(__x86_64__)
+static unsigned detect_extensions(void) {
+    enum { AMX_BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, TILE_STATE = 3 << 17, HAS_AVX_VNNI = 1 << 4 };
+    unsigned found = 0, eax, ebx, ecx, edx, last_subleaf, saved_state;
+    if (!system_supports("avx2") || !__get_cpuid_count(7, 0, &last_subleaf, &ebx, &ecx, &edx)) return 0;
+    __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(eax) : "c"(0));
+    if ((edx & AMX_BF16_TILE_INT8) == AMX_BF16_TILE_INT8 && (saved_state & TILE_STATE) == TILE_STATE)
+        found |= AMX | AMX_F32;
+    if (last_subleaf >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & HAS_AVX_VNNI) found |= AVX_VNNI;
+    return found;
+}
+#else
+static unsigned detect_extensions(void) {
+    enum { HAS_I8MM = 1 << 13 };
+    return getauxval(AT_HWCAP2) & HAS_I8MM ? I8MM : 0;
+}
+#endif
+
+unsigned system_extensions(void) {
+    static atomic_int known = -1; /* a virtual machine takes long to answer */
+    if (known < 0) known = (int)detect_extensions();
+    return (unsigned)known;
+}
+
+/* The grant covers all threads, and forked children. Linux refuses if a thread's signal stack is too small. */
+EXPORT int sampan_request_amx(void) {
+#if defined(__x86_64__)
+    enum { REQUEST_STATE = 0x1023, TILE_DATA = 18 };
+    static atomic_bool granted;
+    if (!granted && syscall(SYS_arch_prctl, (long)REQUEST_STATE, (long)TILE_DATA) != 0) return errno;
+    granted = true;
+    return 0;
+#else
+    return ENOTSUP;
 #endif
 }
 

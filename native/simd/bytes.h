@@ -59,6 +59,14 @@ INLINE void store_bytes(uint8_t *to, uvec x) {
     const __m256i halves = WHOLE(shuffle_epi8, x, _mm256_set1_epi32(0x0c080400));
     _mm_storeu_si64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
+
+#ifdef ASSEMBLES_AVX_VNNI
+#define NATIVE_DOT __attribute__((target("avxvnni")))
+#define NATIVE_DOT_IS_SIGNED 0
+NATIVE_DOT static inline uvec native_dot(uvec sum, uvec x, uvec w) {
+    return (uvec)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)x, (__m256i)w);
+}
+#endif
 #endif
 
 INLINE uvec join_bytes(const uvec x[4]) { /* packing works within each 128 bits */

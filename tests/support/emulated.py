@@ -15,6 +15,8 @@ COMMANDS = {
     "wide": [BUILD / "wide/tests/replay", "wide"],
     f"qemu-{FOREIGN_SET}": [f"qemu-{FOREIGN}", "-cpu", "max", BUILD / "foreign/tests/replay", FOREIGN_SET],
 }
+if FOREIGN == "aarch64":
+    COMMANDS["qemu-i8mm"] = [*COMMANDS["qemu-neon"][:-1], "i8mm"]
 
 
 def _bytes_behind(array):

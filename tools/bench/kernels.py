@@ -76,7 +76,7 @@ def main(parser: ArgumentParser) -> None:
     isa = native.chosen_instruction_set()
     with tempfile.TemporaryDirectory() as folder:
         peak_program, compiler = Path(folder, "peak"), os.environ.get("CC", "cc")
-        flags = ["-O2", *ISA_FLAGS[isa], f"-I{ROOT / 'native/simd'}"]
+        flags = ["-O2", *ISA_FLAGS[native.kernel_set(isa)], f"-I{ROOT / 'native/simd'}"]
         subprocess.run([compiler, *flags, Path(__file__).with_name("peak.c"), "-o", peak_program], check=True)
         table(f"Kernel ({isa})", "Case", "GFLOP/s", "Of the peak")
         peaks = []

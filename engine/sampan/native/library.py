@@ -47,20 +47,39 @@ def last_level_cache_bytes() -> int:
     return int(lib.sampan_cache_bytes(3) or lib.sampan_cache_bytes(2))
 
 
-def instruction_sets() -> list[str]:
-    """The kernel sets that this CPU can run, fastest first."""
+def _sets_of_the_cpu() -> list[str]:
     names: list[str] = []
     while name := lib.sampan_isa_name(len(names)):
         names.append(ffi.string(name).decode())
     return names
 
 
+def instruction_sets() -> list[str]:
+    """The kernel sets that can run here, each after its extended forms. The first is the default."""
+    return [name for name in _sets_of_the_cpu() if not refusal(name)]
+
+
+def kernel_set(isa: str) -> str:
+    """The one that this name is or extends. Empty if the CPU cannot run it."""
+    name = lib.sampan_kernel_set(os.fsencode(isa))
+    return ffi.string(name).decode() if name else ""
+
+
+def refusal(isa: str) -> str | None:
+    """Why the system does not let this process use what the CPU has."""
+    error = isa in ("amx", "amx-f32") and lib.sampan_request_amx()
+    return os.strerror(error) if error else None
+
+
 def chosen_instruction_set() -> str:
-    available = instruction_sets()
-    wanted = os.environ.get("SAMPAN_ISA", "").strip().lower() or available[0]
-    if wanted not in available:
-        raise ConfigError(f"SAMPAN_ISA is '{wanted}', but this CPU runs only {', '.join(available)}.")
+    wanted = os.environ.get("SAMPAN_ISA", "").strip().lower() or _sets_of_the_cpu()[0]
+    if not kernel_set(wanted):
+        raise ConfigError(f"SAMPAN_ISA is '{wanted}', but this CPU runs only {', '.join(instruction_sets())}.")
     return wanted
+
+
+def has_amx(isa: str) -> bool:
+    return isa.startswith("amx")
 
 
 def has_bf16(isa: str) -> bool:

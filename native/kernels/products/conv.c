@@ -19,5 +19,7 @@ BANDS(conv) {
 KERNEL(conv, .bands = conv_bands) {
     product p = over_windows(&args->window, args->groups, args->in_channels, args->out_channels);
     p.format = format_at(args->format), p.panels = args->panels, p.epilogue = &args->epilogue;
+    const sampan_conv_args *step = context->whole_args ? context->whole_args : args;
+    p.step_rows = line_count(&step->window) * step->window.width.out;
     run_product(context, &p);
 }

@@ -147,6 +147,7 @@ static int64_t even_unit(int64_t widest, int64_t threads, int64_t row_blocks, in
 }
 
 gemm_split split_gemm(const sampan_context *context, const gemm_tile *tile, int64_t copies, gemm_sizes sizes) {
+    if (tile->split) return tile->split(context, tile->format, copies, sizes);
     const int64_t rows = sizes.rows, columns = sizes.columns;
     const int64_t depth = panel_bytes(tile->format, sizes.depth) / PANEL_WORD_BYTES;
     const int64_t threads = context->threads, wanted = threads == 1 ? 1 : ceil_div(4 * threads, copies);

@@ -38,7 +38,7 @@ struct gemm_block {
 void gemm(sampan_context *context, int thread, gemm_block *block);
 
 /* A product cut into blocks for the threads. Blocks are numbered along the columns first. */
-typedef struct {
+typedef struct gemm_split {
     int64_t rows, columns, block_rows, block_columns, column_blocks, blocks;
     double block_cycles;
 } gemm_split;

@@ -18,6 +18,7 @@ BANDS(linear) {
 }
 
 KERNEL(linear, .bands = linear_bands) {
+    const sampan_linear_args *step = context->whole_args ? context->whole_args : args;
     run_product(context, &(product){.format = format_at(args->format),
                                     .in = args->in,
                                     .panels = args->panels,
@@ -29,5 +30,6 @@ KERNEL(linear, .bands = linear_bands) {
                                     .in_stride = args->in_stride,
                                     .out_stride = args->out_stride,
                                     .out_bytes = FLOAT_BYTES,
+                                    .step_rows = step->rows,
                                     .epilogue = &args->epilogue});
 }

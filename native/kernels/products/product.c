@@ -48,10 +48,11 @@ void run_product(sampan_context *context, const product *p) {
     product_job job = {p, .epilogue = prepare_epilogue(p->epilogue), .taps = window ? tap_count(window) : 1,
                        .depth = p->depth};
     const gemm_sizes sizes = {p->rows / sections, job.taps * job.depth, p->columns};
-    job.tile = choose_tile(context, p->format, sizes);
+    job.tile =
+        choose_tile(context, p->format, (gemm_sizes){max64(p->step_rows, sizes.rows), sizes.depth, sizes.columns});
     /* Few channels are too short a run to multiply, and a form copies long runs faster. */
-    job.whole_rows = window && (p->depth < FEW_CHANNELS || job.tile->form) && p->in_stride == p->depth &&
-                     window->width.dilation == 1;
+    job.whole_rows = window && (p->depth < FEW_CHANNELS || job.tile->form || job.tile->split) &&
+                     p->in_stride == p->depth && window->width.dilation == 1;
     if (job.whole_rows) job.taps /= window->width.kernel, job.depth *= window->width.kernel;
     job.split = split_gemm(context, job.tile, copies, sizes);
     parallel_for(context, copies * job.split.blocks, job.split.block_cycles, multiply_blocks, &job);

@@ -14,6 +14,7 @@ struct product {
     int64_t groups, rows, depth, columns;
     int64_t in_stride, out_stride, in_group_stride, out_group_stride;
     int64_t out_bytes; /* of one result */
+    int64_t step_rows; /* those of the step, if these are a band of it */
     const sampan_epilogue *epilogue;
     const void *parameters, *addend; /* as in gemm_block */
 };

@@ -34,7 +34,7 @@ static void add_uses(const sampan_plan *plan, sampan_chains *all, tensor **curre
 }
 
 static void read_steps(const sampan_plan *plan, int64_t word_count, sampan_chains *all, tensor **current) {
-    const kernel_table kernels = find_kernels(NULL); /* every set cuts alike */
+    const kernel_table kernels = find_instruction_set(NULL).kernels; /* every set cuts alike */
     use *uses = all->uses;
     for (int64_t index = 0, first = 0, end = 0; index < plan->step_count; index++, first = end) {
         const int64_t next = index + 1 < plan->step_count ? plan->starts[index + 1] : word_count;

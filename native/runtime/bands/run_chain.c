@@ -38,7 +38,9 @@ static void run_part(sampan_context *serial, const step *step, const part *part,
     }
     for (const banded_operand *each = cut->operands; each < cut->operands + cut->operand_count; each++)
         if (cut->words[each->word]) words[each->word] += part_offset(cut, each, part->begin);
+    serial->whole_args = cut->words + 1;
     serial->kernels[words[0]]->run(serial, words + 1);
+    serial->whole_args = NULL;
     at->done[step->slot] = part->end;
 }
 

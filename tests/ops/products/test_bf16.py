@@ -68,8 +68,15 @@ def test_convolutions(has_bf16, kind, weights, attributes):
     check_rounding(has_bf16, nodes, [(2, weights[kind == "Conv"], 6, 7)], weights)
 
 
+@pytest.fixture
+def without_amx(isa, monkeypatch):
+    """A matrix unit takes every dense convolution, and takes it directly."""
+    if isa not in COMMANDS and native.has_amx(isa):
+        monkeypatch.setenv("SAMPAN_ISA", "avx512")
+
+
 @pytest.mark.cpu
-def test_depthwise_and_small_winograd_layers_stay_in_float32(has_bf16):
+def test_depthwise_and_small_winograd_layers_stay_in_float32(has_bf16, without_amx):
     nodes = [node("Conv", "x w", "c"), node("Conv", "c d", group=16)]
     feeds = {"x": noise(1, 16, 20, 20)}
     source = model(nodes, feeds, {"w": noise(16, 16, 3, 3), "d": noise(16, 1, 3, 3)})
@@ -78,7 +85,7 @@ def test_depthwise_and_small_winograd_layers_stay_in_float32(has_bf16):
 
 @pytest.mark.cpu
 @pytest.mark.parametrize(("channels", "filters"), [(256, 256), (259, 270)])
-def test_large_winograd_layers_round_their_transforms(has_bf16, channels, filters):
+def test_large_winograd_layers_round_their_transforms(has_bf16, without_amx, channels, filters):
     nodes = [node("Conv", "x w", "c", pads=[1] * 4), node("Add", "c b")]
     constants, shape = {"w": noise(filters, channels, 3, 3), "b": noise(filters, 1, 1)}, (1, channels, 11, 12)
     # Small multiples of a power of two survive both the transforms and the rounding, so any slip shows.

@@ -107,7 +107,7 @@ class WeightFormat:
     def converted(self, steps: Steps, panels: Value, depths: Shape, old: WeightFormat) -> Value:
         """From panels of another format. Each is packed again, as a group of its own."""
         shape = (*panels.shape[:2], *self.panel_shape(depths))
-        if {self, old} == {BF16, BF16_WEIGHTS} and math.prod(shape) == panels.size:
+        if {self.name, old.name} == {BF16.name, BF16_WEIGHTS.name} and math.prod(shape) == panels.size:
             return Value.of(panels.memory.reshape(shape))
         if self is F32:
             return old.widened(steps, panels, depths)
@@ -127,7 +127,8 @@ class Bf16Format(WeightFormat):
     name = "bf16"
     item_values = 2
     # The larger transform would amplify the rounding too much, and the smaller saves half as much time as in float32.
-    winograd_tiles, least_winograd_tiles = (2,), 32
+    winograd_tiles: tuple[int, ...] = (2,)
+    least_winograd_tiles = 32
 
     def left_side(self, steps: Steps, data: Value, axis: int) -> Value:
         return converted_rows(steps, data, axis, self.items(data.shape[axis]), "to_bf16", self, {})
@@ -137,6 +138,16 @@ class Bf16Format(WeightFormat):
 
     def largest(self, panels: Array) -> Any:
         return largest_half(panels, "bfloat16")
+
+
+class DirectBf16Format(Bf16Format):
+    """The same panels, never transformed: beside a matrix unit, the transforms cost more than they save."""
+
+    winograd_tiles = ()
+
+    @property
+    def stored(self) -> Any:
+        return "bf16_direct"
 
 
 class HalvesFormat(WeightFormat):
@@ -240,9 +251,10 @@ class ScaledInt8Format(WeightFormat):
 
 
 F32, BF16, INT8, SCALED_INT8 = WeightFormat(), Bf16Format(), Int8Format(), ScaledInt8Format()
+BF16_DIRECT = DirectBf16Format()
 F16, BF16_WEIGHTS = HalvesFormat("f16", "float16"), HalvesFormat("bf16_weights", "bfloat16")
 # By the names that files have. blocks.py makes the formats in blocks.
-FORMATS = {entry.name: entry for entry in (F32, BF16, INT8, SCALED_INT8, F16, BF16_WEIGHTS)}
+FORMATS = {entry.stored: entry for entry in (F32, BF16, BF16_DIRECT, INT8, SCALED_INT8, F16, BF16_WEIGHTS)}
 
 
 class Multiplier(Operator, abstract=True):

@@ -73,6 +73,9 @@ typedef struct {
     int64_t rows, columns;    /* a strip is at most so high, and best a multiple of so wide */
     /* The highest wins, and 0 says that it cannot run. Null stands for 1. */
     int (*priority)(const sampan_context *context, gemm_sizes sizes);
+    /* Null, or what takes the place of split_gemm. */
+    struct gemm_split (*split)(const sampan_context *context, const weight_format *format, int64_t copies,
+                               gemm_sizes sizes);
     void (*multiply)(const strip *s);
     /* If set, `multiply` only fills a buffer of raw sums, over the whole depth, and this makes the output of them. */
     void (*finish)(const gemm_block *block, const raw_sums *sums);
@@ -89,6 +92,6 @@ typedef struct {
 #define TILE_NAMED(name) FOR_ISA(tile_##name)
 
 #define choose_tile FOR_ISA(choose_tile)
-/* Python asks only for formats that the CPU has a tile for. Bands cut a step's rows, so the choice between two tiles
- * that round differently must not depend on those. */
+/* Python asks only for formats that the CPU has a tile for. Bands cut a step's rows, so the sizes must be those of
+ * the whole step: two tiles may round differently. */
 const gemm_tile *choose_tile(const sampan_context *context, const weight_format *format, gemm_sizes sizes);

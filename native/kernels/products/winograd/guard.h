@@ -58,9 +58,10 @@ INLINE bool vouches(const sampan_winograd_args *args, const float *pixel, vec ti
     return sum_lanes(energy_of(args, &pixel, 1, 1) * MOST_ENERGY_RATIO - tile_energy) > LEAST_ENERGY;
 }
 
-INLINE const gemm_tile *choose_product_tile(const sampan_context *context, const sampan_winograd_args *args,
-                                            int64_t rows) {
-    return choose_tile(context, format_at(args->format), (gemm_sizes){rows, args->in_channels, args->out_channels});
+/* By the rows of a usual block, since its own depend on threads and bands. */
+INLINE const gemm_tile *choose_product_tile(const sampan_context *context, const sampan_winograd_args *args) {
+    const gemm_sizes sizes = {8 * TILE_ROWS, args->in_channels, args->out_channels};
+    return choose_tile(context, format_at(args->format), sizes);
 }
 
 #define is_doubtful FOR_ISA(is_doubtful)

@@ -215,7 +215,7 @@ KERNEL(winograd_line, .bands = winograd_line_bands) {
     const int64_t lines = line_count(&args->window);
     const int64_t tiles = ceil_div(width->out, OUTPUTS * width->dilation) * width->dilation;
     line_job job = {args, prepare_epilogue(&args->epilogue), split_tiles(context, args, MOST_POINTS, lines, tiles),
-                    choose_product_tile(context, args, tiles)};
+                    choose_product_tile(context, args)};
     parallel_for(context, lines * job.split.blocks, job.split.block_cycles,
                  width->kernel == 3 ? convolve_three_taps : convolve_chunks, &job);
 }

@@ -225,7 +225,7 @@ KERNEL(winograd, .bands = winograd_bands) {
                         .tiles_down = ceil_div(window->height.out, args->tile)};
     job.split = split_tiles(context, args, (args->tile + 2) * (args->tile + 2), 1,
                             window->batch * job.tiles_down * job.tiles_across);
-    job.product_tile = choose_product_tile(context, args, job.split.rows);
+    job.product_tile = choose_product_tile(context, args);
     parallel_for(context, job.split.blocks, job.split.block_cycles, args->tile == 4 ? convolve_4x4 : convolve_2x2,
                  &job);
 }
