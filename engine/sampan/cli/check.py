@@ -1,4 +1,4 @@
-"""Name the first tensor that differs from the plain graph's or ONNX Runtime's, or verify a saved model."""
+"""Name the first tensor that differs from a reference, say what a precision costs, or verify a saved model."""
 
 import argparse
 import math
@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ConfigError, SampanError, printable
+from ..errors import ConfigError, ModelError, SampanError, printable
 from ..extras import import_extra
 from ..graph.dtypes import Array, dtype_name, kind_of
 from ..graph.shapes import show
 from ..loaders.files import open_model
 from ..loaders.opened import OpenedFiles
 from ..loaders.saved.container import open_container
-from ..predictor import Predictor
+from ..predictor import Predictor, load
 from .arguments import add_input_arguments, add_model_arguments, load_predictor, read_inputs
 from .output import print_json, print_table
 
@@ -30,10 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser, random_by_default=True)
     parser.add_argument(
         "--against",
-        choices=["plain", "onnxruntime"],
-        help="default: onnxruntime if it is installed and the model is a .onnx file, else plain",
+        metavar="{plain,onnxruntime,MODEL}",
+        help="default: onnxruntime if it is installed and the model is a .onnx file, else plain. "
+        "With the original model, it says what a lower precision costs",
     )
-    parser.add_argument("--tolerance", type=_tolerance, default=1e-3, help="largest relative error; default: 0.001")
+    parser.add_argument(
+        "--tolerance", type=_tolerance, help="largest relative error; default: 0.001, or none against a model"
+    )
 
 
 def _tolerance(text: str) -> float:
@@ -123,8 +126,11 @@ def _onnxruntime_reference(source: str, feeds: Mapping[str, Array]) -> Reference
 def execute(args: argparse.Namespace) -> int:
     args.seed = args.seed or 0  # so that all runs draw the same random numbers
     predictor = load_predictor(args)
+    if args.against not in (None, "plain", "onnxruntime"):
+        return _check_costs(args, predictor)
     if predictor._model.is_saved:
         return _check_saved(args, predictor)
+    args.tolerance = 1e-3 if args.tolerance is None else args.tolerance
     feeds, lods = read_inputs(args, predictor)
     usable = args.model.lower().endswith(".onnx") and find_spec("onnxruntime")
     against = args.against or ("onnxruntime" if usable else "plain")
@@ -149,6 +155,23 @@ def execute(args: argparse.Namespace) -> int:
     return int(first is not None)
 
 
+def _check_costs(args: argparse.Namespace, predictor: Predictor) -> int:
+    from .costs import measure_costs, print_costs
+
+    def load_original(**options: Any) -> Predictor:
+        try:
+            return load(args.against, threads=predictor._model.settings.threads, seed=args.seed, **options)
+        except ModelError as error:
+            raise ModelError(f"--against takes plain, onnxruntime or a model. {error}") from None
+
+    report = {"against": args.against} | measure_costs(predictor, load_original, *read_inputs(args, predictor))
+    print_json(report) if args.json else print_costs(report)
+    if not args.input and not args.json:
+        print("The inputs were random. Give your own with --input: the cost depends on them.")
+    worst = max(output["error"] for output in report["outputs"].values())
+    return int(args.tolerance is not None and worst > args.tolerance)
+
+
 def _check_saved(args: argparse.Namespace, predictor: Predictor) -> int:
     """Loading has checked the graph. It runs only if inputs are given, since there is nothing to compare with."""
     if not (sources := predictor._model.sources):
@@ -157,7 +180,7 @@ def _check_saved(args: argparse.Namespace, predictor: Predictor) -> int:
         container = open_container(open_model(sources[0].path, opened))
         container.verify_weights()
     if args.against:
-        raise ConfigError("A saved model has no plain graph to be compared with. Check the original model.")
+        raise ConfigError("A saved model has no plain graph to be compared with. Give its original to --against.")
     if ran := bool(args.input or args.shape or args.lod):
         predictor.run(*read_inputs(args, predictor))
     checksum = f"{container.weights_checksum:08x}"

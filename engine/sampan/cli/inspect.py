@@ -9,9 +9,11 @@ from ..errors import ConfigError
 from ..graph.dtypes import dtype_name
 from ..graph.graph import TensorInfo
 from ..graph.shapes import show
+from ..graph.value import Packed
 from ..loaders.builder import UnsupportedOperators
 from ..native import cuda_kernels
-from ..ops.base import Operator
+from ..ops.base import Operator, OpGraph
+from ..ops.products.tables import GatherBlocks, GatherHalves
 from ..predictor import Predictor
 from ..runtime.place import Place
 from .arguments import add_input_arguments, add_model_arguments, load_predictor, read_inputs
@@ -32,9 +34,22 @@ def _tensor(info: TensorInfo) -> dict[str, Any]:
     return {"name": info.name, "dtype": dtype_name(info.dtype), "shape": info.shape}
 
 
-def _op(op: Operator) -> dict[str, Any]:
-    described = {"name": op.name, "type": op.type, "inputs": op.inputs, "outputs": op.outputs}
-    return described | ({"graphs": [list(map(_op, graph.nodes)) for graph in op.subgraphs]} if op.subgraphs else {})
+def format_of(op: Operator, graph: OpGraph) -> str:
+    """How its weights or its small table are stored. Empty if it has neither."""
+    if isinstance(op, GatherBlocks):
+        return f"int{op.bits}/{op.block}"
+    if isinstance(op, GatherHalves):
+        return "f16" if op.coding == "float16" else "bf16_weights"
+    return next((each.format.name for each in map(graph.constants.get, op.inputs) if isinstance(each, Packed)), "")
+
+
+def _ops(graph: OpGraph) -> list[dict[str, Any]]:
+    return [
+        {"name": op.name, "type": op.type, "inputs": op.inputs, "outputs": op.outputs}
+        | ({"format": name} if (name := format_of(op, graph)) else {})
+        | ({"graphs": list(map(_ops, op.subgraphs))} if op.subgraphs else {})
+        for op in graph.nodes
+    ]
 
 
 def _flattened(ops: list[dict[str, Any]], indent: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
@@ -76,8 +91,8 @@ def execute(args: argparse.Namespace) -> int:
     try:
         predictor = load_predictor(args)
         saved = predictor._model.is_saved  # then the graph before the passes is gone
-        before = [] if saved else [_op(op) for op in load_predictor(args, optimize=False).ops]
-        inputs, outputs, after = predictor.inputs, predictor.outputs, [_op(op) for op in predictor.ops]
+        before = [] if saved else _ops(load_predictor(args, optimize=False)._model.graph)
+        inputs, outputs, after = predictor.inputs, predictor.outputs, _ops(predictor._model.graph)
     except UnsupportedOperators as error:
         failure, inputs, outputs, before, after = error, error.inputs, error.outputs, [], []
     report: dict[str, Any] = {
@@ -108,13 +123,19 @@ def _print(report: dict[str, Any], all_ops: bool) -> None:
             continue
         if all_ops or len(before or ops) <= LISTED_UNASKED:
             listed = [
-                (place + op["type"], ", ".join(filter(None, op["inputs"])), ", ".join(op["outputs"]))
+                (
+                    place + op["type"],
+                    op.get("format", ""),
+                    ", ".join(filter(None, op["inputs"])),
+                    ", ".join(op["outputs"]),
+                )
                 for place, op in ops
             ]
-            print_table(f"{title}: {len(ops)} operators", ["type", "inputs", "outputs"], listed)
+            print_table(f"{title}: {len(ops)} operators", ["type", "format", "inputs", "outputs"], listed)
         else:
-            counts = Counter(op["type"] for _, op in ops).most_common()
-            print_table(f"{title}: {len(ops)} operators (--ops lists them)", ["type", ">count"], counts)
+            counts = Counter((op["type"], op.get("format", "")) for _, op in ops).most_common()
+            counted = [(*kind, count) for kind, count in counts]
+            print_table(f"{title}: {len(ops)} operators (--ops lists them)", ["type", "format", ">count"], counted)
     if "steps" in report:
         _print_steps(report["steps"], all_ops)
 
