@@ -1,5 +1,7 @@
 """Scripts in Paddle-Lite's manner."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,7 @@ from sampan.lite import (
 from support.models import assert_same, noise
 from support.program_files import combined, program
 from support.programs import op
+from support.saved import unpacked
 
 pytestmark = pytest.mark.filterwarnings("error")
 WEIGHTS = {"w": noise(3, 2)}
@@ -140,10 +143,31 @@ def test_optimised_models_load_through_a_mobile_config(tmp_path, predictor):
             assert sums(light) == sums(predictor)
 
 
+@pytest.mark.parametrize(
+    ("calls", "precision"),
+    [
+        ({"set_quant_model": [False], "set_quant_type": ["QUANT_INT8"]}, "fp32"),
+        ({"set_quant_model": [True], "set_quant_type": ["QUANT_INT8"], "enable_fp16": []}, "int8"),
+        ({"set_quant_model": [True]}, "bf16"),
+        ({"enable_fp16": []}, "bf16"),
+    ],
+)
+def test_opt_quantises(tmp_path, calls, precision):
+    warnings.filterwarnings("ignore", ".*no bfloat16 instructions")
+    opt = Opt()
+    opt.set_model_dir(model_folder(tmp_path / "model"))
+    opt.set_optimize_out(tmp_path / "out")
+    for name, arguments in calls.items():
+        getattr(opt, name)(*arguments)
+    opt.run()
+    assert unpacked((tmp_path / "out.nb").read_bytes())[0]["precision"] == precision
+    with pytest.raises(ConfigError, match="QUANT_INT8"):
+        opt.set_quant_type("QUANT_INT4")
+
+
 def test_opt_says_what_it_does_not_do(tmp_path, capsys):
     opt = Opt()
-    opt.set_quant_model(False)
-    for call in (lambda: opt.set_quant_model(True), opt.enable_fp16, lambda: opt.set_valid_places("opencl,arm")):
+    for call in (lambda: opt.set_sparse_model(True), lambda: opt.set_valid_places("opencl,arm")):
         with pytest.warns(UserWarning, match="sampan"):
             call()
     for call in (opt.run, lambda: opt.set_model_type("protobuf"), opt.display_kernels_info):

@@ -14,6 +14,7 @@ from .config import CxxConfig, warn_caller
 from .predictor import create_paddle_predictor, optimized_file
 
 _PROCESSORS = ("arm", "x86", "host")
+_PRECISIONS = {"QUANT_INT8": "int8", "QUANT_INT16": "bf16"}
 
 
 class Opt:
@@ -21,11 +22,15 @@ class Opt:
 
     Name the model with set_model_dir, or with set_model_file and set_param_file, or a folder of models with
     set_modelset_dir. Name the result with set_optimize_out, to which `.nb` is added. Then call run.
+
+    set_quant_model(True) saves it with precision="bf16", or "int8" after set_quant_type("QUANT_INT8"). enable_fp16
+    stands for "bf16" too.
     """
 
     def __init__(self) -> None:
         self._config = CxxConfig()
         self._modelset = self._out = ""
+        self._fp16, self._quantizes, self._quant_type = False, False, "QUANT_INT16"
 
     def set_model_dir(self, model_dir: str | os.PathLike[str]) -> None:
         self._config.set_model_dir(model_dir)
@@ -53,14 +58,15 @@ class Opt:
             warn_caller(f"sampan has no {' or '.join(others)} back end, so the model is saved for the CPU.")
 
     def enable_fp16(self) -> None:
-        warn_caller("enable_fp16 has no effect: sampan computes in the model's own types.")
+        self._fp16 = True
 
     def set_quant_model(self, quant_model: bool) -> None:
-        if quant_model:
-            warn_caller("set_quant_model has no effect: sampan keeps the model's own weights.")
+        self._quantizes = bool(quant_model)
 
     def set_quant_type(self, quant_type: str) -> None:
-        warn_caller("set_quant_type has no effect: sampan keeps the model's own weights.")
+        if not isinstance(quant_type, str) or quant_type not in _PRECISIONS:
+            raise ConfigError(f"The type of quantisation must be 'QUANT_INT8' or 'QUANT_INT16', not {quant_type!r}.")
+        self._quant_type = quant_type
 
     def set_sparse_model(self, sparse_model: bool) -> None:
         if sparse_model:
@@ -81,7 +87,7 @@ class Opt:
             raise ConfigError("Name the result first: call set_optimize_out.")
         if not self._modelset:
             with about_to_write(optimized_file(self._out)):
-                create_paddle_predictor(self._config).save_optimized_model(self._out)
+                self._save(self._config, self._out)
             return
         if not (folders := sorted(filter(Path.is_dir, Path(self._modelset).glob("*")))):
             raise ModelError(printable(f"'{self._modelset}' holds no folders of models."))
@@ -95,7 +101,12 @@ class Opt:
         for folder in folders:
             config = CxxConfig()
             config.set_model_dir(folder)
-            create_paddle_predictor(config).save_optimized_model(Path(self._out, folder.name))
+            self._save(config, Path(self._out, folder.name))
+
+    def _save(self, config: CxxConfig, out: str | Path) -> None:
+        unquantized = "bf16" if self._fp16 else "fp32"
+        config.options.precision = _PRECISIONS[self._quant_type] if self._quantizes else unquantized
+        create_paddle_predictor(config).save_optimized_model(out)
 
     def run_optimize(
         self, model_dir: str, model_file: str, param_file: str, type: str, valid_places: str, optimized_model_name: str
