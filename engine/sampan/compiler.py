@@ -184,11 +184,13 @@ def _prepare(
     elif precision != "fp32":
         if not is_rounded:
             passes.quantize(graph)
+            if precision == "int4":
+                passes.lower_to_int4(graph, steps)
         if has_bf16:
             passes.lower_attention(graph)
     passes.fit_formats(graph, on_cpu, has_bf16)
     if on_cpu and not is_rounded and (optimized or precision != "fp32"):
-        passes.keep_weights_small(graph, steps, precision != "fp32", map_weights)
+        passes.keep_weights_small(graph, steps, precision, map_weights)
     passes.prepare(graph, steps, map_weights)
 
 

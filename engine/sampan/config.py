@@ -76,7 +76,9 @@ OPTIONS = {
         lambda value: _integer(value, 1, MOST_THREADS), None, "threads of one run; default: all usable cores"
     ),
     "place": Option(_place, Place(), "the device: cpu (the default), or cuda:0 and so on"),
-    "precision": Option(_precision, "fp32", "of matrix products and convolutions: fp32 (the default), bf16 or int8"),
+    "precision": Option(
+        _precision, "fp32", "of matrix products and convolutions: fp32 (the default), bf16, int8 or int4"
+    ),
     "outputs": Option(_names, None, "any tensors of the graph to return instead of the model's outputs"),
     "optimize": Option(parse_switch, True, "fuse and fold operators; default: on"),
     "plans": Option(parse_switch, None, "run traced plans, not operator by operator; default: as optimize"),

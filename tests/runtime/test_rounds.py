@@ -38,7 +38,8 @@ def load(source, **options):
 def looped(body, signature="(float[N] y)", results="y", given='n, "", x', before="", constants=""):
     """`body` continues the signature of a body that starts with the counter and the condition."""
     text = f"""<ir_version: 10, opset_import: ["": 21]>
-    g (int64 n, float[N] x) => {signature} <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64 two = {{2}}{constants}> {{
+    g (int64 n, float[N] x) => {signature}
+    <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64 two = {{2}}{constants}> {{
         {before}
         {results} = Loop ({given}) <body = b (int64 i, bool c, {body}>
     }}"""

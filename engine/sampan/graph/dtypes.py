@@ -20,7 +20,7 @@ STRING: DType = np.dtype(object)
 COMPUTABLE = frozenset(map(np.dtype, "f2 f4 f8 ? i1 u1 i2 u2 i4 u4 i8".split()))
 MOVABLE = COMPUTABLE | {np.dtype(np.uint64)}
 
-PRECISIONS = ("fp32", "bf16", "int8")  # that a float model can run in, widest first
+PRECISIONS = ("fp32", "bf16", "int8", "int4")  # that a float model can run in, widest first
 
 
 def narrow_type(name: str) -> DType:

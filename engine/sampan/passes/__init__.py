@@ -22,11 +22,12 @@ from .padding import fuse_padding
 from .precision import lower_to_bf16
 from .prune import prune
 from .quantized import choose_byte_sums, choose_integer_products, fuse_integer_scales, fuse_quantizers
-from .quantizing import lower_attention, quantize
+from .quantizing import lower_attention, lower_to_int4, quantize
 from .recurrences import join_recurrences
 from .selections import select_early
 from .simplify import simplify
-from .small_weights import choose_halves, fit_formats, narrow_tables, share_equal_blocks, tie_tables
+from .small_tables import narrow_tables, tie_tables
+from .small_weights import choose_halves, fit_formats, share_equal_blocks
 from .subgraphs import all_graphs, share_equal_constants, sink_constants
 from .tables import tabulate_bytes
 from .weights import allow_winograd, choose_linear, pack_weights
@@ -37,6 +38,7 @@ __all__ = [
     "keep_weights_small",
     "lower_attention",
     "lower_to_bf16",
+    "lower_to_int4",
     "optimize",
     "prepare",
     "prune",
@@ -92,11 +94,11 @@ def optimize(graph: OpGraph) -> None:
             prune(graph)
 
 
-def keep_weights_small(graph: OpGraph, weights: WeightSteps, rounds_tables: bool, map_weights: bool) -> None:
+def keep_weights_small(graph: OpGraph, weights: WeightSteps, precision: str, map_weights: bool) -> None:
     """Only the CPU has kernels for what this chooses."""
     tie_tables(graph)
     choose_halves(graph, weights)
-    narrow_tables(graph, weights, rounds_tables, map_weights)
+    narrow_tables(graph, weights, precision, map_weights)
     for owner in all_graphs(graph):
         prune(owner)
 

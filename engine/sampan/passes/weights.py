@@ -50,7 +50,7 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], ma
             source.fill(steps if source.format is op.weight_format else steps.temporary())
         if source is None or (isinstance(source, Packed) and source.format is op.weight_format):
             continue
-        key = _identity(source), _way_of_packing(op)
+        key = identity(source), _way_of_packing(op)
         if key not in done:
             done[key] = (
                 _repacked(op, source, steps) if isinstance(source, Packed) else _packed(op, source, steps, map_weights)
@@ -71,7 +71,7 @@ def pack_weights(graph: OpGraph, steps: WeightSteps, done: dict[Any, Packed], ma
         evict_file(array)
 
 
-def _identity(source: Array | Packed) -> Any:
+def identity(source: Array | Packed) -> Any:
     """Equal for views of the same elements, whatever their names."""
     if isinstance(source, Packed):
         return source

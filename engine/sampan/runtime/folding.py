@@ -52,7 +52,8 @@ def work_key(op: Operator, inputs: list[Value | None]) -> Hashable:
     fields = [getattr(op, name) for name in op.saved_fields()]
     if not all(isinstance(field, int | float | str | np.dtype | None) for field in fields):
         return None
-    return op.__class__, len(op.outputs), *map(repr, fields), *map(_operand_key, inputs)
+    kind: type = op.__class__
+    return kind, len(op.outputs), *map(repr, fields), *map(_operand_key, inputs)
 
 
 def _operand_key(value: Value | None) -> Hashable:

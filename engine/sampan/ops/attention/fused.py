@@ -85,10 +85,11 @@ class Attention(Multiplier):
             return self._emit_kernel(steps, shape, query, key, value, mask, sinks)
         # With one token, the heads of a group become the queries of one product, which reads its keys once.
         order = (0, 1, 3, 2, 4) if queries == 1 else range(5)
-        query, mask, sinks = (
-            part and split_axis(part, 1, (groups, heads // groups)).transposed(order)  # type: ignore[misc]
-            for part in (query, mask, sinks)
-        )
+
+        def by_group(part: Value) -> Value:
+            return split_axis(part, 1, (groups, heads // groups)).transposed(order)
+
+        query, mask, sinks = by_group(query), mask and by_group(mask), sinks and by_group(sinks)
         key, value = (split_axis(part, 1, (groups, 1)) for part in (key, value))
         return steps.reshaped(
             self._emit_kernel(steps, (*query.shape[:4], shape[3]), query, key, value, mask, sinks), shape

@@ -71,7 +71,7 @@ class BlockFormat(WeightFormat):
         return ceil_div(math.prod(depths), self.layout.block), self.block_bytes
 
     def emit_packing(self, steps: Steps, source: dict[str, Any], scale: Array | None, panels: Value) -> None:
-        """No kernel makes blocks of floats. `Blocks` fills the panels."""
+        """`Blocks` fills the panels, or the pass that rounds a float model."""
         assert source["in"].known is None
 
     def left_side(self, steps: Steps, data: Value, axis: int) -> Value:
@@ -212,6 +212,11 @@ def _padded(matrix: Array, rows: int, columns: int) -> Array:
     return whole
 
 
+def pieces_of(array: Array) -> list[slice]:
+    rows = max(1, PIECE_BYTES * len(array) // max(array.nbytes, 1))
+    return [slice(first, first + rows) for first in range(0, len(array), rows)]
+
+
 def equal_arrays(a: Array, b: Array) -> bool:
     """Bit for bit. The first row tells most apart, and views of the same elements need no reading."""
     if (a.shape, a.dtype) != (b.shape, b.dtype):
@@ -219,9 +224,7 @@ def equal_arrays(a: Array, b: Array) -> bool:
     if (native.address_of(a), a.strides) == (native.address_of(b), b.strides):
         return True
     a, b = (array.view(f"u{array.itemsize}") for array in (a, b))
-    rows = max(1, PIECE_BYTES * len(a) // max(a.nbytes, 1))
-    pieces = [slice(1), *[slice(first, first + rows) for first in range(0, len(a), rows)]]
-    same = all(np.array_equal(a[piece], b[piece]) for piece in pieces)
+    same = all(np.array_equal(a[piece], b[piece]) for piece in [slice(1), *pieces_of(a)])
     evict(a)
     evict(b)
     return same

@@ -10,7 +10,7 @@ from ...graph.shapes import Order, Shape, channels_last, show
 from ...graph.value import Value
 from ..steps import Steps
 from ..window import Window, window_arguments
-from .formats import BF16, F32, WeightFormat
+from .formats import F32, WeightFormat
 from .product import Product, split_axis
 from .winograd import choose_form, direct_form, emit_winograd, form_builders
 
@@ -29,7 +29,7 @@ class Convolution(Product, abstract=True):
         if type(self).weight_format is not F32:
             return super().takes(weight_format, weights)
         depthwise = self.groups > 1 and weights[:2] == (self.groups, 1)
-        fits = weight_format.from_floats and not depthwise and (self.groups == 1 or weight_format is not BF16)
+        fits = weight_format.from_floats and not depthwise and (self.groups == 1 or weight_format.item_values == 1)
         return weight_format is F32 or fits
 
     def check_weights(self, weights: Value) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import native
 from ...errors import OperandError
-from ...graph.dtypes import FLOAT16, FLOAT32, INT32, INT64, DType
+from ...graph.dtypes import FLOAT16, FLOAT32, INT32, INT64, Array, DType
 from ...graph.fields import Positive
 from ...graph.lod import Lod
 from ...graph.shapes import Shape, ceil_div, show
@@ -58,6 +58,11 @@ class GatherHalves(WideningGather):
         _check_indices(indices)
         require(data == UINT16, f"the table must be uint16, not {data}")
         return [FLOAT32]
+
+    def widened(self, bits: Array) -> Array:
+        if self.coding == "float16":
+            return bits.view(FLOAT16).astype(FLOAT32, "C")
+        return (bits.astype(np.uint32, "C") << 16).view(FLOAT32)
 
     def emit(self, steps: Steps, outs: list[Value], data: Value, indices: Value) -> list[Value]:
         out = steps.new(outs[0])

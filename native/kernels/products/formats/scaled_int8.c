@@ -2,15 +2,7 @@
 
 #include "elementwise/quantize.h"
 #include "narrowing.h"
-
-/* Inputs are not independent: all channels tend to share a mean, and the taps of one channel see similar values. So an
- * error costs less if it cancels those before it. These are the variances that are assumed to be shared, against 1 for
- * each input's own. */
-#define SHARED_BY_TAPS 2.0f
-#define SHARED_BY_ALL 0.25f
-
-/* The part of the error so far that the next of so many remaining weights should take back. */
-INLINE float share_of_error(float shared, int64_t remaining) { return shared / (1 + shared * (float)remaining); }
+#include "rounding.h"
 
 /* Rounds a vector of columns to the steps of their largest weights. If one is not finite, the scale is NaN. */
 static void pack_columns(const float *in, int64_t taps, int64_t channels, int8_panel *panel, int64_t column,
