@@ -1,6 +1,6 @@
 #include "gemm.h"
 
-enum { MOST_BLOCK_ROWS = 264, LEAST_COUNTED_CYCLES = 1 << 14, SUMS_IN_FLIGHT = 8 };
+enum { MOST_BLOCK_ROWS = 264, LEAST_OWN_ROWS = 48, LEAST_COUNTED_CYCLES = 1 << 14, SUMS_IN_FLIGHT = 8 };
 /* Shallow strips are short work, so one call takes as many as leave their rows in the first-level cache. */
 enum { MOST_STACKED_ROWS = 96, STACKED_FLOATS = 3072 };
 /* Work is estimated by the depth in 32-bit words, since a tile takes about as long for one in any format. */
@@ -162,12 +162,17 @@ gemm_split split_gemm(const sampan_context *context, const gemm_tile *tile, int6
         bool cached = depth * columns * (int64_t)sizeof(float) <= context->l2_bytes / 2;
         row_blocks = max64(row_blocks, min64(wanted, rows / (cached ? 2 * tile->rows : 8 * tile->rows)));
     }
-    if (row_blocks > 1 && copies == 1) row_blocks = round_up(row_blocks, threads);
+    /* With enough rows to pay for fetching all the weights, each thread keeps to its own from layer to layer. */
+    const bool own_rows = copies == 1 && threads > 1 && rows / threads >= LEAST_OWN_ROWS;
+    if ((own_rows || row_blocks > 1) && copies == 1) row_blocks = round_up(row_blocks, threads);
 
     gemm_split split = {
         .rows = rows, .columns = columns, .block_rows = round_up(ceil_div(rows, row_blocks), tile->rows)};
+    if (own_rows && row_blocks <= 2 * threads) split.block_rows = ceil_div(rows, row_blocks);
     row_blocks = ceil_div(rows, split.block_rows);
-    const int64_t column_blocks = ceil_div(row_blocks % threads ? 2 * wanted : wanted, row_blocks);
+    /* A form would prepare the rows again for each block of columns. */
+    const int64_t column_blocks = own_rows ? ceil_div(tile->form ? 1 : 2 * threads, row_blocks)
+                                           : ceil_div(row_blocks % threads ? 2 * wanted : wanted, row_blocks);
     const int64_t unit = rows <= 2 ? max64(column_unit(tile), SUMS_IN_FLIGHT / rows * LANES)
                                    : even_unit(column_unit(tile), threads, copies * row_blocks, columns);
     split.block_columns = max64(unit, columns / column_blocks / unit * unit);
