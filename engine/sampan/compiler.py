@@ -22,7 +22,7 @@ from .loaders.opened import OpenedFiles, SourceFile
 from .ops.base import OpGraph, all_operators
 from .ops.host.custom import Custom, Rules
 from .ops.movement.copies import Gather
-from .ops.products.formats import F32, Multiplier
+from .ops.products.formats import F32, Hardware, Multiplier
 from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks
@@ -162,7 +162,7 @@ def _from_saved(saved: SavedModel, config: Config) -> CompiledModel:
 
 def _has_tiles(graph: OpGraph, settings: Settings) -> bool:
     formats = {op.weight_format for op, _ in all_operators(graph) if isinstance(op, Multiplier)}
-    return all(own.stand_in(settings.place.kind == "cpu", native.has_bf16(settings.isa)) is own for own in formats)
+    return all(own.stand_in(Hardware.of(settings.place.kind, settings.isa)) is own for own in formats)
 
 
 def _prepare(
@@ -170,26 +170,28 @@ def _prepare(
 ) -> None:
     from . import passes
 
-    steps, on_cpu, has_bf16 = _weight_steps(settings), settings.place.kind == "cpu", native.has_bf16(settings.isa)
-    if precision not in ("fp32", "bf16") and not on_cpu:
+    steps, hardware = _weight_steps(settings), Hardware.of(settings.place.kind, settings.isa)
+    if precision not in ("fp32", "bf16") and not hardware.on_cpu:
         raise ConfigError(
             f"precision='{precision}' runs on the CPU only. For the place '{settings.place}', load the float model "
             "with precision='bf16' or 'fp32'."
         )
     if precision == "bf16":
-        if on_cpu and not has_bf16:
+        if not hardware.has_bf16:
             lack = f"The {settings.isa} kernels have no bfloat16 instructions on this CPU"
             warnings.warn(f"{lack}, so the model runs in fp32, on weights of 16 bits.", stacklevel=5)
-        passes.lower_to_bf16(graph, has_winograd=on_cpu and not native.has_amx(settings.isa))
+        passes.lower_to_bf16(graph, has_winograd=hardware.on_cpu and not hardware.has_amx)
     elif precision != "fp32":
         if not is_rounded:
             passes.quantize(graph)
             if precision == "int4":
                 passes.lower_to_int4(graph, steps)
-        if has_bf16:
+        if hardware.has_bf16:
             passes.lower_attention(graph)
-    passes.fit_formats(graph, on_cpu, has_bf16)
-    if on_cpu and not is_rounded and (optimized or precision != "fp32"):
+        if not hardware.has_byte_dot:
+            passes.prefer_floats(graph)
+    passes.fit_formats(graph, hardware)
+    if hardware.on_cpu and not is_rounded and (optimized or precision != "fp32"):
         passes.keep_weights_small(graph, steps, precision, map_weights)
     passes.prepare(graph, steps, map_weights)
 

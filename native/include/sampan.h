@@ -54,6 +54,8 @@ const char *sampan_kernel_set(const char *isa);
 int sampan_request_amx(void);
 /* Whether this kernel set multiplies bfloat16 on this CPU. */
 int sampan_has_bf16(const char *isa);
+/* The same for an instruction that adds four products of bytes. */
+int sampan_has_byte_dot(const char *isa);
 
 /* Null if the kernel set cannot run here or memory is short. */
 sampan_context *sampan_create_context(const char *isa, int64_t threads);

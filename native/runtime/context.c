@@ -35,8 +35,7 @@ static sampan_context *new_context(kernel_table kernels, unsigned extensions, bo
 EXPORT sampan_context *sampan_create_context(const char *isa, int64_t threads) {
     const instruction_set set = find_instruction_set(isa);
     if (!set.kernels || ((set.extensions & (AMX | AMX_STAND_IN)) == AMX && sampan_request_amx() != 0)) return NULL;
-    const bool has_byte_dot = set.extensions & AVX_VNNI || system_has_byte_dot(set.kernel_set);
-    return new_context(set.kernels, set.extensions, has_byte_dot, clamp64(threads, 1, MAX_THREADS));
+    return new_context(set.kernels, set.extensions, sampan_has_byte_dot(isa), clamp64(threads, 1, MAX_THREADS));
 }
 
 EXPORT void sampan_set_deadline(sampan_context *context, double seconds) { context->deadline = seconds; }

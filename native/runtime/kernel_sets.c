@@ -62,6 +62,11 @@ EXPORT int sampan_has_bf16(const char *isa) {
     return kernel_set && system_has_bf16(kernel_set);
 }
 
+EXPORT int sampan_has_byte_dot(const char *isa) {
+    const instruction_set set = find_instruction_set(isa);
+    return set.kernels && (set.extensions & AVX_VNNI || system_has_byte_dot(set.kernel_set));
+}
+
 EXPORT const sampan_kernel *sampan_kernel_at(int64_t number) {
     const kernel_table kernels = find_instruction_set(NULL).kernels;
     return kernels && number >= 0 && number < KERNEL_COUNT ? kernels[number] : NULL;

@@ -13,6 +13,11 @@ from support.saved import saved_bytes
 pytestmark = pytest.mark.cpu
 
 
+@pytest.fixture(autouse=True)
+def rows_are_rounded_on_any_cpu(monkeypatch):
+    monkeypatch.setattr("sampan.native.has_byte_dot", lambda _: True)
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
@@ -32,7 +37,7 @@ def two_layers(weights, *between):
     return model(nodes, {"x": noise(1, len(weights))}, constants, outputs="y z"), constants
 
 
-@pytest.mark.parametrize(("depth", "columns"), [(32, 48), (67, 33), (300, 150)])
+@pytest.mark.parametrize(("depth", "columns"), [(32, 512), (67, 257), (300, 150)])
 @pytest.mark.parametrize("rows", [1, 5, 70])
 def test_weights_that_four_bits_hold_lose_nothing(isa, depth, columns, rows):
     rng = np.random.default_rng(0)
@@ -63,12 +68,13 @@ def test_a_column_beyond_float16_scales_keeps_its_layer_in_8_bits(isa, factor):
 
 
 def test_outliers_keep_their_layer_in_8_bits_and_zeros_do_not():
-    weights = normal(64, 64)
+    weights = normal(64, 256)
     weights[:, 5] = weights[:32, 6] = 0
     predictor = sampan.load(two_layers(weights)[0], precision="int4")
     assert formats(predictor)[0] == "int4/32" and not predictor.run({"x": noise(3, 64)})["y"][:, 5].any()
     weights[::32] = 6
-    assert formats(sampan.load(two_layers(weights)[0], precision="int4"))[0] == "scaled_int8"
+    for kept in weights, normal(64, 255):
+        assert formats(sampan.load(two_layers(kept)[0], precision="int4"))[0] == "scaled_int8"
 
 
 def embedder(table):

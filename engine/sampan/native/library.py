@@ -86,6 +86,10 @@ def has_bf16(isa: str) -> bool:
     return bool(lib.sampan_has_bf16(isa.encode()))
 
 
+def has_byte_dot(isa: str) -> bool:
+    return bool(lib.sampan_has_byte_dot(isa.encode()))
+
+
 def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 

@@ -22,7 +22,7 @@ from .padding import fuse_padding
 from .precision import lower_to_bf16
 from .prune import prune
 from .quantized import choose_byte_sums, choose_integer_products, fuse_integer_scales, fuse_quantizers
-from .quantizing import lower_attention, lower_to_int4, quantize
+from .quantizing import lower_attention, lower_to_int4, prefer_floats, quantize
 from .recurrences import join_recurrences
 from .selections import select_early
 from .simplify import simplify
@@ -40,6 +40,7 @@ __all__ = [
     "lower_to_bf16",
     "lower_to_int4",
     "optimize",
+    "prefer_floats",
     "prepare",
     "prune",
     "quantize",

@@ -5,7 +5,7 @@ from ..ops.attention.fused import Attention
 from ..ops.base import OpGraph
 from ..ops.products.conv import Conv
 from ..ops.products.conv_transpose import ConvTranspose
-from ..ops.products.formats import BF16, BF16_DIRECT, Multiplier
+from ..ops.products.formats import BF16, Multiplier
 from ..ops.products.matmul import Linear
 from ..ops.products.winograd import winograd_forms
 from .weights import choose_linear
@@ -16,13 +16,12 @@ WINOGRAD_TAP_WEIGHTS = 256 * 256
 
 def lower_to_bf16(graph: OpGraph, has_winograd: bool) -> None:
     """`has_winograd` says whether the transforms pay beside bfloat16 products. On a matrix unit they never do."""
-    weight_format = BF16 if has_winograd else BF16_DIRECT
     choose_linear(graph)
     for position, op in enumerate(graph.nodes):
         for inner in op.subgraphs:
             lower_to_bf16(inner, has_winograd)
         if isinstance(op, Multiplier) and _gains(op, graph, has_winograd) and graph.dtypes[op.inputs[0]] == FLOAT32:
-            graph.nodes[position] = op.replaced(weight_format=weight_format)
+            graph.nodes[position] = op.replaced(weight_format=BF16)
 
 
 def _gains(op: Multiplier, graph: OpGraph, has_winograd: bool) -> bool:

@@ -7,22 +7,26 @@ import numpy as np
 from .. import native
 from ..graph.dtypes import FLOAT32, Array
 from ..graph.mapping import evict
+from ..graph.shapes import Shape
 from ..graph.value import Packed, Value
 from ..ops.attention.fused import Attention
 from ..ops.base import OpGraph, all_operators
 from ..ops.products.blocks import BlockLayout, block_format
 from ..ops.products.conv import Conv
 from ..ops.products.conv_transpose import ConvTranspose
-from ..ops.products.formats import BF16, F32, SCALED_INT8
+from ..ops.products.formats import BF16, F32, INT8_WEIGHTS, SCALED_INT8
 from ..ops.products.matmul import Linear, pack_matrix
 from ..ops.products.product import Product
+from ..ops.products.winograd import winograd_forms
 from ..ops.steps import WeightSteps
 from .prune import prune
 from .subgraphs import all_graphs
 from .weights import choose_linear, identity
 
 LEAST_DEPTH, LEAST_COLUMNS = 32, 16  # rounding the left side of a smaller product costs more than it saves
+LEAST_WEIGHTS_A_VALUE = 128  # that is rounded or scaled, for bytes to pay where they have no dot product
 INT4 = block_format(BlockLayout("int4", block=32, scale_bytes=2, zero_bytes=0, rounds_left=True))
+LEAST_INT4_WEIGHTS = 128 * 128  # fewer save little, and multiply too slowly
 MOST_INT4_ERROR = 0.1  # normally distributed weights lose 0.08, and those with outliers more
 
 
@@ -48,6 +52,8 @@ def lower_to_int4(graph: OpGraph, steps: WeightSteps) -> None:
             if not (isinstance(op, Linear) and op.weight_format is SCALED_INT8 and op.outputs[0] in inner):
                 continue
             weights = owner.constants[op.inputs[1]]
+            if math.prod(weights.shape) < LEAST_INT4_WEIGHTS:
+                continue
             key = identity(weights), None if op.weight_scale is None else op.weight_scale.tobytes()
             if key not in done:
                 done[key] = _in_nibbles(weights, op.weight_scale, steps)
@@ -97,14 +103,29 @@ def lower_attention(graph: OpGraph) -> None:
             graph.nodes[position] = op.replaced(weight_format=BF16)
 
 
-def _gains(op: Linear | Conv | ConvTranspose, weights: Array | Packed) -> bool:
-    shape = weights.shape
+def prefer_floats(graph: OpGraph) -> None:
+    """Without a dot product, bytes multiply little faster than floats, and so lose to Winograd and in small layers."""
+    for owner in all_graphs(graph):
+        for position, op in enumerate(owner.nodes):
+            if isinstance(op, Linear | Conv | ConvTranspose) and op.weight_format is SCALED_INT8:
+                wide, shape = op.replaced(weight_format=INT8_WEIGHTS), owner.constants[op.inputs[1]].shape
+                depth, columns = _sizes(op, shape)
+                small = depth * columns < LEAST_WEIGHTS_A_VALUE * (depth + columns)
+                if small or (isinstance(wide, Conv) and winograd_forms(wide, shape)):
+                    owner.nodes[position] = wide
+
+
+def _sizes(op: Linear | Conv | ConvTranspose, shape: Shape) -> Shape:
+    """The depth and the columns of its product."""
     if isinstance(op, Linear):
-        depth, columns = shape
-    elif len(shape) < 3:
-        return False
-    elif isinstance(op, Conv):
-        depth, columns = math.prod(shape[1:]), shape[0] // op.groups
-    else:
-        depth, columns = shape[0] // op.groups * math.prod(shape[2:]), shape[1]
+        return shape
+    if len(shape) < 3:
+        return 0, 0
+    if isinstance(op, Conv):
+        return math.prod(shape[1:]), shape[0] // op.groups
+    return shape[0] // op.groups * math.prod(shape[2:]), shape[1]
+
+
+def _gains(op: Linear | Conv | ConvTranspose, weights: Array | Packed) -> bool:
+    depth, columns = _sizes(op, weights.shape)
     return LEAST_DEPTH <= depth <= SCALED_INT8.MOST_DEPTH and columns >= LEAST_COLUMNS

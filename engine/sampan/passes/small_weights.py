@@ -11,7 +11,7 @@ from ..graph.mapping import evict
 from ..graph.value import Value
 from ..ops.base import OpGraph
 from ..ops.products.blocks import Blocks, pieces_of
-from ..ops.products.formats import BF16_WEIGHTS, F16, F32, HalvesFormat, Multiplier
+from ..ops.products.formats import BF16_WEIGHTS, F16, F32, HalvesFormat, Hardware, Multiplier
 from ..ops.products.tables import GatherColumns
 from ..ops.steps import WeightSteps
 from ..runtime.schedule import has_kernel
@@ -62,12 +62,12 @@ def exact_format(weights: Array, steps: WeightSteps) -> HalvesFormat | None:
     return exact[0]
 
 
-def fit_formats(graph: OpGraph, on_cpu: bool, has_bf16: bool) -> None:
+def fit_formats(graph: OpGraph, hardware: Hardware) -> None:
     """Gives each product a format that the place has tiles for."""
     for owner in all_graphs(graph):
         for position, op in enumerate(owner.nodes):
             if not isinstance(op, Multiplier) or isinstance(op, GatherColumns):
                 continue
-            if (wanted := op.weight_format.stand_in(on_cpu, has_bf16)) is not op.weight_format:
+            if (wanted := op.weight_format.stand_in(hardware)) is not op.weight_format:
                 constant = op.packs and op.inputs[1] in owner.constants  # nothing else gains by being small
-                owner.nodes[position] = op.replaced(weight_format=wanted if constant else F32)
+                owner.nodes[position] = op.replaced(weight_format=wanted if constant or wanted.rounds_left else F32)

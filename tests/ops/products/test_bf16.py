@@ -106,6 +106,12 @@ def test_large_winograd_layers_round_their_transforms(has_bf16, without_amx, cha
     assert 2**-10 < error < 2**-7 if has_bf16 else error < 1e-5
 
 
+def test_the_batch_does_not_choose_between_winograd_and_the_direct_sum(has_bf16):
+    x = noise(4, 256, 8, 8)
+    predictor = load(model([node("Conv", "x w", pads=[1] * 4)], {"x": x}, {"w": noise(256, 256, 3, 3) / 32}), has_bf16)
+    assert_same(predictor.run({"x": x})["y"][:1], predictor.run({"x": x[:1]})["y"], atol=2e-5)
+
+
 def test_products_of_one_input_round_it_once_and_keep_nan(has_bf16):
     feeds = {"x": np.uint32([[0x7F800001, 0], [0x7FFFFFFF, 0], [0x3F808000, 0]]).view(np.float32)}
     nodes = [node("MatMul", "x w", "y"), node("MatMul", "x v", "z")]

@@ -7,10 +7,15 @@ import pytest
 
 import sampan
 from sampan import ConfigError, ModelError
-from support.models import assert_same, model, node, noise, oracle
+from support.models import assert_same, kernels, model, node, noise, oracle
 from support.saved import repacked, saved_bytes, unpacked
 
 pytestmark = pytest.mark.cpu
+
+
+@pytest.fixture(autouse=True)
+def rows_are_rounded_on_any_cpu(monkeypatch):
+    monkeypatch.setattr("sampan.native.has_byte_dot", lambda _: True)
 
 
 def formats(predictor):
@@ -103,6 +108,28 @@ def test_what_is_not_finite_gives_nan_under_its_windows_alone(isa, bad):
     wanted = predictor.run({"x": x})["y"]
     x[1, 5, 4, 20], wanted[1, :, 3:6, 19:] = bad, np.nan
     np.testing.assert_array_equal(predictor.run({"x": x})["y"], wanted)
+
+
+@pytest.mark.parametrize("has_byte_dot", [False, True])
+def test_winograd_takes_over_where_bytes_have_no_dot_product(isa, monkeypatch, has_byte_dot):
+    monkeypatch.setattr("sampan.native.has_byte_dot", lambda _: has_byte_dot)
+    weights, x = on_grid(32, 48, 3, 3, axes=[1, 2, 3]).astype(np.float32), noise(4, 48, 16, 16)
+    x[1, 3, 5, 5] = -9999  # whose tiles are summed directly
+    source = model([node("Conv", "x w", pads=[1, 1, 1, 1])], {"x": x}, {"w": weights})
+    predictor = sampan.load(saved_bytes(sampan.load(source, precision="int8")))
+    assert formats(predictor) == ["scaled_int8" if has_byte_dot else "int8_weights"]
+    assert ("winograd" in kernels(predictor, {"x": x})) != has_byte_dot
+    if not has_byte_dot:
+        np.testing.assert_allclose(predictor.run({"x": x})["y"], oracle(source)({"x": x})[0], rtol=1e-4, atol=2e-4)
+
+
+@pytest.mark.parametrize(("depth", "columns", "name"), [(67, 300, "int8_weights"), (256, 256, "scaled_int8")])
+def test_small_layers_compute_in_floats_where_bytes_have_no_dot_product(isa, monkeypatch, depth, columns, name):
+    monkeypatch.setattr("sampan.native.has_byte_dot", lambda _: False)
+    weights, x = on_grid(depth, columns, axes=[0]).astype(np.float32), noise(9, depth)
+    predictor = sampan.load(model([node("MatMul", "x w")], {"x": x}, {"w": weights}), precision="int8")
+    assert formats(predictor) == [name]
+    assert np.allclose(predictor.run({"x": x})["y"], x @ weights, atol=1e-5) == (name == "int8_weights")
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -15,7 +15,7 @@ from ...graph.shapes import Shape, ceil_div
 from ...graph.value import Packed, Value
 from ..base import require
 from ..steps import Steps
-from .formats import F32, WeightFormat, converted_rows
+from .formats import F32, Hardware, WeightFormat, converted_rows
 from .matmul import Linear
 
 UINT8 = np.dtype(np.uint8)
@@ -83,8 +83,8 @@ class BlockFormat(WeightFormat):
     def emit_linear(self, steps: Steps, **arguments: Any) -> None:
         steps.call("block_linear", **arguments, **self.arguments, rounded=self.layout.rounds_left)
 
-    def stand_in(self, on_cpu: bool, has_bf16: bool) -> WeightFormat:
-        return self if on_cpu else F32
+    def stand_in(self, hardware: Hardware) -> WeightFormat:
+        return self if hardware.on_cpu else F32
 
     def parts(self, panels: Array) -> tuple[Array, Array, Array]:
         """Views of [panels, blocks, ...]: the scales, the zero points, and the lines of 32-bit words."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,21 @@ from ..base import Operator, require
 from ..steps import Steps, dtype_code
 
 
+class Hardware(NamedTuple):
+    """What decides which formats pay."""
+
+    on_cpu: bool
+    has_bf16: bool
+    has_byte_dot: bool
+    has_amx: bool
+
+    @classmethod
+    def of(cls, place: str, isa: str) -> Hardware:
+        if place != "cpu":
+            return cls(False, True, False, False)
+        return cls(True, native.has_bf16(isa), native.has_byte_dot(isa), native.has_amx(isa))
+
+
 class WeightFormat:
     """How panels of 16 columns are stored, and what the left side of their products looks like.
 
@@ -27,6 +42,7 @@ class WeightFormat:
     dtype: DType = FLOAT32  # of the panels' elements
     item_values = 1  # kernels count the depth in items, and so many values make one
     from_floats = True  # the `pack` kernel makes it
+    rounds_left = False  # so that its direct sum and its transforms differ by more than float32's rounding
     widens = True  # and `widened` gives them back
     winograd_tiles: tuple[int, ...] = (4, 2)  # the sizes that it is exact enough for
     least_winograd_tiles = 16  # fewer do not pay for fetching the larger weights
@@ -50,8 +66,8 @@ class WeightFormat:
         """The format of its Winograd forms."""
         return self
 
-    def stand_in(self, on_cpu: bool, has_bf16: bool) -> WeightFormat:
-        """Itself, or what takes its place where it has no tile."""
+    def stand_in(self, hardware: Hardware) -> WeightFormat:
+        """Itself, or what takes its place where it has no tile, or another way is faster."""
         return self
 
     def items(self, values: int) -> int:
@@ -107,7 +123,8 @@ class WeightFormat:
     def converted(self, steps: Steps, panels: Value, depths: Shape, old: WeightFormat) -> Value:
         """From panels of another format. Each is packed again, as a group of its own."""
         shape = (*panels.shape[:2], *self.panel_shape(depths))
-        if {self.name, old.name} == {BF16.name, BF16_WEIGHTS.name} and math.prod(shape) == panels.size:
+        alike = self.stored == old.stored or {self.name, old.name} == {BF16.name, BF16_WEIGHTS.name}
+        if alike and math.prod(shape) == panels.size:
             return Value.of(panels.memory.reshape(shape))
         if self is F32:
             return old.widened(steps, panels, depths)
@@ -125,7 +142,7 @@ class Bf16Format(WeightFormat):
     """Both sides are rounded. An item is a 32-bit word of two neighbours, with the first in its low half."""
 
     name = "bf16"
-    item_values = 2
+    item_values, rounds_left = 2, True
     # The larger transform would amplify the rounding too much, and the smaller saves half as much time as in float32.
     winograd_tiles: tuple[int, ...] = (2,)
     least_winograd_tiles = 32
@@ -133,8 +150,8 @@ class Bf16Format(WeightFormat):
     def left_side(self, steps: Steps, data: Value, axis: int) -> Value:
         return converted_rows(steps, data, axis, self.items(data.shape[axis]), "to_bf16", self, {})
 
-    def stand_in(self, on_cpu: bool, has_bf16: bool) -> WeightFormat:
-        return self if has_bf16 or not on_cpu else BF16_WEIGHTS
+    def stand_in(self, hardware: Hardware) -> WeightFormat:
+        return BF16_WEIGHTS if not hardware.has_bf16 else BF16_DIRECT if hardware.has_amx else BF16
 
     def largest(self, panels: Array) -> Any:
         return largest_half(panels, "bfloat16")
@@ -144,10 +161,6 @@ class DirectBf16Format(Bf16Format):
     """The same panels, never transformed: beside a matrix unit, the transforms cost more than they save."""
 
     winograd_tiles = ()
-
-    @property
-    def stored(self) -> Any:
-        return "bf16_direct"
 
 
 class HalvesFormat(WeightFormat):
@@ -163,8 +176,8 @@ class HalvesFormat(WeightFormat):
     def panel_shape(self, depths: Shape) -> Shape:
         return ceil_div(math.prod(depths), 2), native.PANEL
 
-    def stand_in(self, on_cpu: bool, has_bf16: bool) -> WeightFormat:
-        return self if on_cpu else F32
+    def stand_in(self, hardware: Hardware) -> WeightFormat:
+        return self if hardware.on_cpu else F32
 
     def largest(self, panels: Array) -> Any:
         return largest_half(panels, self.coding)
@@ -232,7 +245,8 @@ class ScaledInt8Format(WeightFormat):
 
     name = "scaled_int8"
     dtype = Int8Format.dtype
-    winograd_tiles = ()
+    rounds_left = True
+    winograd_tiles: tuple[int, ...] = ()
     MOST_DEPTH = 1 << 16  # a deeper sum could overflow
     SCALE_BYTES = 4 * native.PANEL
 
@@ -250,11 +264,27 @@ class ScaledInt8Format(WeightFormat):
         INT8.check_saved(self._split(panels)[0])
 
 
+class Int8WeightsFormat(ScaledInt8Format):
+    """The same panels under a left side of floats. Each load decides for its own CPU which layers take it."""
+
+    name = "int8_weights"
+    rounds_left = False
+    winograd_tiles = WeightFormat.winograd_tiles
+
+    @property
+    def stored(self) -> Any:
+        return SCALED_INT8.name
+
+    @property
+    def transformed(self) -> WeightFormat:
+        return F32
+
+
 F32, BF16, INT8, SCALED_INT8 = WeightFormat(), Bf16Format(), Int8Format(), ScaledInt8Format()
-BF16_DIRECT = DirectBf16Format()
+BF16_DIRECT, INT8_WEIGHTS = DirectBf16Format(), Int8WeightsFormat()
 F16, BF16_WEIGHTS = HalvesFormat("f16", "float16"), HalvesFormat("bf16_weights", "bfloat16")
 # By the names that files have. blocks.py makes the formats in blocks.
-FORMATS = {entry.stored: entry for entry in (F32, BF16, BF16_DIRECT, INT8, SCALED_INT8, F16, BF16_WEIGHTS)}
+FORMATS = {entry.name: entry for entry in (F32, BF16, INT8, SCALED_INT8, F16, BF16_WEIGHTS)}
 
 
 class Multiplier(Operator, abstract=True):

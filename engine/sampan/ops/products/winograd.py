@@ -53,6 +53,8 @@ def _tiles_pay(conv: Conv, weights: Value, out: Value, tile: int) -> bool:
         return True
     batch, _, height, width = out.shape
     least = conv.weight_format.least_winograd_tiles
+    if conv.weight_format.rounds_left:  # the choice shows in the result, which must not depend on the batch
+        batch = 1
     return height >= tile and width >= tile and batch * ceil_div(height, tile) * ceil_div(width, tile) >= least
 
 

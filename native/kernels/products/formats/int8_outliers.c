@@ -14,9 +14,10 @@ typedef struct {
 } outlier;
 
 typedef struct {
-    uint32_t base;
     const outlier *outliers;
-    int64_t starts[]; /* of each row's outliers, and their end */
+    struct {
+        uint32_t start, base;
+    } rows[]; /* one more, for the end of the outliers */
 } remainder_list;
 
 /* More would cost more than the tile saves. Finding one takes as long as adding it to 64 columns. */
@@ -49,13 +50,19 @@ INLINE outlier *split_run(const uint8_t *in, uint8_t *out, int64_t at, int64_t d
     return next;
 }
 
+static uint32_t base_of_row(const gemm_block *block, int64_t row) {
+    const sampan_quantization *q = block->parameters;
+    const uint8_t *own = q->in_zero ? q->in_zero + (block->first_row + row) * q->in_zero_stride : NULL;
+    return (uint32_t)clamp64((own ? *own ^ (q->in_dtype == SAMPAN_INT8 ? 0x80 : 0) : 128) - 64, 0, 128);
+}
+
 /* False if there are too many outliers. A run is at least RUN bytes long. */
 static bool split_rows(const gemm_block block, uint8_t *out, int64_t stride, remainder_list *list, outlier *outliers) {
     const int64_t most = most_outliers(&block), whole = block.depth / RUN * RUN;
-    const uint32_t base = list->base;
     outlier *next = outliers;
     for (int64_t row = 0; row < block.rows; row++) {
-        list->starts[row] = next - outliers;
+        const uint32_t base = list->rows[row].base = base_of_row(&block, row);
+        list->rows[row].start = (uint32_t)(next - outliers);
         for (int64_t tap = 0; tap < block.taps; tap++) {
             const uint8_t *in = left_run(&block, tap, row);
             const int64_t position = tap * block.depth;
@@ -66,7 +73,7 @@ static bool split_rows(const gemm_block block, uint8_t *out, int64_t stride, rem
         }
         if (next - outliers > most) return false;
     }
-    list->starts[block.rows] = next - outliers;
+    list->rows[block.rows].start = (uint32_t)(next - outliers);
     return true;
 }
 
@@ -78,10 +85,8 @@ static void prepare(gemm_block *block, void *room) {
     if (!in_place) unsigned_rows.prepare(block, room);
     if (block->columns >= LEAST_COLUMNS && depth >= RUN && depth <= MOST_DEPTH) {
         remainder_list *list = (remainder_list *)(narrow + block->rows * stride);
-        outlier *outliers = (outlier *)(list->starts + block->rows + 1);
-        const int64_t zero =
-            !q->in_zero || q->in_zero_stride ? 128 : *q->in_zero ^ (q->in_dtype == SAMPAN_INT8 ? 0x80 : 0);
-        list->base = (uint32_t)clamp64(zero - 64, 0, 128), list->outliers = outliers;
+        outlier *outliers = (outlier *)(list->rows + block->rows + 1);
+        list->outliers = outliers;
         if (split_rows(*block, narrow, stride, list, outliers)) {
             block->in = narrow, block->in_stride = stride, block->pointers = NULL, block->taps = 1;
             block->depth = depth, block->remainder = list;
@@ -91,33 +96,36 @@ static void prepare(gemm_block *block, void *room) {
     if (in_place) unsigned_rows.prepare(block, room);
 }
 
-/* Adds excess * weights to a row of sums. `panel` holds the first of their columns. */
-INLINE void add_outlier(outlier one, const int8_panel *panel, int64_t panel_stride, int64_t panels, uint32_t *sums) {
-    const uvec picker = (uvec){0} + (1u << one.position % 4 * 8), excess = (uvec)((shorts){0} + (int16_t)one.excess);
-    const char *quads = (const char *)panel->blocks + one.position / 4 * QUAD_BYTES;
-    for (; panels > 0; panels--, quads += panel_stride, sums += PANEL) {
-        UNROLLED_FOR (int lane = 0; lane < PANEL; lane += LANES) {
-            const shorts weights = pair_products(picker, load_words(quads + 4 * lane));
-            store_words(sums + lane, load_words(sums + lane) + (uvec)WHOLE(madd_epi16, weights, excess));
+/* A row's sums stay in registers while all its outliers are added. */
+INLINE void add_to_panels(const int64_t panels, const gemm_block *block, const raw_sums *raw, int64_t column) {
+    enum { PANEL_VECTORS = PANEL / LANES };
+    const remainder_list *list = block->remainder;
+    const int64_t bytes = panel_bytes(block->tile->format, block->depth);
+    const char *first = (const char *)block->panels + (raw->column + column) / PANEL * bytes;
+#define FOR_VECTORS(v) UNROLLED_FOR (int v = 0; v < panels * PANEL_VECTORS; v++)
+#define WORDS(at, v) load_words((at) + v / PANEL_VECTORS * bytes + v % PANEL_VECTORS * sizeof(uvec))
+    uint32_t *out = (uint32_t *)raw->sums + column;
+    for (int64_t row = raw->row; row < raw->row + raw->rows; row++, out += SUM_COLUMNS) {
+        const uint32_t base = list->rows[row].base, start = list->rows[row].start, end = list->rows[row + 1].start;
+        if (!base && start == end) continue;
+        uvec sums[SUM_COLUMNS / LANES];
+        FOR_VECTORS(v) sums[v] = load_words(out + v * LANES);
+        if (base) FOR_VECTORS(v) sums[v] += base * WORDS(first + offsetof(int8_panel, column_sums), v);
+        for (const outlier *one = list->outliers + start; one < list->outliers + end; one++) {
+            const uvec picker = (uvec){0} + (1u << one->position % 4 * 8);
+            const shorts excess = (shorts){0} + (int16_t)one->excess;
+            const char *quads = first + sizeof(int8_panel) + one->position / 4 * QUAD_BYTES;
+            FOR_VECTORS(v) sums[v] += (uvec)WHOLE(madd_epi16, pair_products(picker, WORDS(quads, v)), excess);
         }
+        FOR_VECTORS(v) store_words(out + v * LANES, sums[v]);
     }
 }
 
 static void add_remainder(const gemm_block *block, const raw_sums *raw) {
-    const remainder_list *list = block->remainder;
-    const int64_t bytes = panel_bytes(block->tile->format, block->depth), panels = ceil_div(raw->columns, PANEL);
-    const int8_panel *first = (const int8_panel *)((const char *)block->panels + raw->column / PANEL * bytes);
-    const int64_t *starts = list->starts + raw->row;
-    for (int64_t row = 0; row < raw->rows; row++)
-        for (int64_t i = starts[row]; i < starts[row + 1]; i++)
-            add_outlier(list->outliers[i], first, bytes, panels, (uint32_t *)raw->sums + row * SUM_COLUMNS);
-    for (int64_t column = 0; list->base && column < raw->columns; column += LANES) {
-        const int8_panel *panel = (const int8_panel *)((const char *)first + column / PANEL * bytes);
-        const uvec term = list->base * load_words(panel->column_sums + column % PANEL);
-        uint32_t *sums = (uint32_t *)raw->sums + column;
-        for (int64_t rows = raw->rows; rows > 0; rows--, sums += SUM_COLUMNS)
-            store_words(sums, load_words(sums) + term);
-    }
+    if (raw->columns > SUM_COLUMNS - PANEL)
+        add_to_panels(SUM_COLUMNS / PANEL, block, raw, 0);
+    else
+        for (int64_t column = 0; column < raw->columns; column += PANEL) add_to_panels(1, block, raw, column);
 }
 
 const operand_form narrowed_rows = {room_bytes, prepare, add_remainder};

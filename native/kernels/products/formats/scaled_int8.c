@@ -45,12 +45,18 @@ static void pack(const float *in, void *out, int64_t runs, int64_t values) {
 static void unpack(const void *in, float *out, int64_t runs, int64_t values) {
     const int8_panel *panel = in;
     const float *scales = (const float *)((const char *)in + int8_panel_bytes(runs * values));
-    for (int64_t k = 0; k < runs * values; k++)
+    for (int64_t k = 0, depth = runs * values; k < depth; k += 4)
         UNROLLED_FOR (int column = 0; column < PANEL; column += LANES) {
-            const uvec highest = load_words(panel->blocks[k >> 3][k >> 2 & 1][column]) << 8 * (~k & 3);
-            store(out + k * PANEL + column, as_floats((uvec)((ivec)highest >> 24)) * load(scales + column));
+            const uvec quads = load_words(panel->blocks[k >> 3][k >> 2 & 1][column]);
+            const vec scale = load(scales + column);
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                if (k + i < depth)
+                    store(out + (k + i) * PANEL + column, as_floats((uvec)((ivec)(quads << 8 * (3 - i)) >> 24)) * scale);
         }
 }
 
 FORMAT(scaled_int8, .item_values = 1, .item_bytes = FLOAT_BYTES, .whole_panel_bytes = scaled_panel_bytes, .pack = pack,
        .unpack = unpack, .run = run_scaled_product);
+/* The same panels, under a left side that stays in floats. */
+FORMAT(int8_weights, .item_values = 1, .item_bytes = FLOAT_BYTES, .whole_panel_bytes = scaled_panel_bytes, .pack = pack,
+       .unpack = unpack);

@@ -68,6 +68,9 @@ PRODUCT_RANGE(multiply_blocks, scaled_job) {
             operands.rows = byte_rows_in(room, job->split.block_rows, shared.stride, shared.is_signed);
             round_rows(job, room + own_bytes, block.first_row, part.rows, operands.rows);
         }
+        /* As bytes, from which a form can tell where most of a row lies. */
+        operands.quantization.in_zero = (const uint8_t *)operands.rows.zeros, block.first_row = 0;
+        operands.quantization.in_zero_stride = sizeof *operands.rows.zeros;
         block.tile = &job->tile, block.epilogue = &job->epilogue, block.parameters = &operands;
         block.in = operands.rows.bytes, block.in_stride = shared.stride;
         block.taps = 1, block.depth = round_up(depth, 8); /* the weights that fill the last block are zeros */

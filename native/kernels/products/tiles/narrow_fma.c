@@ -14,6 +14,11 @@ extern const gemm_tile TILE_NAMED(fma);
 #define HALVES_ROWS 6
 #define CODES_ROWS 4
 #endif
+#if LANES == 8
+#define BFLOAT16_ROWS 5 /* its mask takes a register */
+#else
+#define BFLOAT16_ROWS HALVES_ROWS
+#endif
 
 INLINE void add_depth(const int rows, const int vectors, const int coding, const narrow_place *place,
                       const panel_walk *walk, int depth, const float *left, int64_t stride, const vec *scales,
@@ -54,15 +59,18 @@ INLINE void multiply_decoding(const int rows, const int vectors, const narrow_pl
 }
 
 NARROW_TILES(float16_tiles, HALVES_ROWS, , multiply_decoding, SAMPAN_CODING_FLOAT16);
-NARROW_TILES(bfloat16_tiles, HALVES_ROWS, , multiply_decoding, SAMPAN_CODING_BFLOAT16);
+NARROW_TILES(bfloat16_tiles, BFLOAT16_ROWS, , multiply_decoding, SAMPAN_CODING_BFLOAT16);
 NARROW_TILES(byte_tiles, CODES_ROWS, , multiply_decoding, SAMPAN_CODING_BYTES);
 NARROW_TILES(nibble_tiles, CODES_ROWS, , multiply_decoding, SAMPAN_CODING_NIBBLES);
 NARROW_TILES(codebook_tiles, CODES_ROWS, , multiply_decoding, SAMPAN_CODING_CODEBOOK);
 
+/* Without a layout, the block's format unpacks the panels. */
 static void multiply_widened(sampan_context *context, int thread, const gemm_block *block,
                              const sampan_narrow *layout) {
+    const weight_format *format = layout ? NULL : block->tile->format;
     const gemm_tile *tile = &TILE_NAMED(fma); /* which needs no scratch of its own */
-    const int64_t depth = block->taps * block->depth, bytes = narrow_panel_bytes(layout, depth);
+    const int64_t depth = block->taps * block->depth;
+    const int64_t bytes = layout ? narrow_panel_bytes(layout, depth) : panel_bytes(format, depth);
     const int64_t column_bytes = max64(1, depth) * FLOAT_BYTES;
     const int64_t group = even_block(block->columns, context->l2_bytes / 8 / column_bytes, column_unit(tile));
     float *wide = product_scratch(context, thread, group * column_bytes);
@@ -71,13 +79,22 @@ static void multiply_widened(sampan_context *context, int thread, const gemm_blo
         part.tile = tile, part.panels = wide, part.columns = min64(group, block->columns - column);
         const char *panel = (const char *)block->panels + column / PANEL * bytes;
         for (int64_t done = 0; done < part.columns; done += PANEL, panel += bytes)
-            widen_panel(layout, panel, depth, wide + done * depth);
+            if (layout)
+                widen_panel(layout, panel, depth, wide + done * depth);
+            else
+                format->unpack(panel, wide + done * depth, 1, depth);
         part.following = panel, part.out = (float *)block->out + column;
         part.bias = advance(block->bias, column), part.residual = advance(block->residual, column);
         gemm(context, thread, &part);
         if (must_stop(context, 100)) return;
     }
 }
+
+static void multiply_unpacked(sampan_context *context, int thread, const gemm_block *block) {
+    multiply_widened(context, thread, block, NULL);
+}
+
+TILE(int8_fma, int8_weights, .rows = TILE_ROWS, .columns = TILE_COLUMNS, .multiply_block = multiply_unpacked);
 
 void multiply_narrow(sampan_context *context, int thread, const gemm_block *block, const sampan_narrow *layout) {
     static const narrow_tiles *const by_coding[] = {&float16_tiles, &bfloat16_tiles, &byte_tiles, &nibble_tiles,

@@ -27,7 +27,8 @@ typedef struct {
 #define FOR_2_ROWS(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__)
 #define FOR_3_ROWS(X, ...) FOR_2_ROWS(X, __VA_ARGS__) X(3, __VA_ARGS__)
 #define FOR_4_ROWS(X, ...) FOR_3_ROWS(X, __VA_ARGS__) X(4, __VA_ARGS__)
-#define FOR_6_ROWS(X, ...) FOR_4_ROWS(X, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__)
+#define FOR_5_ROWS(X, ...) FOR_4_ROWS(X, __VA_ARGS__) X(5, __VA_ARGS__)
+#define FOR_6_ROWS(X, ...) FOR_5_ROWS(X, __VA_ARGS__) X(6, __VA_ARGS__)
 #define DEFINE_NARROW_SHAPE(rows, name, target, body, ...) \
     target static void name##_##rows(const narrow_place *place) { \
         body(rows, NARROW_PANELS(rows) * PANEL_VECTORS, *place, __VA_ARGS__); \
