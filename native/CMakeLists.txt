@@ -58,6 +58,10 @@ endif()
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/bands/*.c)
+# On x86, GCC interleaves independent chains only if it is told to.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(kernels/elementwise/functions.c PROPERTIES COMPILE_FLAGS "-fschedule-insns -fsched-pressure")
+endif()
 find_package(Threads REQUIRED)
 include(generate.cmake)
 

@@ -103,6 +103,10 @@ INLINE vec evaluate(const int function, vec x, vec y, vec z, float alpha, float 
     return splat(NAN);
 }
 
+/* These are one long chain of dependent steps each, so the processor needs several side by side. */
+enum { TOGETHER = 4 };
+INLINE bool is_long(const int function) { return function == SAMPAN_GELU || function == SAMPAN_GELU_TANH; }
+
 INLINE void apply(const int function, float alpha, float beta, const float_rows *in, float *out, int64_t out_stride,
                   int64_t rows, int64_t columns) {
     const int arity = arity_of(function);
@@ -118,6 +122,12 @@ INLINE void apply(const int function, float alpha, float beta, const float_rows 
         float *to = out + row * out_stride;
         vec x[3] = {{0}};
         int64_t left = columns;
+        for (; is_long(function) && left >= TOGETHER * LANES; left -= TOGETHER * LANES, to += TOGETHER * LANES) {
+            vec some[TOGETHER];
+            UNROLLED_FOR (int i = 0; i < TOGETHER; i++) some[i] = load(from[0]), from[0] += step[0];
+            UNROLLED_FOR (int i = 0; i < TOGETHER; i++) some[i] = evaluate(function, some[i], x[1], x[2], alpha, beta);
+            UNROLLED_FOR (int i = 0; i < TOGETHER; i++) store(to + i * LANES, some[i]);
+        }
         for (; left >= LANES; left -= LANES, to += LANES) {
             UNROLLED_FOR (int i = 0; i < arity; i++) x[i] = load(from[i]), from[i] += step[i];
             store(to, evaluate(function, x[0], x[1], x[2], alpha, beta));
