@@ -14,7 +14,7 @@ LAYERS = [
     "cli",
     "deploy generation lite ort backend",
     "predictor stream compiler config feeds handles array_files json_values",
-    "loaders",
+    "loaders unpadding",
     "passes analysis state",
     "runtime",
     "ops",

@@ -13,6 +13,7 @@ import numpy as np
 from . import native
 from .config import OPTIONS, Config
 from .errors import ConfigError, ModelError, printable, suggestion
+from .graph.dtypes import Array
 from .graph.graph import Graph, TensorInfo
 from .graph.mapping import make_resident
 from .graph.value import Packed
@@ -27,7 +28,9 @@ from .ops.steps import WeightSteps
 from .runtime.device import Settings
 from .runtime.forks import share_with_forks
 from .runtime.ownership import own_weights
-from .runtime.session import Model
+from .runtime.profile import StepTime
+from .runtime.session import Model, Session
+from .unpadding import likely_mask
 from .version import __version__
 from .writing import write_file
 
@@ -54,7 +57,17 @@ class CompiledModel(Model):
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"} | {"optimize": optimized}
         self.sources: tuple[SourceFile, ...] = ()
         self.is_saved = False  # whether it came from a saved model, and not from an original
+        self.mask = likely_mask(graph) if optimized and planned and settings.place.kind == "cpu" else None
         share_with_forks(self)
+
+    def run_unpadded(self, session: Session, tensors: dict[str, Array], profile: list[StepTime] | None) -> bool:
+        """False if the batch is to run as it is."""
+        if not self.mask or (mask := tensors[self.mask]).ndim != 2 or mask[:, -1:].all():
+            return False
+        from .unpadding.groups import Unpadder
+
+        found: Unpadder = self.derived.get(Unpadder) or self.derived.setdefault(Unpadder, Unpadder(self, self.mask))
+        return found.run(session, tensors, profile)
 
     def _parts(self) -> list[Any]:
         from .loaders.saved.writer import saved_parts

@@ -109,7 +109,8 @@ class Predictor:
                 levels = self._checker.lods(lods, tensors) if lods else {}
             else:
                 runner, tensors, levels = session.runner(wiring.graph, wiring.segment_type), feeds, lods
-            runner.run(tensors, levels, profile)
+            if wiring or levels or not (self._model.mask and self._model.run_unpadded(session, tensors, profile)):
+                runner.run(tensors, levels, profile)
         except MemoryError as error:
             raise SampanError(f"The system refused the memory for this run. {error}") from None
         finally:

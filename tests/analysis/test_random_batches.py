@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import sampan
-from support.batches import TEXT_INPUTS, runs_of, text
-from support.models import model, node, noise
+from support.batches import TEXT_INPUTS, padded_batch, runs_of, text
+from support.models import assert_same, model, node, noise
 
 WIDTH = 3  # as large as some batches and texts, so that axes can be mistaken for each other
 
@@ -102,6 +102,30 @@ def outcomes(seeds):
             runs = runs_of(predictor, [text(length, item) for item, length in enumerate(lengths)])
             counts["alone" if runs > 1 else "padded" if len(set(lengths)) > 1 else "joined"] += 1
     return counts
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("cost_of_a_run", [0, 0.5])
+def test_leaving_the_padding_out_changes_no_result(monkeypatch, cost_of_a_run):
+    monkeypatch.setattr("sampan.unpadding.groups.PRODUCTS_A_RUN", 0)
+    monkeypatch.setattr("sampan.unpadding.groups.TOKENS_A_THREAD", cost_of_a_run)
+    unpadded = 0
+    for seed in range(100):
+        graph = Graph(seed)
+        graph.grown(1 + seed % 4)
+        last, rank = [*graph.ranks.items()][-1]
+        first_token = graph.add("Gather", last, graph.constant(0), axis=1) if rank > 1 else last
+        predictor = sampan.load(source := graph.source(first_token), threads=2)
+        for lengths, width in [((1, 5, 3), 6), ((2,), 4), ((3, 2, 2), 3)]:
+            feeds = padded_batch(lengths, width)
+            try:
+                wanted = sampan.load(source, optimize=False).run(feeds)[first_token]
+            except sampan.InputError:
+                continue
+            largest = np.abs(wanted, dtype=float).max(initial=1, where=np.isfinite(wanted))
+            assert_same(predictor.run(feeds)[first_token], wanted, 2e-5, 2e-5 * largest)
+            unpadded += predictor._model.run_unpadded(predictor._session(), feeds, None)
+    assert unpadded >= 30
 
 
 @pytest.mark.parametrize("first", range(0, 120, 30))

@@ -46,6 +46,12 @@ def runs_of(predictor, samples, tolerance=2e-5):
     return len(runs)
 
 
+def padded_batch(lengths, width):
+    """The padding holds words too, as the mask alone says what counts."""
+    ids = np.concatenate([text(width, item).feeds["ids"] for item in range(len(lengths))])
+    return {"ids": ids, "mask": (np.arange(width) < np.array(lengths)[:, None]).astype(np.int64)}
+
+
 def grouping(source, **options):
     """How a model of TEXT_INPUTS takes texts: padded, joined where their lengths are equal, or alone."""
     samples = [text(3), text(3, 1), text(4), text(4, 1)]

@@ -29,7 +29,7 @@ _TURNS: dict[int, threading.Lock] = {}  # by process, since a fork may copy one 
 
 
 class Padding(NamedTuple):
-    filler: int
+    filler: float  # math.nan stands for any values
     is_mask: bool  # every real token of the batch has a 1
 
 
@@ -68,6 +68,7 @@ class _Proof(NamedTuple):
     key: Hashable
     tape: Tape
     slices: dict[str, ItemSlice] | None
+    token_rows: frozenset[str] | None = None
 
 
 class BatchProofs:
@@ -86,6 +87,17 @@ class BatchProofs:
 
         The batch's inputs are its items' inputs, joined along the first axis.
         """
+        proof, values = self._find(batch, item)
+        return proof.slices and {
+            name: ItemSlice([Factor(*replayed(tuple(f), values)) for f in factors], replayed(shape, values), lod_of)
+            for name, (factors, shape, lod_of) in proof.slices.items()
+        }
+
+    def token_rows(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> frozenset[str] | None:
+        """The tensors with a row for each token. None unless each output is proved to be the items', one by one."""
+        return self._find(batch, item)[0].token_rows
+
+    def _find(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> tuple[_Proof, list[Any]]:
         key, leaves = self._describe(batch, item)
         with _TURNS.setdefault(os.getpid(), threading.Lock()):  # or each worker would prove the first batch
             for proof in self._proofs:
@@ -94,10 +106,7 @@ class BatchProofs:
             else:
                 proof = self._prove(key, leaves)
                 self._proofs, values = [proof, *self._proofs[: MOST_PROOFS - 1]], proof.tape.values
-        return proof.slices and {
-            name: ItemSlice([Factor(*replayed(tuple(f), values)) for f in factors], replayed(shape, values), lod_of)
-            for name, (factors, shape, lod_of) in proof.slices.items()
-        }
+        return proof, values
 
     def _describe(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> tuple[Any, list[Any]]:
         """What a proof holds fixed, and what it traces, in the order in which `_inputs` takes them."""
@@ -128,15 +137,17 @@ class BatchProofs:
         symbols = iter([tape.input(leaf) for leaf in leaves])
         deciding = {name for stage in schedule(graph) for name in stage.shape_tensors}
         try:
-            batch, inputs = self._inputs(key, symbols)
+            batch, tensors = self._inputs(key, symbols)
+            padded = [axis for tensor in tensors.values() for axis in tensor.axes or () if TOKENS in roles(axis)]
             with np.errstate(all="ignore"):
-                outputs = Walk(batch, inputs, deciding).through(graph)
+                outputs = Walk(batch, tensors, deciding).through(graph)
+                token_rows = frozenset(name for name in tensors if padded and tensors[name].has_token_rows(padded[0]))
             slices = {info.name: _item_slice(out, batch) for info, out in zip(graph.outputs, outputs, strict=True)}
         except (Unproved, OperandError):
             return _Proof(key, tape, None)
         except BUGS as cause:
             raise internal_error("to prove what may share a batch", cause) from cause
-        return _Proof(key, tape, slices)
+        return _Proof(key, tape, slices, token_rows if all(out.has_item_rows for out in outputs) else None)
 
     def _inputs(self, key: Any, symbols: Iterator[Any]) -> tuple[Batch, dict[str, TensorPair]]:
         known: list[Factor] = []

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+import numpy as np
+
 from ..graph.value import Value
-from .bounds import UNKNOWN, Bounds
-from .factors import SHARED, TOKENS, Factors, roles, shared
+from .bounds import PADDED, REAL, UNKNOWN, Bounds
+from .factors import ITEMS, SHARED, TOKENS, Factors, roles, shared
 
 # Integers that count positions: the sum, over the axes that have factors, of the position times the axis's step.
 # Each axis has a step for the batch and one for the item.
@@ -39,6 +41,21 @@ class TensorPair:
         """Each factor of tokens, as its axis and its place in that."""
         places = enumerate(self.axes or ())
         return [(axis, i) for axis, factors in places for i, factor in enumerate(factors) if factor.role == TOKENS]
+
+    @property
+    def has_item_rows(self) -> bool:
+        """Whether its first axis counts the items, and no other depends on the batch."""
+        first, *others = self.axes or [()]
+        return [factor.role for factor in first] == [ITEMS] and all(roles(axis) <= {SHARED} for axis in others)
+
+    def has_token_rows(self, tokens: Factors) -> bool:
+        """Whether it is [items, tokens, channels], and the proof assumes nothing of its padding that real rows lack."""
+        if not self.agrees or [[f.role for f in axis] for axis in self.axes or ()] != [[ITEMS], [TOKENS], [SHARED]]:
+            return False
+        if not self.axes or self.axes[1] != tokens:  # as after a slice
+            return False
+        low, high = self.bounds
+        return bool(np.isnan(low[PADDED]) or (low[PADDED] <= low[REAL] and high[REAL] <= high[PADDED]))
 
     @cached_property
     def bounds(self) -> Bounds:
