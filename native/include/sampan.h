@@ -31,6 +31,14 @@ typedef struct {
 
 typedef struct sampan_chains sampan_chains;
 
+/* What the tuner may change about a plan's steps. None of it changes a result, and 0 stands for the fixed rule. */
+typedef struct {
+    int64_t least_shared_cycles; /* of a job that the threads share */
+    int64_t least_own_rows;      /* for each thread, from which a product is split by rows */
+    int64_t most_block_rows, blocks_a_thread;
+    int64_t prefetch_lead; /* in bytes, where a product reads its weights only once */
+} sampan_tactics;
+
 typedef struct {
     int64_t *words;        /* each step is a kernel number followed by that kernel's arguments */
     const int64_t *starts; /* the first word of each step */
@@ -44,6 +52,7 @@ typedef struct {
     int64_t step;                 /* where a paused or failed run stands */
     int64_t bad_index, bad_limit; /* the cause of SAMPAN_BAD_INDEX */
     sampan_chains *chains;        /* null, or from sampan_band for the threads of the context */
+    sampan_tactics tactics;
 } sampan_plan;
 
 /* The kernel sets that this CPU can run, each after its extended forms, from the default on; null past the last. */

@@ -63,7 +63,7 @@ bool make_serial_contexts(sampan_context *context) {
         if (!*serial) *serial = new_context(context->kernels, context->extensions, context->has_byte_dot, 1);
         if (!(made = *serial)) break;
         (*serial)->deadline = context->deadline, (*serial)->is_interrupted = context->is_interrupted;
-        (*serial)->next_poll = 0;
+        (*serial)->next_poll = 0, (*serial)->tactics = context->tactics;
     }
     if (!made) context->status = SAMPAN_NO_MEMORY;
     return made;

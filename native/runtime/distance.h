@@ -8,7 +8,7 @@
 
 enum { UNTIMED_JOBS = 2048, TIMED_HANDOVERS = 8 };
 enum { LEAST_NEAR_CYCLES = 6000, LEAST_FAR_CYCLES = 120000 }; /* of a job that a second thread makes faster */
-#define FAR_SECONDS 350e-9 /* an EPYC takes 150 ns within a core complex, and 450 ns between two */
+#define FAR_SECONDS 250e-9 /* an EPYC takes 90 to 150 ns within a core complex, and 300 to 450 ns between two */
 
 typedef struct {
     bool far;

@@ -165,10 +165,15 @@ void release_pool(sampan_context *context) {
     context->next_poll = 0;
 }
 
+static bool shares(sampan_context *context, double cycles) {
+    const int64_t least = context->tactics.least_shared_cycles;
+    return least ? cycles >= (double)least : is_worth_sharing(&context->workers, cycles);
+}
+
 void parallel_for(sampan_context *context, int64_t count, double cycles, range_function function, const void *job) {
     if (count <= 0) return;
     double total = cycles * (double)count;
-    if (count == 1 || context->threads == 1 || !is_worth_sharing(&context->workers, total) || !hold_pool(context)) {
+    if (count == 1 || context->threads == 1 || !shares(context, total) || !hold_pool(context)) {
         cover(context, 0, function, job, 0, count, cycles);
         return;
     }

@@ -13,6 +13,7 @@ void apply_patches(const sampan_plan *plan) {
 }
 
 int run_steps(sampan_context *context, sampan_plan *plan, stopwatch *watch) {
+    context->tactics = plan->tactics;
     while (plan->step < plan->step_count) {
         if (watch->now > watch->pause) return SAMPAN_PAUSED;
         const int64_t *step = plan->words + plan->starts[plan->step];

@@ -42,6 +42,7 @@ struct sampan_context {
     const void *whole_args; /* of the step that is being run in bands, or null. Only its sizes are valid. */
     bool holds_pool;
     distance workers;
+    sampan_tactics tactics; /* of the plan that is running */
     atomic_int status;
     int64_t bad_index, bad_limit;
     double deadline, next_poll; /* 0 for none */
@@ -91,6 +92,7 @@ void fail_on_index(sampan_context *context, int64_t index, int64_t limit);
 
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t tactic_or(int64_t tactic, int64_t fixed) { return tactic ? tactic : fixed; }
 static inline int64_t clamp64(int64_t x, int64_t low, int64_t high) { return max64(low, min64(x, high)); }
 static inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }

@@ -11,7 +11,7 @@ from sampan.runtime import choices, layouts
 from sampan.runtime.arena import SHARED_HOT_REGION
 from sampan.runtime.device import DeviceContext
 from sampan.runtime.segment import SegmentRunner
-from sampan.runtime.tuner import LEAST_GAIN
+from sampan.runtime.tactics import TACTICS, fields_of
 from support.models import model, node, noise
 
 WIDTHS = [16, 64, 16, 48, 32, 96, 16, 32, 16]
@@ -35,24 +35,87 @@ def test_the_budget_bounds_the_hot_region_and_changes_no_bit(budget, locked):
     assert hot <= budget and (hot > 0) == (budget > 1)
 
 
-def test_a_recurring_shape_settles_on_the_fastest_placement_within_five_runs():
-    predictor = sampan.load(SOURCE, l3_size=BUDGET)
+def scripted(monkeypatch, seconds_of):
+    """Gives each timed run the seconds that the function returns for its layout's name and its tactics' names."""
+    timed, calls = SegmentRunner._timed, []
+
+    def instead(runner, plan, layout, callers):
+        timed(runner, plan, layout, callers)
+        state = layout.plan.state.tactics
+        calls.append(
+            (layout.name, [name for name, (field, value) in TACTICS.items() if getattr(state, field) == value])
+        )
+        return seconds_of(*calls[-1], calls)
+
+    monkeypatch.setattr(SegmentRunner, "_timed", instead)
+    return calls
+
+
+def chosen(predictor):
+    [report] = predictor.stats()["l3"]["choices"]
+    return report["settled"] and report["choice"]
+
+
+def test_layouts_are_timed_within_five_runs_and_a_clone_takes_the_settled_choice(monkeypatch):
+    calls = scripted(monkeypatch, lambda layout, tactics, calls: 1.0 if layout == calls[0][0] else 0.5)
+    predictor = sampan.load(SOURCE, l3_size=BUDGET, threads=1)
     run(predictor)
     assert predictor.stats()["l3"]["choices"] == []
     run(predictor, 4)
     [report] = predictor.stats()["l3"]["choices"]
-    assert len(report["seconds"]) > 1 and report["shapes"] == {"t0": [256, 16]}
-    assert report["seconds"][report["choice"]] <= LEAST_GAIN * min(report["seconds"].values())
-    clone = predictor.clone()
-    run(clone, 5)
-    assert clone.stats()["l3"]["choices"] == [report]
+    assert len(report["seconds"]) > 1 and report["shapes"] == {"t0": [256, 16]} and not chosen(predictor)
+    run(predictor, 20)
+    assert chosen(predictor) == calls[1][0] != calls[0][0]
+    calls.clear()
+    run(predictor.clone(), 20)
+    assert calls == [(chosen(predictor), [])]
 
 
-@pytest.mark.parametrize("options", [{"l3_size": BUDGET, "l3_autotune": False}, {"l3_size": "1GB"}, {"l3_size": 0}])
-def test_nothing_is_timed_when_off_or_when_all_fits(options):
+@pytest.mark.parametrize(
+    "options", [{"l3_size": BUDGET, "l3_autotune": False}, {"l3_size": "1GB", "threads": 1}, {"l3_size": 0}]
+)
+def test_nothing_is_timed_when_off_or_without_a_rival(options):
     predictor = sampan.load(SOURCE, **options)
-    run(predictor, 6)
+    run(predictor, 30)
     assert predictor.stats()["l3"]["choices"] == []
+
+
+def test_tactics_add_up_and_are_dropped_when_they_no_longer_gain(monkeypatch):
+    gains = {"one_block_a_thread": 0.9, "split_by_columns": 0.9, "split_by_rows": 0.8, "low_blocks": 0.99}
+    scripted(monkeypatch, lambda layout, tactics, calls: math.prod(gains.get(name, 1.5) for name in tactics))
+    predictor = sampan.load(SOURCE, l3_size="1GB", threads=2)
+    run(predictor, 80)
+    assert chosen(predictor) == "largest_first+one_block_a_thread+split_by_rows"
+    gains.clear()
+    run(predictor, 300)
+    assert chosen(predictor) == "largest_first"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_noise_does_not_make_a_slower_rival_win(monkeypatch, seed):
+    noise_of = np.random.default_rng(seed).exponential
+
+    def seconds(layout, tactics, calls):
+        return (1.05 if tactics or layout != calls[0][0] else 1) * (1 + noise_of(0.1))
+
+    calls = scripted(monkeypatch, seconds)
+    predictor = sampan.load(SOURCE, l3_size=BUDGET, threads=2)
+    run(predictor, 80)
+    assert chosen(predictor) == calls[0][0]
+
+
+@pytest.mark.parametrize("tactic", TACTICS)
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_no_tactic_changes_a_bit(tactic, precision):
+    nodes = [node("Conv", "x u", "a", pads=[1] * 4, strides=[2, 2]), node("Conv", "a v", "b"), node("MatMul", "b w")]
+    constants = {"u": noise(272, 32, 3, 3), "v": noise(272, 272, 1, 1), "w": noise(15, 70)}
+    source = model(nodes, {"x": ("float32", [1, 32, "height", 30])}, constants)
+    predictor = sampan.load(source, threads=3, precision=precision, l3_autotune=False)
+    for height in (2, 10, 60):
+        feeds = {"x": noise(1, 32, height, 30)}
+        wanted = predictor.run(feeds)["y"]
+        predictor._session().main.runners[0].last.placement.layout.plan.set_tactics(fields_of([tactic]))
+        np.testing.assert_array_equal(predictor.run(feeds)["y"], wanted)
 
 
 def test_choices_are_bounded(monkeypatch):
@@ -107,24 +170,8 @@ def test_a_long_program_is_placed_without_overlaps():
         assert together.any() and apart[together].all()
 
 
-@pytest.mark.parametrize(("rival_seconds", "wins"), [(0.5, True), (0.99, False), (2.0, False)])
-def test_a_rival_must_be_clearly_faster_than_the_fixed_rule(monkeypatch, rival_seconds, wins):
-    timed, names = SegmentRunner._timed, []
-
-    def scripted(runner, plan, layout, callers):
-        timed(runner, plan, layout, callers)
-        names.append(layout.name)
-        return 1.0 if layout.name == names[0] else rival_seconds
-
-    monkeypatch.setattr(SegmentRunner, "_timed", scripted)
-    predictor = sampan.load(SOURCE, l3_size=BUDGET)
-    run(predictor, 9)
-    [report] = predictor.stats()["l3"]["choices"]
-    assert len(names) <= 4 and report["choice"] == names[wins]
-
-
 def test_a_timeout_stops_the_search_for_rivals_and_later_runs_go_on_with_it(monkeypatch):
-    predictor, unhurried = sampan.load(SOURCE, l3_size=BUDGET), sampan.load(SOURCE, l3_size=BUDGET)
+    predictor, unhurried = (sampan.load(SOURCE, l3_size=BUDGET, threads=1) for _ in range(2))
     [wanted] = run(predictor)
     run(unhurried, 5)
     depth_first, set_deadline, devices, tried = layouts._depth_first, DeviceContext.set_deadline, [], []

@@ -10,6 +10,7 @@ from workloads import WORKLOADS
 from .shared.measuring import time_ratio
 from .shared.terminal import add_names, row, table
 
+MOST_TUNING_PASSES = 300
 # The options of the side that is measured, and what the other side changes in them.
 COLUMNS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "Default over `l3_size=0`": ({}, {"l3_size": 0}),
@@ -22,7 +23,13 @@ COLUMNS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 def gain(workload: str, seconds: float, options: dict[str, Any], changes: dict[str, Any]) -> str:
     model, make_runs = WORKLOADS[workload]
     other, measured = (sampan.load(fetch(model), threads=2, **chosen) for chosen in (options | changes, options))
-    ratio = time_ratio(other, measured, make_runs(), seconds)
+    runs = make_runs()
+    for _ in range(MOST_TUNING_PASSES):
+        for run in runs:
+            measured.run(*run)
+        if (reports := measured.stats()["l3"]["choices"]) and all(report["settled"] for report in reports):
+            break
+    ratio = time_ratio(other, measured, runs, seconds)
     tuned = any(report["choice"] != next(iter(report["seconds"])) for report in measured.stats()["l3"]["choices"])
     return f"{ratio:.2f}{'*' * tuned}"
 
@@ -30,7 +37,9 @@ def gain(workload: str, seconds: float, options: dict[str, Any], changes: dict[s
 def main(parser: ArgumentParser) -> None:
     add_names(parser, "workloads", WORKLOADS)
     parser.add_argument("--seconds", type=float, default=4, help="for each figure")
+    parser.add_argument("--tuner", action="store_true", help="only autotune on over off")
     args = parser.parse_args()
-    table("Workload", *COLUMNS)
+    columns = {name: sides for name, sides in COLUMNS.items() if "Autotune" in name or not args.tuner}
+    table("Workload", *columns)
     for workload in args.workloads:
-        row(workload, *(gain(workload, args.seconds, *sides) for sides in COLUMNS.values()))
+        row(workload, *(gain(workload, args.seconds, *sides) for sides in columns.values()))

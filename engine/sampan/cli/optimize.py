@@ -4,11 +4,12 @@ import argparse
 import os
 
 from ..errors import printable
+from ..runtime.tuner import RUNS_BEFORE_TACTICS
 from ..suffixes import SAVED_MODEL
 from .arguments import add_input_arguments, add_model_arguments, add_output_argument, load_predictor, read_inputs
 from .output import print_json
 
-TUNING_RUNS = 6  # the tuner settles within five
+LEAST_RUNS, MOST_RUNS = RUNS_BEFORE_TACTICS + 2, 1000  # the tuner has begun after the first
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +22,10 @@ def execute(args: argparse.Namespace) -> int:
     predictor, output = load_predictor(args), str(args.output)
     if args.input or args.shape or args.lod or args.random:
         feeds, lods = read_inputs(args, predictor)
-        for _ in range(TUNING_RUNS):
+        for runs in range(MOST_RUNS):
             predictor.run(feeds, lods)
+            if runs >= LEAST_RUNS and all(choice["settled"] for choice in predictor.stats()["l3"]["choices"]):
+                break
     predictor.save(output)
     choices = len(predictor.stats()["l3"]["choices"])
     report = {"output": output, "bytes": os.path.getsize(output), "operators": len(predictor.ops), "choices": choices}

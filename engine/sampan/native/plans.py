@@ -91,6 +91,9 @@ class KernelPlan:
             raise SampanError("This run needs more memory than can be addressed.")
         return sizes[0], sizes[1]
 
+    def set_tactics(self, fields: dict[str, int]) -> None:
+        self.state.tactics = ffi.new("sampan_tactics *", fields)[0]
+
     def record_times(self, seconds: NDArray[np.float64] | None) -> None:
         self.state.seconds = ffi.NULL if seconds is None else _from_buffer("double[]", seconds)
 

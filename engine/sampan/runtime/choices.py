@@ -19,12 +19,18 @@ class Choices:
         self._reports: dict[TuningKey, dict[str, Any]] = {}
 
     def get(self, key: TuningKey) -> str | None:
+        """Only once it is settled."""
         report = self._reports.get(key)
-        return str(report["choice"]) if report else None
+        return str(report["choice"]) if report and report["settled"] else None
 
-    def add(self, key: TuningKey, seconds: dict[str, float], choice: str) -> None:
+    def add(self, key: TuningKey, seconds: dict[str, float], choice: str, settled: bool = True) -> None:
         shapes = {name: list(shape) for name, shape in key.shapes}
-        self._reports[key] = key._asdict() | {"shapes": shapes, "seconds": seconds, "choice": choice}
+        self._reports[key] = key._asdict() | {
+            "shapes": shapes,
+            "seconds": seconds,
+            "choice": choice,
+            "settled": settled,
+        }
         for oldest in list(self._reports)[:-MOST_CHOICES]:
             self._reports.pop(oldest, None)
 
@@ -38,8 +44,7 @@ class Choices:
             for report in stored:
                 shapes = tuple((str(name), tuple(map(int, shape))) for name, shape in report["shapes"].items())
                 seconds = {str(name): float(time) for name, time in report["seconds"].items()}
-                self.add(
-                    TuningKey(str(report["segment"]), int(report["l3_size"]), shapes), seconds, str(report["choice"])
-                )
+                key = TuningKey(str(report["segment"]), int(report["l3_size"]), shapes)
+                self.add(key, seconds, str(report["choice"]), bool(report.get("settled", True)))
         except (AttributeError, KeyError, OverflowError, TypeError) as error:
             raise ValueError(f"the cache tuner's choices are malformed: {error!r}") from None

@@ -63,8 +63,9 @@ class SegmentRunner:
 
         plan, placement = bound.plan, bound.placement
         outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
-        if (placement.tuning and recurs) or profile is not None or self._always_instrumented:
-            self._run_instrumented(bound, arrays, outputs, recurs, profile)
+        tunes = placement.tuning and recurs and placement.is_due()
+        if tunes or profile is not None or self._always_instrumented:
+            self._run_instrumented(bound, arrays, outputs, tunes, profile)
         else:
             _, steps, hot, cold, size = placement.layout
             memory = self.device.arena.reserve(size)
@@ -118,11 +119,11 @@ class SegmentRunner:
         return trace
 
     def _run_instrumented(
-        self, bound: BoundPlan, arrays: list[Array], outputs: list[Array], recurs: bool, profile: list[StepTime] | None
+        self, bound: BoundPlan, arrays: list[Array], outputs: list[Array], tunes: bool, profile: list[StepTime] | None
     ) -> None:
         """The run with tuning, profiling or the shared hot region."""
         plan, placement = bound.plan, bound.placement
-        if placement.tuning and recurs:
+        if tunes:
             placement.find_candidates(self.device.seconds_until_pause)
             placement.prepare_repeat(self._tuning_key(arrays), self.choices)
         layout = placement.layout
@@ -132,7 +133,7 @@ class SegmentRunner:
             elapsed = self._timed(plan, layout, [*arrays, *outputs])
         finally:
             layout.plan.record_times(None)
-        if placement.tuning:
+        if tunes:
             placement.record(self._tuning_key(arrays), self.choices, elapsed)
         if profile is not None and seconds is not None:
             profile += step_times(plan, seconds.tolist())

@@ -4,7 +4,7 @@ enum { MOST_BLOCK_ROWS = 264, LEAST_OWN_ROWS = 48, LEAST_COUNTED_CYCLES = 1 << 1
 /* Shallow strips are short work, so one call takes as many as leave their rows in the first-level cache. */
 enum { MOST_STACKED_ROWS = 96, STACKED_FLOATS = 3072 };
 /* Work is estimated by the depth in 32-bit words, since a tile takes about as long for one in any format. */
-enum { PANEL_WORD_BYTES = PANEL * 4 };
+enum { PANEL_WORD_BYTES = PANEL * 4, PREFETCH_LEAD = 2048 };
 
 INLINE result_lines lines_of(const gemm_block *block, int64_t row, int64_t column, int64_t columns) {
     const int64_t item = block->out_bytes, corner = (row * block->out_stride + column) * item;
@@ -70,7 +70,10 @@ static void multiply_slice(sampan_context *context, const gemm_block *block, str
         s->end = min64(s->column + group, block->columns);
         uintptr_t next =
             (uintptr_t)(s->end < block->columns ? s->panels + s->end / PANEL * s->panel_stride : following);
-        if (strip_count == 1) next = (uintptr_t)s->panels + 2048, s->prefetch_step = CACHE_LINE;
+        if (strip_count == 1) {
+            next = (uintptr_t)s->panels + (uintptr_t)tactic_or(context->tactics.prefetch_lead, PREFETCH_LEAD);
+            s->prefetch_step = CACHE_LINE;
+        }
         for (int64_t index = 0, row = 0, run = 0, piece = 0; index < strip_count; index += s->stacked) {
             s->stacked = min64(most_stacked, (index < long_strips ? long_strips : strip_count) - index);
             s->height = short_rows + (index < long_strips);
@@ -150,9 +153,11 @@ gemm_split split_gemm(const sampan_context *context, const gemm_tile *tile, int6
     if (tile->split) return tile->split(context, tile->format, copies, sizes);
     const int64_t rows = sizes.rows, columns = sizes.columns;
     const int64_t depth = panel_bytes(tile->format, sizes.depth) / PANEL_WORD_BYTES;
-    const int64_t threads = context->threads, wanted = threads == 1 ? 1 : ceil_div(4 * threads, copies);
+    const sampan_tactics *tactics = &context->tactics;
+    const int64_t threads = context->threads;
+    const int64_t wanted = threads == 1 ? 1 : ceil_div(tactic_or(tactics->blocks_a_thread, 4) * threads, copies);
     /* Threads split the larger operand, so that each reads only its share of it. */
-    int64_t row_blocks = ceil_div(rows, MOST_BLOCK_ROWS);
+    int64_t row_blocks = ceil_div(rows, tactic_or(tactics->most_block_rows, MOST_BLOCK_ROWS));
     if (rows > columns || row_blocks > 1) {
         int64_t fitting = context->l2_bytes / 2 / (clamp64(depth, 1, 512) * (int64_t)sizeof(float));
         row_blocks = max64(row_blocks, ceil_div(rows, fitting));
@@ -163,7 +168,8 @@ gemm_split split_gemm(const sampan_context *context, const gemm_tile *tile, int6
         row_blocks = max64(row_blocks, min64(wanted, rows / (cached ? 2 * tile->rows : 8 * tile->rows)));
     }
     /* With enough rows to pay for fetching all the weights, each thread keeps to its own from layer to layer. */
-    const bool own_rows = copies == 1 && threads > 1 && rows / threads >= LEAST_OWN_ROWS;
+    const bool own_rows =
+        copies == 1 && threads > 1 && rows / threads >= tactic_or(tactics->least_own_rows, LEAST_OWN_ROWS);
     if ((own_rows || row_blocks > 1) && copies == 1) row_blocks = round_up(row_blocks, threads);
 
     gemm_split split = {
@@ -171,7 +177,7 @@ gemm_split split_gemm(const sampan_context *context, const gemm_tile *tile, int6
     if (own_rows && row_blocks <= 2 * threads) split.block_rows = ceil_div(rows, row_blocks);
     row_blocks = ceil_div(rows, split.block_rows);
     /* A form would prepare the rows again for each block of columns. */
-    const int64_t column_blocks = own_rows ? ceil_div(tile->form ? 1 : 2 * threads, row_blocks)
+    const int64_t column_blocks = own_rows ? ceil_div(tile->form ? 1 : min64(wanted, 2 * threads), row_blocks)
                                            : ceil_div(row_blocks % threads ? 2 * wanted : wanted, row_blocks);
     const int64_t unit = rows <= 2 ? max64(column_unit(tile), SUMS_IN_FLIGHT / rows * LANES)
                                    : even_unit(column_unit(tile), threads, copies * row_blocks, columns);

@@ -23,7 +23,7 @@ class WindowPlacement(Placement):
     def prepare_repeat(self, key: TuningKey, choices: Choices) -> None:
         chosen = choices.get(key)
         self.tuning = chosen not in (WITH, WITHOUT)
-        self._use(self._trials[0] if self.tuning else chosen)
+        self._choose(self._trials[0] if self.tuning else chosen)
 
     def record(self, key: TuningKey, choices: Choices, seconds: float) -> None:
         """Noise only ever adds time, so the fastest run of each kind counts."""
@@ -33,7 +33,7 @@ class WindowPlacement(Placement):
             chosen = WITH if self._seconds[WITH] * LEAST_GAIN < self._seconds[WITHOUT] else WITHOUT
             choices.add(key, self._seconds, chosen)
             self.tuning = False
-            self._use(chosen)
+            self._choose(chosen)
 
-    def _use(self, name: str | None) -> None:
+    def _choose(self, name: str | None) -> None:
         self.window_bytes = self.layout.hot if name == WITH else 0
