@@ -7,11 +7,12 @@
 #include <stdbool.h>
 
 enum { UNTIMED_JOBS = 2048, TIMED_HANDOVERS = 8 };
-enum { LEAST_NEAR_CYCLES = 6000, LEAST_FAR_CYCLES = 120000 }; /* of a job that a second thread makes faster */
+enum { LEAST_NEAR_CYCLES = 6000, LEAST_FAR_CYCLES = 250000 }; /* of a job that a second thread makes faster */
 #define FAR_SECONDS 250e-9 /* an EPYC takes 90 to 150 ns within a core complex, and 300 to 450 ns between two */
 
 typedef struct {
     bool far;
+    bool is_spread; /* the last job was shared, so its results lie with all the threads */
     int jobs, handovers;
     double quickest_seconds; /* a worker that has to wake up says nothing about its distance */
 } distance;
@@ -22,7 +23,7 @@ static inline bool is_worth_sharing(distance *d, double cycles) {
     if (cycles < LEAST_NEAR_CYCLES) return false;
     if (is_timing(d)) return true;
     d->jobs++;
-    return !d->far || cycles >= LEAST_FAR_CYCLES;
+    return d->is_spread = !d->far || d->is_spread || cycles >= LEAST_FAR_CYCLES;
 }
 
 static inline void record_handover(distance *d, double seconds) {

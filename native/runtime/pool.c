@@ -161,7 +161,7 @@ static bool hold_pool(sampan_context *context) {
 
 void release_pool(sampan_context *context) {
     if (context->holds_pool) atomic_store(&pool.held, false);
-    context->holds_pool = false;
+    context->holds_pool = context->workers.is_spread = false;
     context->next_poll = 0;
 }
 

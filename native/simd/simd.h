@@ -118,6 +118,12 @@ INLINE float sum_lanes(vec x) {
 
 /* Lane i is the sum of the lanes of x[i]. */
 INLINE vec sum_each(const vec x[LANES]) {
+#if LANES == 8 && !defined(PORTABLE_LANES) /* shuffles across the halves are slow, so they come last */
+    vec fours[2];
+    UNROLLED_FOR (int i = 0; i < 2; i++)
+        fours[i] = _mm256_hadd_ps(_mm256_hadd_ps(x[4 * i], x[4 * i + 1]), _mm256_hadd_ps(x[4 * i + 2], x[4 * i + 3]));
+    return _mm256_blend_ps(fours[0], fours[1], 0xf0) + _mm256_permute2f128_ps(fours[0], fours[1], 0x21);
+#else
     vec tree[2 * LANES - 1];
     UNROLLED_FOR (int i = 0; i < LANES; i++) tree[i] = x[i];
     UNROLLED_FOR (int i = 0; i < LANES - 1; i++) {
@@ -125,6 +131,7 @@ INLINE vec sum_each(const vec x[LANES]) {
         tree[LANES + i] = ALTERNATE_LANES(a, b, 0) + ALTERNATE_LANES(a, b, 1);
     }
     return tree[2 * LANES - 2];
+#endif
 }
 
 INLINE float max_lanes(vec x) {

@@ -179,7 +179,7 @@ KERNEL(attention, .bands = attention_bands) {
         context->threads == 1 ? 1 : ceil_div((args->mask.strides[2] ? 16 : 4) * context->threads, heads);
     packed_head packed[MAX_THREADS];
     for (int thread = 0; thread < context->threads; thread++) packed[thread] = (packed_head){.head = -1};
-    const gemm_sizes sizes = {args->queries, args->depth, args->keys};
+    const gemm_sizes sizes = {args->queries, args->depth, max64(args->keys, PANEL)}; /* one tile for both products */
     attention_job job = {args, choose_tile(context, format_at(args->format), sizes), .packed = packed};
     const bool shared = !args->key.strides[1] && !args->value.strides[1] && !args->mask.strides[1];
     job.members = shared ? args->batch[1] : 1;

@@ -117,9 +117,9 @@ PRODUCT_RANGE(convolve_segments, depthwise_job) {
     for (int64_t index = begin; index < end; index++) {
         const int64_t band = index / job->segments, first = index % job->segments * SEGMENT;
         const int64_t last = min64(first + SEGMENT, window->width.out);
-        line at = {band / job->bands, 0, band % job->bands * job->band_rows};
+        line at = {band / job->bands, 0, band % job->bands * window->height.out / job->bands};
         run r;
-        r.row_count = min64(job->band_rows, window->height.out - at.y);
+        r.row_count = (band % job->bands + 1) * window->height.out / job->bands - at.y;
         for (int64_t i = 0; i < r.row_count; i++, at.y++) {
             const span high = taps_inside(&window->height, at.y);
             r.rows[i] = (band_row){high.begin < high.end ? line_input(window, at, 0, high.begin) : window->in,
@@ -148,6 +148,8 @@ KERNEL(depthwise, .bands = depthwise_bands) {
     job.band_rows =
         even_block(window->height.out, clamp64(min64(share, window->height.kernel / 2 + 1), 1, MOST_BAND), 1);
     job.bands = ceil_div(window->height.out, job.band_rows);
+    /* Each thread then gets the rows that it has in the pointwise layers around this one. */
+    if (window->batch == 1) job.bands = min64(round_up(job.bands, context->threads), window->height.out);
     double vectors = (double)(job.band_rows * min64(SEGMENT, window->width.out) * ceil_div(args->channels, LANES));
     double taps = (double)(window->height.kernel * window->width.kernel);
     parallel_for(context, window->batch * job.bands * job.segments, vectors * (3 + 0.6 * taps), convolve_segments,

@@ -6,6 +6,7 @@
 #include "products/gemm.h"
 
 enum { MOST_GROUP_ROWS = 96, UNIT_BLOCK = 8 * LANES };
+enum { LEAST_SHARED_BYTES = 2 << 20 }; /* of weights, whose fetch outweighs a meeting of the threads */
 
 typedef struct {
     int64_t index, length;
@@ -17,6 +18,7 @@ typedef struct {
     const sequence *sorted;
     const gemm_tile *tile;
     int64_t gates, pitch, groups;
+    bool cached;       /* else every other step reads the weights backwards, and so begins with those still there */
     bool shares_steps; /* the threads split each step's hidden units, instead of taking a group each */
 } recurrent_job;
 
@@ -53,11 +55,13 @@ PRODUCT_RANGE(advance_units, group) {
     const int64_t width = args->width, pitch = job->job->pitch, own = job->direction * width;
     const int64_t first = begin * UNIT_BLOCK, last = min64(end * UNIT_BLOCK, pitch);
     const int64_t first_gate = job->phase == GRU_UPDATE ? 2 : 0, gates = job->phase == GRU_RESET ? 2 : job->job->gates;
-    if (last - first == pitch)
+    if (last - first == pitch && job->job->cached)
         multiply(context, thread, job, first_gate * pitch, (gates - first_gate) * pitch);
     else
-        for (int64_t at = first_gate; at < gates; at++)
-            multiply(context, thread, job, at * pitch + first, last - first);
+        for (int64_t at = first_gate; at < gates; at++) {
+            const int64_t gate = job->step % 2 ? first_gate + gates - 1 - at : at;
+            multiply(context, thread, job, gate * pitch + first, last - first);
+        }
 
     for (int64_t r = 0; r < job->live; r++) {
         const sequence *s = job->first + r * job->job->groups;
@@ -81,6 +85,13 @@ PRODUCT_RANGE(advance_units, group) {
     }
 }
 
+/* Takes one share of the units. */
+RANGE(advance_share, group) {
+    const int64_t blocks = ceil_div(job->job->pitch, UNIT_BLOCK), shares = min64(context->threads, blocks);
+    for (int64_t share = begin; share < end; share++)
+        advance_units(context, thread, job, share * blocks / shares, (share + 1) * blocks / shares);
+}
+
 static double unit_cycles(const recurrent_job *job, int64_t rows) {
     return (double)(max64(4, rows) * job->gates * (job->args->width + 24)) / (2 * LANES);
 }
@@ -89,8 +100,10 @@ static void take_phase(sampan_context *context, int thread, group *g, int phase)
     const int64_t blocks = ceil_div(g->job->pitch, UNIT_BLOCK);
     const double share = phase == GRU_RESET || phase == GRU_UPDATE ? 0.5 : 1;
     g->phase = phase;
+    const int64_t shares = min64(context->threads, blocks);
     if (g->job->shares_steps)
-        parallel_for(context, blocks, share * UNIT_BLOCK * unit_cycles(g->job, g->live), advance_units, g);
+        parallel_for(context, shares, share * (double)(g->job->pitch / shares) * unit_cycles(g->job, g->live),
+                     advance_share, g);
     else
         advance_units(context, thread, g, 0, blocks);
 }
@@ -202,8 +215,12 @@ KERNEL(recurrent) {
     job.tile = choose_tile(context, format, (gemm_sizes){args->sequences, args->width, job.gates * job.pitch});
     /* Groups never wait for each other, but each reads all the weights of its direction at every step. */
     const int64_t directions = args->direction_count, teams = ceil_div(context->threads, directions);
-    const bool cached = job.gates * job.pitch / PANEL * panel_bytes(format, args->width) <= context->l2_bytes;
-    job.shares_steps = teams > 1 && (directions * args->sequences == 1 || (!cached && job.groups < teams));
+    const int64_t bytes = job.gates * job.pitch / PANEL * panel_bytes(format, args->width);
+    job.cached = bytes <= context->l2_bytes;
+    job.shares_steps = teams > 1 && (directions * args->sequences == 1 || (!job.cached && job.groups < teams));
+    /* With few sequences, fetching the weights is all the work, and all the threads' caches together may hold them. */
+    job.shares_steps |= context->threads > 1 && args->sequences <= 2 && bytes > LEAST_SHARED_BYTES &&
+                        bytes <= 2 * context->threads * context->l2_bytes;
     if (job.shares_steps) {
         run_groups(context, 0, &job, 0, directions * job.groups);
         return;

@@ -62,3 +62,13 @@ def test_gemm_with_transposes_and_factors(isa, transposes, constant):
 def test_empty_depth_gives_the_bias(isa):
     constants = {"w": noise(0, 5), "b": noise(5)}
     check([node("Gemm", "x w b")], {"x": noise(3, 0)}, constants, reference=lambda _: [np.tile(constants["b"], (3, 1))])
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+@pytest.mark.parametrize("depth", [32, 45])
+def test_one_or_two_columns_run_along_the_depth(isa, columns, depth):
+    nodes = [node("Gemm", "x w b", "p"), node("Add", "p r", "s"), node("Tanh", "s")]
+    for rows in (1, 9, 300):
+        feeds = {"x": noise(rows, depth), "r": noise(rows, columns)}
+        check(nodes, feeds, {"w": noise(depth, columns), "b": noise(columns)})
+    check([node("Conv", "x w", pads=[1] * 4)], {"x": noise(2, depth, 5, 7)}, {"w": noise(columns, depth, 3, 3)})

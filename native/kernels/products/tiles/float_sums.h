@@ -98,6 +98,28 @@ FOR_SHAPES(DEFINE_BOTH)
 DEFINE_SHAPED(wide_1, 1, WIDE_VECTORS(1), false)
 DEFINE_SHAPED(wide_2, 2, WIDE_VECTORS(2), false)
 
+#if LANES == 8
+/* One vector of columns has too few sums in flight, so an odd one joins the tile before it, in half the height. */
+#define DEFINE_TRIPLE(rows) \
+    TILE_TARGET static void triple_##rows(const strip *s, int64_t row, int64_t column, uintptr_t *prefetch) { \
+        if (s->end - column == 3 * LANES) \
+            compute_tile(rows, 3, LANES, s, row, column, prefetch); \
+        else \
+            compute_tile(rows, 3, (s->end - column) & (LANES - 1), s, row, column, prefetch); \
+    }
+DEFINE_TRIPLE(2)
+DEFINE_TRIPLE(3)
+DEFINE_TRIPLE(4)
+
+static void multiply_triples(const strip *s, int64_t column) {
+    uintptr_t prefetch = s->prefetch;
+    for (int64_t row = 0, rest = s->stacked * s->height, rows; rest > 0; row += rows, rest -= rows) {
+        rows = rest % 4 == 0 || rest > 9 ? 4 : min64(rest, 3);
+        (rows == 4 ? triple_4 : rows == 3 ? triple_3 : triple_2)(s, row, column, &prefetch);
+    }
+}
+#endif
+
 /* Covers the columns with the widest tiles first. */
 static void multiply_strips(const strip *s) {
     static const shaped_function shaped[TILE_ROWS][TILE_VECTORS][2] = {FOR_SHAPES(LIST_BOTH)};
@@ -108,6 +130,13 @@ static void multiply_strips(const strip *s) {
         column += tiles * width;
     }
     const int64_t tiles = (s->end - column) / TILE_COLUMNS, rest = (s->end - column) % TILE_COLUMNS;
+#if LANES == 8
+    if (s->height > 2 && tiles && rest && rest <= LANES) {
+        if (tiles > 1) shaped[s->height - 1][TILE_VECTORS - 1][0](s, column, tiles - 1);
+        multiply_triples(s, s->end - rest - TILE_COLUMNS);
+        return;
+    }
+#endif
     if (tiles) shaped[s->height - 1][TILE_VECTORS - 1][0](s, column, tiles);
     if (rest) shaped[s->height - 1][ceil_div(rest, LANES) - 1][rest % LANES != 0](s, s->end - rest, 1);
 }
