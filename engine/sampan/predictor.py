@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import threading
@@ -183,13 +184,18 @@ def _pick(names: list[str], which: int | str, kind: str) -> str:
 
 @contextmanager
 def _loading() -> Iterator[None]:
+    collects = gc.isenabled()
     try:
+        gc.disable()  # a load makes many objects and hardly any cycles, so looking for those takes a tenth of it
         with np.errstate(all="ignore"):  # a model's constants may overflow
             yield
     except MemoryError as error:
         raise ModelError(f"The system refused the memory to load the model. {error}") from None
     except BUGS as cause:
         raise internal_error("to load the model", cause) from cause
+    finally:
+        if collects:
+            gc.enable()
 
 
 def create_predictor(config: Config) -> Predictor:

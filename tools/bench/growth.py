@@ -9,7 +9,7 @@ import numpy as np
 
 import sampan
 from catalogue import fetch
-from workloads import Run, page, sentences, tokens
+from workloads import Run, page, phonemes, sentences, tokens
 
 from .shared.measuring import fresh_processes, memory_mb
 from .shared.terminal import add_names, row, table
@@ -19,6 +19,7 @@ SWEEPS: dict[str, tuple[list[tuple[int, ...]], Callable[..., Run]]] = {
     "minilm.onnx": (sorted(product(range(1, 800), range(1, 513)), key=math.prod)[:10_000], tokens),
     "ocr_cls.onnx": (sorted(product(range(1, 9), [48], range(32, 1400)), key=math.prod), page),
     "ocr_rec.onnx": (sorted(product(range(1, 33), [48], range(16, 1400)), key=math.prod), page),
+    "piper.onnx": ([(length,) for length in range(2, 201)], phonemes),
     "lac": ([(count,) for count in range(1, 10_001)], lambda count: sentences(count, "words", longest=2)),
 }
 
@@ -26,6 +27,7 @@ SWEEPS: dict[str, tuple[list[tuple[int, ...]], Callable[..., Run]]] = {
 def growth(model: str, shapes: int) -> None:
     """The peak is taken over all later runs, since the arena also shrinks between them."""
     sizes, make_run = SWEEPS[model]
+    shapes = min(shapes, len(sizes) - 1)
     predictor = sampan.load(fetch(model), threads=2)
     predictor.run(*make_run(*sizes[shapes]))
     start = highest = memory_mb("VmRSS")

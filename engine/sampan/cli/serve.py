@@ -46,7 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--allow-anyone", action="store_true", help="serve without a token on a host other than loopback")
     add("--port", type=at_least(0), default=8000, help="0 takes any free one; default: 8000")
     add("--workers", type=at_least(1), metavar="N", help="runs at a time; default: the cores, from 2 to 16")
-    add("--batch-delay", type=_seconds, metavar="2ms", help="batch requests, and wait at most this long for more")
+    add(
+        "--batch-delay",
+        type=_seconds,
+        metavar="2ms",
+        default=0,
+        help="how long a request waits for others to share its run",
+    )
     add("--batch-size", type=at_least(1), metavar="N", help=f"the most requests in a batch; default: {BATCH_SIZE}")
     add("--max-queue", type=at_least(1), default=128, metavar="N", help="requests in hand before 429; default: 128")
     add("--max-body", type=_size, default="32MB", metavar="SIZE", help="bytes of a body before 413; default: 32MB")
@@ -63,8 +69,6 @@ def _token(allow_anyone: bool) -> bytes | None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.batch_size and args.batch_delay is None:
-        raise ConfigError("--batch-size needs --batch-delay, which turns batching on.")
     if args.port > 65535 or not args.timeout:
         raise ConfigError("--port must be at most 65535." if args.timeout else "--timeout must be above 0.")
     for module in SERVER_PACKAGES:

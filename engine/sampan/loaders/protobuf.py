@@ -65,6 +65,10 @@ class Message:
         """How often a field occurs. Nothing is decoded."""
         return len(self.fields.get(vars(type(self))[name].number, ()))
 
+    def kept(self, name: str) -> Any:
+        """A field that is decoded only this once."""
+        return vars(self).setdefault(name, getattr(self, name))
+
     def has(self, name: str) -> bool:
         return self.count(name) > 0
 

@@ -334,7 +334,6 @@ def test_what_stops_the_start(capsys, monkeypatch):
         assert main(["serve", str(DEMO), *flags]) == 1
         return capsys.readouterr().err
 
-    assert "needs --batch-delay" in error_of("--batch-size", "4")
     with socket.create_server(("127.0.0.1", 0)) as busy:
         assert "Address already in use" in error_of("--port", str(busy.getsockname()[1]))
     monkeypatch.setenv("SAMPAN_TOKEN", "")

@@ -38,7 +38,7 @@ LEAST_MEMORY = 1 << 25  # for each worker, in each budget
 
 class Limits(NamedTuple):
     workers: int
-    batch_delay: float | None  # None turns batching off
+    batch_delay: float
     batch_size: int
     queue: int
     body: int
@@ -61,10 +61,10 @@ class Service:
         batchers = deployment.batchers if deployment else {name: Batcher(p) for name, p in predictors.items()}
         self.models = {name: ServedModel(name, predictor, batchers[name]) for name, predictor in predictors.items()}
         self.limits, self.metrics = limits, Metrics()
-        self._items, self._batching = None, limits.batch_delay is not None
+        self._items, self._batching = None, limits.batch_size > 1
         self._coders = Workers(limits.workers)
         self._decoded, self._outbox = Budget(limits.memory), Outbox(2 * limits.memory, self._coders)
-        self._runners = Workers(limits.workers, limits.batch_size, limits.batch_delay or 0, self._outbox.make_room)
+        self._runners = Workers(limits.workers, limits.batch_size, limits.batch_delay, self._outbox.make_room)
         self._why_no_items = "This server was given a model, not a deployment file."
         if deployment:
             self._runners.on_each(deployment.warm_up)

@@ -13,6 +13,9 @@ from ...errors import SampanError
 from ..isolation import outcomes
 
 RETRY_SECONDS = 0.005  # while no task may start
+# Without a delay, a batch takes about this long at most. Its first task waits for its last, so slow ones go alone.
+BATCH_SECONDS = 0.1
+MOST_TIMED_KEYS = 1024
 
 
 class Task(NamedTuple):
@@ -37,6 +40,7 @@ class Workers:
         self._count, self._batch_size, self._delay = count, batch_size, delay
         self.busy = 0
         self._waiting: dict[asyncio.Future[Any], _Waiting] = {}
+        self._task_seconds: dict[Hashable, float] = {}  # by key, in recent batches
         self._timer: asyncio.TimerHandle | None = None
 
     def on_each(self, function: Callable[[], None]) -> None:
@@ -80,7 +84,7 @@ class Workers:
             tasks = [self._waiting.pop(future).task for future in futures]
             self.busy += 1
             running = loop.run_in_executor(self._threads, outcomes, tasks[0].run, [task.payload for task in tasks])
-            running.add_done_callback(partial(self._finish, futures))
+            running.add_done_callback(partial(self._finish, futures, tasks[0].key, loop.time()))
         if self.busy < self._count and self._waiting:
             self._timer = loop.call_at(next(iter(self._waiting.values())).due, self._dispatch)
 
@@ -92,11 +96,25 @@ class Workers:
         for futures in batches.values():
             oldest, due = self._waiting[futures[0]]
             if oldest.key is None or due <= now or len(futures) >= self._batch_size:
-                return futures[: self._batch_size]
+                return futures[: self._most_tasks(oldest.key)]
         return []
 
-    def _finish(self, futures: list[asyncio.Future[Any]], running: asyncio.Future[Sequence[Any]]) -> None:
+    def _most_tasks(self, key: Hashable) -> int:
+        if self._delay:
+            return self._batch_size
+        return max(1, min(self._batch_size, int(BATCH_SECONDS / self._task_seconds.get(key, BATCH_SECONDS))))
+
+    def _note_time(self, key: Hashable, seconds: float) -> None:
+        """A slow task counts at once, and is forgotten gradually."""
+        if len(self._task_seconds) >= MOST_TIMED_KEYS:
+            self._task_seconds.clear()
+        self._task_seconds[key] = max(seconds, self._task_seconds.get(key, 0) / 2, 1e-6)
+
+    def _finish(
+        self, futures: list[asyncio.Future[Any]], key: Hashable, start: float, running: asyncio.Future[Sequence[Any]]
+    ) -> None:
         self.busy -= 1
+        self._note_time(key, (running.get_loop().time() - start) / len(futures))
         for future, result in zip(futures, running.result(), strict=True):
             if isinstance(result, SampanError | HTTPException):
                 # Its frames hold the body, in a cycle that could outlast many requests. No log needs them.

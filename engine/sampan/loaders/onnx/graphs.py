@@ -278,8 +278,9 @@ def _reads(node: NodeProto, depth: int) -> list[str]:
     """The tensors that a node reads, also from within its subgraphs."""
     names = node.input
     if depth <= MOST_NESTING and node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
-        for graph in [attribute.g for attribute in node.attribute]:
-            nodes = graph.node
+        # They are kept, or each graph would be parsed again for all those around it.
+        for graph in [attribute.kept("g") for attribute in node.kept("attribute")]:
+            nodes = graph.kept("node")
             own = {name for inner in nodes for name in inner.output}
             own.update([info.name for info in graph.input], [tensor.name for tensor in graph.initializer])
             used = [name for inner in nodes for name in _reads(inner, depth + 1)]

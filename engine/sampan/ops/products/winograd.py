@@ -42,14 +42,14 @@ def winograd_forms(conv: Conv, shape: Shape) -> tuple[Form, ...]:
 def choose_form(conv: Conv, steps: Steps, weights: Value, out: Value, window: dict[str, Any]) -> Form | None:
     """The transform for these sizes and these weights, or None for the direct sum."""
     for form in winograd_forms(conv, weights.shape) if weights.packed else ():
-        if _tiles_pay(conv, weights, out, form) if isinstance(form, int) else _line_pays(weights, window):
+        if _tiles_pay(conv, weights, out, form) if isinstance(form, int) else _line_pays(window):
             return form if _weights_suit(_form(conv, steps, weights, "survey"), weights.shape) else None
     return None
 
 
 def _tiles_pay(conv: Conv, weights: Value, out: Value, tile: int) -> bool:
     """Larger tiles save more work, but their larger weights need more use."""
-    if _stays_cached(weights, 4) and isinstance(out.size, Traced):
+    if _stays_cached(weights) and isinstance(out.size, Traced):
         return True
     batch, _, height, width = out.shape
     least = conv.weight_format.least_winograd_tiles
@@ -58,17 +58,17 @@ def _tiles_pay(conv: Conv, weights: Value, out: Value, tile: int) -> bool:
     return height >= tile and width >= tile and batch * ceil_div(height, tile) * ceil_div(width, tile) >= least
 
 
-def _line_pays(weights: Value, window: dict[str, Any]) -> bool:
-    """Short lines would spend the gain on fetching the larger weights."""
+def _line_pays(window: dict[str, Any]) -> bool:
+    """Short lines gain little for the larger weights. Where the length varies, one form serves all, and one trace."""
     width, others = window["width"], (window["depth"], window["height"])
     flat = all(axis["kernel"] == 1 and axis["pad"] == axis["pad_after"] == 0 for axis in others)
-    for_all_sizes = _stays_cached(weights, 2) and isinstance(width["out"], Traced) and width["dilation"] <= 16
+    for_all_sizes = isinstance(width["out"], Traced) and width["dilation"] <= 16
     return flat and (for_all_sizes or width["out"] >= max(128, 8 * width["dilation"]))
 
 
-def _stays_cached(weights: Value, growth: int) -> bool:
+def _stays_cached(weights: Value) -> bool:
     """Such weights cost little even on tiny inputs, so one form, and one trace, can serve every size."""
-    return weights.size * weights.dtype.itemsize * growth <= CACHED_WEIGHT_BYTES
+    return weights.size * weights.dtype.itemsize * 4 <= CACHED_WEIGHT_BYTES
 
 
 def _weights_suit(survey: Value, shape: Shape) -> bool:
