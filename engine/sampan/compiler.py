@@ -57,7 +57,8 @@ class CompiledModel(Model):
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"} | {"optimize": optimized}
         self.sources: tuple[SourceFile, ...] = ()
         self.is_saved = False  # whether it came from a saved model, and not from an original
-        self.mask = likely_mask(graph) if optimized and planned and settings.place.kind == "cpu" else None
+        self.may_unpad = optimized and planned and settings.place.kind == "cpu"
+        self.mask = likely_mask(graph) if self.may_unpad else None
         share_with_forks(self)
 
     def run_unpadded(self, session: Session, tensors: dict[str, Array], profile: list[StepTime] | None) -> bool:

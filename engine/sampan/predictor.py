@@ -29,6 +29,7 @@ from .runtime.session import Session
 
 if TYPE_CHECKING:
     from .stream import Stream, Wiring
+    from .unpadding.packing import PackedGraph
 
 Feeds = Mapping[str, Any]
 Lods = Mapping[str, Sequence[Sequence[int]]]
@@ -89,9 +90,14 @@ class Predictor:
         return steps
 
     def _run(
-        self, feeds: Any, lods: Any, timeout: float | None, profile: list[StepTime] | None, wiring: Wiring | None = None
+        self,
+        feeds: Any,
+        lods: Any,
+        timeout: float | None,
+        profile: list[StepTime] | None,
+        wiring: Wiring | PackedGraph | None = None,
     ) -> Outputs:
-        """A stream gives what to run, with dicts of arrays and LoDs that it has checked and no longer needs."""
+        """Whoever gives a `wiring` to run gives dicts of arrays and LoDs that it has checked and no longer needs."""
         try:
             session = self._local.session
         except AttributeError:

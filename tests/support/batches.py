@@ -18,10 +18,10 @@ def text(length, seed=0, words=11):
     return Sample(None, feeds, fillers={"ids": 0, "mask": 0}, spans=[(0, 0)] * length)
 
 
-def _slices_or_failure(slices, *arguments):
+def _relation_or_failure(relate, *arguments):
     """A Batcher would run the items alone, and so hide the fault."""
     try:
-        return slices(*arguments)
+        return relate(*arguments)
     except sampan.InternalError as error:
         raise AssertionError(error) from error
 
@@ -31,7 +31,7 @@ def runs_of(predictor, samples, tolerance=2e-5):
     batcher, runs = Batcher(predictor), []
     run = batcher._run
     batcher._run = lambda *arguments: (run(*arguments), runs.append(1))[0]
-    batcher._proofs.slices = partial(_slices_or_failure, batcher._proofs.slices)
+    batcher._proofs.relate = partial(_relation_or_failure, batcher._proofs.relate)
     for sample, got in zip(samples, batcher.run(samples), strict=True):
         try:
             want = predictor.run(sample.feeds, sample.lods)

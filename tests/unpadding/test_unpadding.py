@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import sampan
-from support.batches import TEXT_INPUTS, padded_batch
+from sampan.unpadding.packing import PackedGraph
+from support.batches import TEXT_INPUTS, padded_batch, runs_of, text
 from support.models import assert_same, model, node, noise, oracle
 
 pytestmark = pytest.mark.cpu
@@ -87,6 +88,12 @@ def test_other_masks_run_as_they_are(row):
     feeds = padded_batch((30, 4, 12), 40)
     feeds["mask"][1] = row
     assert tokens_computed(encoder(*FIRST_TOKEN), feeds) == 120
+
+
+def test_a_deployment_packs_also_where_the_model_returns_each_position():
+    predictor = sampan.load(encoder(node("MatMul", "h w")))
+    assert runs_of(predictor, [text(3), text(5), text(9)]) == 1
+    assert any(isinstance(each, PackedGraph) for each in predictor._model.derived.values())
 
 
 def test_the_graph_as_written_keeps_its_padding():

@@ -64,11 +64,18 @@ class ItemSlice(NamedTuple):
         return part.copy() if roles(self.factors) <= {SHARED, TOKENS} else part  # no two items share memory
 
 
+class Relation(NamedTuple):
+    """What is proved of an item in its batch."""
+
+    slices: dict[str, ItemSlice]  # of each output
+    token_rows: frozenset[str]  # the tensors with a row for each token, whose padding may hold copies of real rows
+    by_rows: bool  # each output's first axis counts the items, and no other depends on the batch
+
+
 class _Proof(NamedTuple):
     key: Hashable
     tape: Tape
-    slices: dict[str, ItemSlice] | None
-    token_rows: frozenset[str] | None = None
+    relation: Relation | None
 
 
 class BatchProofs:
@@ -82,22 +89,11 @@ class BatchProofs:
     def __reduce__(self) -> tuple[Any, ...]:
         return BatchProofs, (self._model,)
 
-    def slices(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> dict[str, ItemSlice] | None:
-        """Where each of the item's results lies in the batch's, or None unless they are proved to be there.
+    def relate(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> Relation | None:
+        """None unless each of the item's results is proved to lie in the batch's.
 
         The batch's inputs are its items' inputs, joined along the first axis.
         """
-        proof, values = self._find(batch, item)
-        return proof.slices and {
-            name: ItemSlice([Factor(*replayed(tuple(f), values)) for f in factors], replayed(shape, values), lod_of)
-            for name, (factors, shape, lod_of) in proof.slices.items()
-        }
-
-    def token_rows(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> frozenset[str] | None:
-        """The tensors with a row for each token. None unless each output is proved to be the items', one by one."""
-        return self._find(batch, item)[0].token_rows
-
-    def _find(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> tuple[_Proof, list[Any]]:
         key, leaves = self._describe(batch, item)
         with _TURNS.setdefault(os.getpid(), threading.Lock()):  # or each worker would prove the first batch
             for proof in self._proofs:
@@ -106,7 +102,13 @@ class BatchProofs:
             else:
                 proof = self._prove(key, leaves)
                 self._proofs, values = [proof, *self._proofs[: MOST_PROOFS - 1]], proof.tape.values
-        return proof, values
+        if not proof.relation:
+            return None
+        slices = {
+            name: ItemSlice([Factor(*replayed(tuple(f), values)) for f in factors], replayed(shape, values), lod_of)
+            for name, (factors, shape, lod_of) in proof.relation.slices.items()
+        }
+        return proof.relation._replace(slices=slices)
 
     def _describe(self, batch: Mapping[str, Extent], item: Mapping[str, Extent]) -> tuple[Any, list[Any]]:
         """What a proof holds fixed, and what it traces, in the order in which `_inputs` takes them."""
@@ -147,7 +149,7 @@ class BatchProofs:
             return _Proof(key, tape, None)
         except BUGS as cause:
             raise internal_error("to prove what may share a batch", cause) from cause
-        return _Proof(key, tape, slices, token_rows if all(out.has_item_rows for out in outputs) else None)
+        return _Proof(key, tape, Relation(slices, token_rows, all(out.has_item_rows for out in outputs)))
 
     def _inputs(self, key: Any, symbols: Iterator[Any]) -> tuple[Batch, dict[str, TensorPair]]:
         known: list[Factor] = []

@@ -153,7 +153,7 @@ def _pieces(model: Predictor, feeds: Mapping[str, Array], lods: Lods) -> Iterato
         whole = {name: Extent(array.shape) for name, array in model._checker.arrays(feeds).items()}
         part = {name: Extent((1, *extent.shape[1:])) for name, extent in whole.items()}
         is_open = not any(shape and type(shape[0]) is int for shape in declared.values())
-        step = SAMPLES_A_RUN if is_open and BatchProofs(model._model).slices(whole, part) else count
+        step = SAMPLES_A_RUN if is_open and BatchProofs(model._model).relate(whole, part) else count
     yield from ({name: array[at : at + step] for name, array in feeds.items()} for at in range(0, count, step))
 
 

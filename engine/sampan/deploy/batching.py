@@ -7,10 +7,11 @@ from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
-from ..analysis import BatchProofs, Extent, ItemSlice, Padding
+from ..analysis import BatchProofs, Extent, Padding, Relation
 from ..errors import SampanError
 from ..graph.dtypes import Array
 from ..predictor import Feeds, Lods, Outputs, Predictor
+from ..unpadding.packing import PADDING_COST, PackedGraph
 from .steps.base import Sample
 
 # Past these a batch gains nothing, and its tensors leave the cache.
@@ -44,13 +45,14 @@ class Batcher:
         self._predictor = predictor
         self.timeout: float | None = None  # for each run of the model; the server sets it
         self._proofs = BatchProofs(predictor._model)
+        self._padding_cost = 1.0  # less, once a batch has shown that the model's layers can leave it out
         self._joins = not run_alone and not any(info.shape and type(info.shape[0]) is int for info in predictor.inputs)
 
     def run(self, samples: Sequence[Sample]) -> list[Outputs | SampanError]:
         if len(samples) == 1 or not self._joins:
             return list(map(self._alone, samples))
         done: dict[int, Outputs | SampanError] = {}
-        for batch in _batches(samples):
+        for batch in _batches(samples, self._padding_cost):
             done.update(zip(map(id, batch), self._in_order(batch), strict=True))
         return [done[id(sample)] for sample in samples]
 
@@ -62,8 +64,24 @@ class Batcher:
             return list(map(self._alone, batch))
         return [result for _, group in groupby(batch, length_of) for result in self._in_order(list(group))]
 
-    def _run(self, feeds: Feeds, lods: Lods) -> Outputs:
-        return self._predictor.run(feeds, lods, timeout=self.timeout)
+    def _run(self, feeds: Feeds, lods: Lods, packed: tuple[PackedGraph, Array] | None = None) -> Outputs:
+        if not packed:
+            return self._predictor.run(feeds, lods, timeout=self.timeout)
+        graph, lengths = packed
+        tensors = self._predictor._checker.arrays(feeds) | graph.index_feeds(lengths)
+        return self._predictor._run(tensors, {}, self.timeout, None, graph)
+
+    def _packing(self, batch: list[Sample], relations: list[Relation]) -> tuple[PackedGraph, Array] | None:
+        """No item reads an output's padding, so that need not be computed even where the model returns it."""
+        model, widths = self._predictor._model, [{s.feeds[name].shape[1] for name in s.fillers} for s in batch]
+        if not model.may_unpad or batch[0].lods or any(len(width) != 1 for width in widths):
+            return None
+        lengths = np.array([width for [width] in widths])
+        rows = {each.token_rows for each, length in zip(relations, lengths, strict=True) if length < lengths.max()}
+        if not rows or not (graph := PackedGraph.for_lengths(model, frozenset.intersection(*rows), lengths)):
+            return None
+        self._padding_cost = PADDING_COST
+        return graph, lengths
 
     def _alone(self, sample: Sample) -> Outputs | SampanError:
         try:
@@ -79,34 +97,34 @@ class Batcher:
         whole = {name: _extent(joined, name)._replace(padding=_padding(batch, name)) for name in joined.feeds}
         items = [{name: _extent(sample, name) for name in sample.feeds} for sample in batch]
         try:
-            slices: list[dict[str, ItemSlice]] = []
+            relations: list[Relation] = []
             for item, alike in groupby(items):
-                if not (found := self._proofs.slices(whole, item)):
+                if not (found := self._proofs.relate(whole, item)):
                     return None
-                slices += [found for _ in alike]
-            outputs = self._run(joined.feeds, joined.lods)
+                relations += [found for _ in alike]
+            outputs = self._run(joined.feeds, joined.lods, self._packing(batch, relations))
         except SampanError:
             return None
         results, first = [], 0
-        for sample, item, found in zip(batch, items, slices, strict=True):
-            results.append(Outputs({name: part.take(outputs[name], first, whole) for name, part in found.items()}))
-            lods = {name: sample.lods[part.lod_of] for name, part in found.items() if part.lod_of}
+        for sample, item, (slices, _, _) in zip(batch, items, relations, strict=True):
+            results.append(Outputs({name: part.take(outputs[name], first, whole) for name, part in slices.items()}))
+            lods = {name: sample.lods[part.lod_of] for name, part in slices.items() if part.lod_of}
             results[-1].lods = {name: list(map(list, lod)) for name, lod in lods.items()}
             first += next(iter(item.values())).entries
         return results
 
 
-def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+def _batches(samples: Sequence[Sample], padding_cost: float) -> Iterator[list[Sample]]:
     groups: dict[Hashable, list[Sample]] = {}
     for sample in samples:
         key = batch_key(sample)
         groups.setdefault(id(sample) if key is None else key, []).append(sample)
     for group in groups.values():
         batch: list[Sample] = []
-        total = previous = 0
+        total, previous = 0.0, 0
         for sample in sorted(group, key=length_of):
             length = length_of(sample)
-            padding = len(batch) * (length - previous) if sample.fillers else 0
+            padding = padding_cost * len(batch) * (length - previous) if sample.fillers else 0
             full = total + padding + length > (MOST_TOKENS if sample.spans else MOST_ELEMENTS)
             if batch and (full or padding > MOST_PADDING):
                 yield batch

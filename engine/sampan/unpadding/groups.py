@@ -12,11 +12,10 @@ from ..graph.shapes import Shape
 from ..graph.value import Packed
 from ..runtime.profile import StepTime
 from ..runtime.session import Model, Session
-from .packing import PackedGraph
+from .packing import PADDING_COST, PackedGraph
 
 # What one more run costs: the weights are fetched again, threads meet after each step, and Python has its share.
 TOKENS_A_THREAD, PRODUCTS_A_RUN = 6, 1 << 23
-PADDING_COST = 0.12  # of a real token's, where only attention and the copies around it see the padding
 MOST_ANSWERS = 4096
 
 Shapes = tuple[tuple[str, Shape], ...]
@@ -32,13 +31,12 @@ class Unpadder:
     """Any number of threads may use it at once."""
 
     def __init__(self, model: Model, mask: str) -> None:
-        self._graph, self._mask, self._proofs = model.graph, mask, BatchProofs(model)
+        self._model, self._mask, self._proofs = model, mask, BatchProofs(model)
         shapes = {info.name: info.shape or () for info in model.graph.inputs}
         self._open = [name for name, shape in shapes.items() if shape[1:] and not isinstance(shape[1], int)]
         weights = sum(math.prod(each.shape) for each in model.graph.constants.values() if isinstance(each, Packed))
         self._tokens_a_run = TOKENS_A_THREAD * model.settings.threads + PRODUCTS_A_RUN / max(weights, 1)
         self._token_rows = lru_cache(MOST_ANSWERS)(self._prove)
-        self._packed: dict[frozenset[str], PackedGraph] = {}
 
     def run(self, session: Session, tensors: dict[str, Array], profile: list[StepTime] | None) -> bool:
         """Leaves the outputs among the tensors. False if the batch is to run as it is."""
@@ -72,9 +70,7 @@ class Unpadder:
         for position, (items, longest, _) in enumerate(groups):
             if (rows := self._common_rows(shapes, lengths[items], longest)) is None:
                 return None
-            if rows and (longest - lengths[items]).mean() > PADDING_COST / 2 * longest:
-                packed = self._packed.get(rows) or self._packed.setdefault(rows, PackedGraph(self._graph, rows))
-                groups[position] = Group(items, longest, packed)
+            groups[position] = Group(items, longest, PackedGraph.for_lengths(self._model, rows, lengths[items]))
         return groups
 
     def _common_rows(self, shapes: Shapes, lengths: Array, width: int) -> frozenset[str] | None:
@@ -99,7 +95,8 @@ class Unpadder:
                 item[name] = Extent((1, length, *shape[2:]))
             else:
                 batch[name], item[name] = Extent((count, *shape[1:])), Extent((1, *shape[1:]))
-        return self._proofs.token_rows(batch, item)
+        relation = self._proofs.relate(batch, item)
+        return relation.token_rows if relation and relation.by_rows else None
 
 
 def _cheapest_groups(lengths: Array, cost_of_a_run: float) -> list[Group]:

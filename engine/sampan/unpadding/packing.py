@@ -1,6 +1,8 @@
 """A copy of a graph whose layers run on the real tokens alone, which lie end to end."""
 
-from collections.abc import Collection
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +16,9 @@ from ..ops.movement.copies import Gather
 from ..ops.movement.views import Flatten
 from ..ops.products.matmul import Linear
 from ..ops.reductions.normalization import Normalize
+from ..runtime.session import Model
+
+PADDING_COST = 0.12  # of a real token's, where only attention and the copies around it see the padding
 
 
 class PackedGraph:
@@ -22,6 +27,8 @@ class PackedGraph:
     A linear layer packs its input to [1, real tokens, channels], and what works row by row keeps that form. Any other
     reader, such as attention, gets the padded form back.
     """
+
+    segment_type = None  # the place's own
 
     def __init__(self, original: OpGraph, token_rows: Collection[str]) -> None:
         self.graph = graph = replace(original, nodes=[], dtypes=dict(original.dtypes))
@@ -36,10 +43,18 @@ class PackedGraph:
                 self._only_packed.add(op.outputs[0])
                 graph.nodes.append(op.replaced(inputs=inputs, outputs=(self._packed[op.outputs[0]],)))
                 continue
-            for name in filter(self._only_packed.__contains__, op.inputs):
-                self._only_packed.remove(name)
-                self._add_gather(self._packed[name], self._places, name)
+            self._unpack(op.inputs)
             graph.nodes.append(op.replaced())
+        self._unpack([info.name for info in graph.outputs])
+
+    @classmethod
+    def for_lengths(cls, model: Model, token_rows: frozenset[str], lengths: Array) -> PackedGraph | None:
+        """None if the copies would cost more than the padding."""
+        if not token_rows or lengths.mean() > (1 - PADDING_COST / 2) * lengths.max():
+            return None
+        key = cls, token_rows
+        found: PackedGraph = model.derived.get(key) or model.derived.setdefault(key, cls(model.graph, token_rows))
+        return found
 
     def index_feeds(self, lengths: Array) -> dict[str, Array]:
         """An item's padding repeats its last token."""
@@ -60,6 +75,11 @@ class PackedGraph:
             self._packed[name] = self._new_name(name)
             self._add_gather(name, self._real, self._packed[name])
         return self._packed[name]
+
+    def _unpack(self, names: Iterable[str]) -> None:
+        for name in filter(self._only_packed.__contains__, names):
+            self._only_packed.remove(name)
+            self._add_gather(self._packed[name], self._places, name)
 
     def _add_gather(self, source: str, indices: str, target: str) -> None:
         rows = self._new_name(source)
