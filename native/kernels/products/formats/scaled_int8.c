@@ -51,7 +51,8 @@ static void unpack(const void *in, float *out, int64_t runs, int64_t values) {
             const vec scale = load(scales + column);
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 if (k + i < depth)
-                    store(out + (k + i) * PANEL + column, as_floats((uvec)((ivec)(quads << 8 * (3 - i)) >> 24)) * scale);
+                    store(out + (k + i) * PANEL + column,
+                          as_floats((uvec)((ivec)(quads << 8 * (3 - i)) >> 24)) * scale);
         }
 }
 
