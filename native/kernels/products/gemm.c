@@ -141,7 +141,7 @@ void gemm(sampan_context *context, int thread, gemm_block *block) {
 /* Where there are too few whole tiles to keep the threads equally busy, narrower ones finish sooner. */
 static int64_t even_unit(int64_t widest, int64_t threads, int64_t row_blocks, int64_t columns) {
     if (row_blocks % threads == 0) return widest;
-    int64_t best = 0, soonest = INT64_MAX;
+    int64_t best = widest, soonest = INT64_MAX;
     for (int64_t unit = widest; unit >= LEAST_COLUMN_UNIT; unit -= PANEL) {
         const int64_t finish = ceil_div(row_blocks * ceil_div(columns, unit), threads) * unit;
         if (finish < soonest - soonest / 8) best = unit, soonest = finish;
