@@ -104,7 +104,9 @@ class _ProgramReader:
             operands = list(map(self._operand, listed(op, "I")))
             flat = [name for operand in operands for name in operand]
             if kind == "p":
-                self.program.parameters += self._define(_number(op, "O"), at(op, "O", "TT"), at(op, "A", 3))
+                names = self._define(_number(op, "O"), at(op, "O", "TT"), at(op, "A", 3))
+                if listed(op, "OA")[:1] != [0]:  # else it is not persistable, and the file of parameters lacks it
+                    self.program.parameters += names
             elif kind in ("1.data", "1.feed"):
                 self._read_input(op)
             elif kind == "0.combine":

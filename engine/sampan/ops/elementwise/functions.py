@@ -60,6 +60,7 @@ FUNCTIONS = {
     "Asin": Function(np.arcsin, "asin"),
     "Asinh": Function(np.arcsinh),
     "Atan": Function(np.arctan, "atan"),
+    "Atan2": Function(np.arctan2),
     "Atanh": Function(np.arctanh),
     "BitwiseAnd": _on_bits(np.bitwise_and, "bit_and"),
     "BitwiseOr": _on_bits(np.bitwise_or, "bit_or"),
@@ -127,8 +128,8 @@ FUNCTIONS = {
 FUNCTION_OF_KERNEL = {entry.kernel: name for name, entry in reversed(FUNCTIONS.items()) if entry.kernel}
 
 TWO_OPERANDS = frozenset(
-    """Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal FMod Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or
-    Pow PRelu ShiftLeft ShiftRight Sub Xor""".split()
+    """Add And Atan2 BitwiseAnd BitwiseOr BitwiseXor Div Equal FMod Greater GreaterOrEqual Less LessOrEqual Max Min Mod
+    Mul Or Pow PRelu ShiftLeft ShiftRight Sub Xor""".split()
 )
 
 

@@ -12,16 +12,37 @@ from ..elementwise.conversion import in_numpy_type
 from ..movement.selection import only_integer
 
 
+def _check_square(data: Value) -> None:
+    if data.rank < 2 or data.shape[-1] != data.shape[-2]:
+        raise OperandError(f"it needs square matrices, not {show(data.shape)}")
+
+
 class Det(Operator):
     real_only = True
 
     def output_shapes(self, data: Value) -> list[Shape]:
-        if data.rank < 2 or data.shape[-1] != data.shape[-2]:
-            raise OperandError(f"it needs square matrices, not {show(data.shape)}")
+        _check_square(data)
         return [data.shape[:-2]]
 
     def compute(self, data: Array) -> list[Array]:
         return [np.linalg.det(data.astype(FLOAT64))]
+
+
+class Inverse(Operator):
+    real_only = True
+
+    def output_shapes(self, data: Value) -> list[Shape]:
+        _check_square(data)
+        return [data.shape]
+
+    def keeps_rows(self, data: Value) -> bool:
+        return data.rank > 2
+
+    def compute(self, data: Array) -> list[Array]:
+        try:
+            return [np.linalg.inv(data.astype(FLOAT64))]
+        except np.linalg.LinAlgError:
+            raise OperandError("a matrix is singular") from None
 
 
 class Eye(Operator):

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from ....graph.dtypes import FLOAT32
 from ....ops.elementwise.maps import relu
 from ....ops.reductions.normalization import Softmax
-from ...builder import GraphBuilder
+from ...builder import GraphBuilder, Unsupported
 from ..node import PaddleNode, lowers
-from .compose import is_channels_last, reshaped, scaled
+from .compose import is_channels_last, reshaped, scaled, size_of
 
-_AS_IN_THE_TABLE = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log mish reciprocal sigmoid sign
+_AS_IN_THE_TABLE = """acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log mish reciprocal sigmoid sign
     sin sinh sqrt square tan tanh""".split()
 
 _COMPOSED: dict[str, Callable[[GraphBuilder, str], str]] = {
@@ -151,3 +151,24 @@ def _dropout(g: GraphBuilder, node: PaddleNode) -> str:
     if node.get("dropout_implementation", "") == "upscale_in_train":
         return node["X"]
     return scaled(g, node["X"], 1 - node.get("dropout_prob", 0.5))
+
+
+@lowers("rrelu(X) Out Noise")
+def _randomized_relu(g: GraphBuilder, node: PaddleNode) -> str:
+    if not node.flag("is_test"):
+        raise Unsupported("in training mode")
+    return g.apply("LeakyRelu", node["X"], alpha=(node.get("lower", 1 / 8) + node.get("upper", 1 / 3)) / 2)
+
+
+@lowers("logit(X)")
+def _logit(g: GraphBuilder, node: PaddleNode) -> str:
+    x, margin = node["X"], node.get("eps", 1e-6)
+    x = g.apply("Min", g.apply("Max", x, margin), 1 - margin) if margin else x
+    return g.apply("Log", g.apply("Div", x, g.apply("Sub", 1, x)))
+
+
+@lowers("label_smooth(X PriorDist)")
+def _smooth_labels(g: GraphBuilder, node: PaddleNode) -> str:
+    x, share = node["X"], node.get("epsilon", 0.0)
+    prior = node.input("PriorDist") or g.apply("Reciprocal", g.cast(size_of(g, x, -1), g.dtype(x)))
+    return g.apply("Add", scaled(g, x, 1 - share), scaled(g, reshaped(g, prior, -1), share))

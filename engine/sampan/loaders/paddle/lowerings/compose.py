@@ -3,9 +3,11 @@
 from functools import partial, reduce
 
 from ....errors import OperandError
+from ....graph.dtypes import INT64
 from ....ops.movement.copies import Concat
 from ....ops.movement.sizes import Range, ShapeOf
 from ....ops.movement.views import Expand, Reshape, Slice, Transpose, Unsqueeze
+from ....ops.reductions.reduce import Reduce
 from ...builder import GraphBuilder
 from ..node import PaddleNode
 
@@ -82,3 +84,11 @@ def to_channels_first(g: GraphBuilder, node: PaddleNode, slot: str) -> str:
 
 def from_channels_first(g: GraphBuilder, node: PaddleNode, slot: str, result: str) -> str:
     return transposed(g, result, 0, *range(2, node.rank(slot)), 1) if is_channels_last(node) else result
+
+
+def reduced(g: GraphBuilder, function: str, x: str, axis: int) -> str:
+    return g.add(Reduce(function=function, keep_dims=False), x, g.constant([axis]))
+
+
+def counted(g: GraphBuilder, mask: str, axis: int) -> str:
+    return reduced(g, "Sum", g.cast(mask, INT64), axis)

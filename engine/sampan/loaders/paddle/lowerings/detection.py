@@ -13,11 +13,11 @@ from ..node import PaddleNode, lowers
 from .compose import counting, reshaped, scaled, size_of, sliced, spread_like, transposed, unsqueezed, vector
 
 
-def _halves(g: GraphBuilder, boxes: str) -> tuple[str, str]:
+def halves(g: GraphBuilder, boxes: str) -> tuple[str, str]:
     return sliced(g, boxes, -1, 0, 2), sliced(g, boxes, -1, 2, 4)
 
 
-def _corners(g: GraphBuilder, centres: str, sizes: str) -> tuple[str, str]:
+def corners_of(g: GraphBuilder, centres: str, sizes: str) -> tuple[str, str]:
     reach = scaled(g, sizes, 0.5)
     return g.apply("Sub", centres, reach), g.apply("Add", centres, reach)
 
@@ -49,11 +49,11 @@ def _yolo_box(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
         weight = node.get("iou_aware_factor", 0.5)
         confidence = g.apply("Mul", g.apply("Pow", confidence, 1 - weight), g.apply("Pow", overlap, weight))
     image = reshaped(g, g.cast(g.add(Gather(axis=1), node["ImgSize"], g.constant([1, 0])), FLOAT32), 0, 1, 1, 1, 2)
-    cell, (shift, growth) = g.apply("Div", image, _extent(g, x)), _halves(g, cells)
+    cell, (shift, growth) = g.apply("Div", image, _extent(g, x)), halves(g, cells)
     stretch = node.get("scale_x_y", 1.0)
     centres = g.apply("Add", scaled(g, g.apply("Sigmoid", shift), stretch, (1 - stretch) / 2), _pixel_positions(g, x))
     sizes = g.apply("Mul", g.apply("Exp", growth), g.constant(anchors / node.divisor("downsample_ratio", 32), FLOAT32))
-    low, high = _corners(g, g.apply("Mul", centres, cell), g.apply("Mul", sizes, cell))
+    low, high = corners_of(g, g.apply("Mul", centres, cell), g.apply("Mul", sizes, cell))
     if node.flag("clip_bbox", True):
         low, high = g.apply("Max", low, 0), g.apply("Min", high, scaled(g, image, 1, -1))
     unsure = g.apply("Less", confidence, node.get("conf_thresh", 0.01))
@@ -86,7 +86,7 @@ def _prior_box(g: GraphBuilder, node: PaddleNode) -> dict[str, str]:
     x, image, steps = node["Input"], _extent(g, node["Image"]), [node.get("step_w", 0.0), node.get("step_h", 0.0)]
     step = g.constant(steps, FLOAT32) if all(steps) else g.apply("Div", image, _extent(g, x))
     centres = g.apply("Mul", scaled(g, _pixel_positions(g, x), 1, node.get("offset", 0.5)), step)
-    corners = _corners(g, unsqueezed(g, centres, 2), g.constant(_prior_sizes(node), FLOAT32))
+    corners = corners_of(g, unsqueezed(g, centres, 2), g.constant(_prior_sizes(node), FLOAT32))
     boxes = g.add(Concat(axis=-1), *[g.apply("Div", corner, image) for corner in corners])
     boxes = g.apply("Clip", boxes, alpha=0.0, beta=1.0) if node.flag("clip", True) else boxes
     return {"Boxes": boxes, "Variances": spread_like(g, g.constant(node.floats("variances"), FLOAT32), boxes)}
@@ -99,17 +99,17 @@ def _box_coder(g: GraphBuilder, node: PaddleNode) -> str:
     encodes = node.choice("code_type", "encode_center_size", "decode_center_size") == "encode_center_size"
     if not encodes and node.get("axis", 0) == 1:
         priors, variances = unsqueezed(g, priors, -2), unsqueezed(g, variances, -2)
-    low, high = _halves(g, priors)
+    low, high = halves(g, priors)
     sizes = scaled(g, g.apply("Sub", high, low), 1, border)
     centres = g.apply("Add", low, scaled(g, sizes, 0.5))
     if encodes:
-        low, high = _halves(g, unsqueezed(g, targets, 1))
+        low, high = halves(g, unsqueezed(g, targets, 1))
         shift = g.apply("Div", g.apply("Sub", scaled(g, g.apply("Add", high, low), 0.5), centres), sizes)
         growth = g.apply("Abs", g.apply("Div", scaled(g, g.apply("Sub", high, low), 1, border), sizes))
         return g.apply("Div", g.add(Concat(axis=-1), shift, g.apply("Log", growth)), variances)
-    shift, growth = _halves(g, g.apply("Mul", targets, variances))
+    shift, growth = halves(g, g.apply("Mul", targets, variances))
     centres = g.apply("Add", g.apply("Mul", shift, sizes), centres)
-    low, high = _corners(g, centres, g.apply("Mul", g.apply("Exp", growth), sizes))
+    low, high = corners_of(g, centres, g.apply("Mul", g.apply("Exp", growth), sizes))
     return g.add(Concat(axis=-1), low, scaled(g, high, 1, -border))
 
 

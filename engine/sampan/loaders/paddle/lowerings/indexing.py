@@ -1,5 +1,7 @@
 """Lowerings of the operators that pick and place elements."""
 
+import math
+
 from ....graph.dtypes import BOOL, INT64
 from ....ops.movement.copies import Concat, Gather
 from ....ops.movement.indexing import GatherElements, GatherND, ScatterElements, ScatterND
@@ -133,3 +135,24 @@ def _masked_select(g: GraphBuilder, node: PaddleNode) -> str:
     x = spread_like(g, node["X"], node["Mask"])
     positions = nonzero(g, reshaped(g, spread_like(g, node["Mask"], x), -1))
     return g.add(Gather(), reshaped(g, x, -1), reshaped(g, positions, -1))
+
+
+@lowers("index_add(X Index AddValue)")
+def _index_add(g: GraphBuilder, node: PaddleNode) -> str:
+    axis, values = node.get("axis", 0), node["AddValue"]
+    places = unsqueezed(g, node["Index"], *range(1, -axis if axis < 0 else node.rank("X") - axis))
+    return g.add(ScatterElements(axis=axis, reduction="add"), node["X"], spread_like(g, places, values), values)
+
+
+@lowers("multiplex(X Ids)")
+def _multiplex(g: GraphBuilder, node: PaddleNode) -> str:
+    """Each row comes from the tensor that its number names."""
+    choices = g.add(Concat(axis=1), *[unsqueezed(g, tensor, 1) for tensor in node.inputs("X")])
+    return g.add(GatherND(batch_axes=1), choices, g.cast(node["Ids"], INT64))
+
+
+@lowers("shard_index(X)")
+def _shard_index(g: GraphBuilder, node: PaddleNode) -> str:
+    x, size = node["X"], max(math.ceil(node.get("index_num", 1) / node.divisor("nshards", 1)), 1)
+    is_here = g.apply("Equal", g.apply("Div", x, size), node.get("shard_id", 0))
+    return g.apply("Where", is_here, g.apply("Mod", x, size), node.get("ignore_value", -1))

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ....graph.dtypes import BOOL, FLOAT16, FLOAT32
+from ....graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
 from ....ops.base import only_element
 from ....ops.elementwise.maps import relu
 from ....ops.movement.axes import MergeAxes, SwapLastAxes
@@ -56,6 +56,26 @@ def _floor_divide(g: GraphBuilder, node: PaddleNode) -> str:
     x, y = _operands(g, node)
     quotient = g.apply("Div", g.apply("Sub", x, g.apply("Mod", x, y)), y)
     return g.apply("Round", quotient) if g.dtype(x).kind == "f" else quotient
+
+
+@lowers("elementwise_fmax", "elementwise_fmin", "fmax(X Y)", "fmin(X Y)")
+def _extreme_of_numbers(g: GraphBuilder, node: PaddleNode) -> str:
+    """A NaN loses against a number."""
+    x, y = _operands(g, node)
+    beats = g.apply("Greater" if node.type.endswith("max") else "Less", y, x)
+    return g.apply("Where", g.apply("Or", beats, g.apply("Not", g.apply("Equal", x, x))), y, x)
+
+
+@lowers("elementwise_heaviside", "heaviside(X Y)")
+def _heaviside(g: GraphBuilder, node: PaddleNode) -> str:
+    x, y = _operands(g, node)
+    return g.apply("Where", g.apply("Equal", x, 0), y, g.cast(g.apply("Greater", x, 0), g.dtype(x)))
+
+
+@lowers("atan2(X1 X2)")
+def _angle(g: GraphBuilder, node: PaddleNode) -> str:
+    dtype = g.dtype(node["X1"]) if g.dtype(node["X1"]).kind == "f" else FLOAT64
+    return g.apply("Atan2", g.cast(node["X1"], dtype), g.cast(node["X2"], dtype))
 
 
 @lowers("not_equal(X Y)")

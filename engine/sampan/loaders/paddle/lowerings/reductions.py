@@ -42,9 +42,10 @@ def _log_sum_exp(g: GraphBuilder, node: PaddleNode) -> str:
     return old_scalar(g, node, g.apply("Add", logarithm, g.add(total.replaced(), shift, axes)))
 
 
-@lowers("p_norm(X)", "frobenius_norm(X dim axis=dim)")
+@lowers("p_norm(X)", "frobenius_norm(X dim axis=dim)", "dist(X Y)")
 def _p_norm(g: GraphBuilder, node: PaddleNode) -> str:
-    x, order = node["X"], node.get("porder", 2.0)
+    x, order = node["X"], node.get("porder", node.get("p", 2.0))
+    x = g.apply("Sub", x, node["Y"]) if node.type == "dist" else x
     axes, keep_dims = (
         _axes(node, "axis" if node.type == "p_norm" else "dim"),
         node.flag("keepdim", node.flag("keep_dim")),

@@ -3,16 +3,15 @@
 from itertools import product
 
 from ....errors import OperandError
-from ....graph.dtypes import INT64
-from ....ops.images.warping import AffineGrid, DeformedPatches, GridSample, RoiPool
+from ....ops.images.warping import AffineGrid, DeformedPatches, GridSample
 from ....ops.movement.copies import Concat, Pad
 from ....ops.movement.views import Slice
-from ....ops.reductions.cumulative import Cumulate
-from ....ops.reductions.reduce import Reduce
+from ....ops.products.columns import Col2Im
+from ....ops.window import Window
 from ...builder import GraphBuilder, Unsupported
 from ...deformable import deformable_conv
 from ..node import PaddleNode, lowers
-from .compose import END, counting, reshaped, size_of, unsqueezed
+from .compose import END, reshaped, size_of, unsqueezed
 from .nn import window_of
 
 _BORDERS = {"zeros": "zeros", "border": "edge", "reflection": "reflect"}
@@ -42,22 +41,6 @@ def _deformable_conv(g: GraphBuilder, node: PaddleNode) -> str:
     return deformable_conv(g, op, node["Input"], node["Filter"], node["Offset"], node.input("Mask"))
 
 
-@lowers("roi_align(X ROIs RoisNum)")
-def _roi_align(g: GraphBuilder, node: PaddleNode) -> str:
-    if not node.input("RoisNum"):
-        raise Unsupported("with regions that a LoD groups")
-    op = RoiPool(
-        bins=(node.get("pooled_height", 1), node.get("pooled_width", 1)),
-        scale=node.get("spatial_scale", 1.0),
-        samples=max(node.get("sampling_ratio", -1), 0),
-        half_pixel=node.flag("aligned"),
-    )
-    ends = g.add(Cumulate(), g.cast(node["RoisNum"], INT64), g.constant(0))
-    is_past = g.apply("GreaterOrEqual", unsqueezed(g, counting(g, size_of(g, node["ROIs"], 0)), 1), ends)
-    owners = g.add(Reduce(function="Sum", keep_dims=False), g.cast(is_past, INT64), g.constant([1]))
-    return g.add(op, node["X"], node["ROIs"], owners)
-
-
 @lowers("unfold(X)")
 def _unfold(g: GraphBuilder, node: PaddleNode) -> str:
     """Each tap of the window is a strided slice."""
@@ -74,3 +57,9 @@ def _unfold(g: GraphBuilder, node: PaddleNode) -> str:
         taps.append(unsqueezed(g, picked, 2))
     channels = g.apply("Mul", size_of(g, padded, 1), len(taps))
     return reshaped(g, g.add(Concat(axis=2), *taps), 0, channels, -1)
+
+
+@lowers("fold(X) Y")
+def _fold(g: GraphBuilder, node: PaddleNode) -> str:
+    window = Window(strides=node.ints("strides"), dilations=node.ints("dilations"), pads=node.ints("paddings"))
+    return g.add(Col2Im(window=window), node["X"], node.sizes("output_sizes"), node.sizes("kernel_sizes"))

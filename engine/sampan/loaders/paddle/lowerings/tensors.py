@@ -209,3 +209,17 @@ def _shuffle_channels(g: GraphBuilder, node: PaddleNode) -> str:
     pixels = transposed(g, x, 0, 2, 3, 1)  # the order in which convolutions want the result
     mixed = transposed(g, reshaped(g, pixels, 0, 0, 0, groups, -1), 0, 1, 2, 4, 3)
     return from_channels_first(g, node, "X", transposed(g, shaped_like(g, mixed, pixels), 0, 3, 1, 2))
+
+
+@lowers("is_empty(X)")
+def _is_empty(g: GraphBuilder, node: PaddleNode) -> str:
+    return g.apply("Equal", g.add(Size(), node["X"]), 0)
+
+
+@lowers("crop_tensor", "crop(X shape offsets)")
+def _crop(g: GraphBuilder, node: PaddleNode) -> str:
+    """A size of -1 reaches to the end."""
+    starts, sizes = node.sizes("offsets", "OffsetsTensor", "Offsets"), node.sizes("shape", "ShapeTensor", "Shape")
+    return g.add(
+        Slice(), node["X"], starts, g.apply("Where", g.apply("Less", sizes, 0), END, g.apply("Add", starts, sizes))
+    )
