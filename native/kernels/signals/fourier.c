@@ -93,6 +93,16 @@ static void read_signals(const sampan_fourier_args *args, int64_t first, int64_t
         x[i] = conjugate(x[args->length - i]);
 }
 
+/* The first and the middle bin of a real signal are real. Where the length is no power of two, rounding gives their
+ * imaginary parts some sign, and with it a negative bin the phase -pi or pi in PyTorch's export of atan2. Models are
+ * trained with pi, so those bins are turned that way, by far less than any rounding. */
+static void settle_real_bins(const sampan_fourier_args *args, bins *x) {
+    const int64_t length = args->length;
+    if (args->in.parts == 2 || args->inverse || (length & (length - 1)) == 0) return;
+    x[0].im = x[0].re * -0x1p-60;
+    if (length % 2 == 0) x[length / 2].im = x[length / 2].re * -0x1p-60;
+}
+
 static void write_signals(const sampan_fourier_args *args, int64_t first, int64_t count, const bins *x) {
     const int64_t *strides = args->out.strides;
     const double factor = args->inverse ? 1 / (double)args->length : 1;
@@ -121,6 +131,7 @@ RANGE(transform_groups, sampan_fourier_args) {
             x = transform(x, x == a ? b : a, size, job->roots);
             for (int64_t i = 0; i < job->length; i++) x[i] = times(conjugate(x[i]), job->chirp, i);
         }
+        settle_real_bins(job, x);
         write_signals(job, first, count, x);
     }
 }

@@ -46,3 +46,10 @@ def test_a_signal_shorter_than_a_frame_is_refused():
     feeds = {"x": noise(1, 5, 1)}
     with pytest.raises(sampan.InputError, match="cannot be cut into frames of 8"):
         sampan.load(model([node("STFT", "x step _ length")], feeds, {"step": 2, "length": 8})).run(feeds)
+
+
+@pytest.mark.parametrize("length", [20, 34, 400])
+def test_a_negative_real_bin_has_the_phase_pi_by_its_signs(isa, length):
+    x = noise(9, length, 1)
+    ends = sampan.load(model([node("DFT", "x", onesided=1)], {"x": x})).run({"x": x})["y"][:, [0, -1]]
+    assert ((ends[..., 1] > 0) == (ends[..., 0] < 0)).all() and np.abs(ends[..., 1]).max() < 1e-15
