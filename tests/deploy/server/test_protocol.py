@@ -251,3 +251,20 @@ def test_compressed_bodies(encoding, compress):
 def test_accept_encoding():
     choices = ["", "br", "br, GZIP", "gzip;q=0, deflate; q=0.5", "gzip;q=0.0"]
     assert list(map(chosen_encoding, choices)) == [None, None, "gzip", "deflate", None]
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape"), [((2, 3), (2, 3)), (("n", 2), (3, 2)), (("n", "m", 3), (1, 2, 3)), (None, (6,))]
+)
+def test_a_raw_request_takes_its_shape_from_the_model(declared, shape):
+    info, x = TensorInfo("x", np.dtype("f4"), declared), np.arange(6, dtype="f4")
+    request = ModelInterface("m", [info], [info]).parse_request(x.tobytes(), "0")
+    assert (request.feeds["x"].tolist(), request.outputs) == (x.reshape(shape).tolist(), {"x": True})
+
+
+def test_a_raw_text_and_bad_raw_requests():
+    text, cube = TensorInfo("x", STRING, ("n",)), TensorInfo("x", np.dtype("f4"), ("n", "h", "w"))
+    assert ModelInterface("m", [text], []).parse_request("船".encode(), "0").feeds["x"].tolist() == ["船"]
+    for infos, cause in [(INFOS, "one input, not 6"), ([cube], "several open sizes"), (INFOS[1:2], "takes 4 bytes")]:
+        with pytest.raises(InputError, match=cause):
+            ModelInterface("m", infos, []).parse_request(bytes(7), "0")

@@ -1,6 +1,7 @@
 """The messages of the Open Inference Protocol, with its binary tensor extension. All here is pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
@@ -94,6 +95,8 @@ class ModelInterface:
     def parse_request(self, body: bytes, header_length: str | None) -> InferRequest:
         """`header_length` is the text of the HTTP header that says where the JSON ends. Raises only InputError."""
         end = len(body) if header_length is None else _json_end(header_length, len(body))
+        if header_length and not end:
+            return self._raw_request(memoryview(body))
         request, binary = _validated(body[:end]), memoryview(body)[end:]
         general = _parameters(request.parameters)
         lods = {
@@ -107,10 +110,8 @@ class ModelInterface:
         for given in request.inputs:
             parameters = _parameters(given.parameters)
             size = parameters.binary_data_size
-            try:
+            with _about_input(given.name):
                 feeds[given.name] = self._tensor(given, self.inputs[given.name].dtype, size, binary)
-            except InputError as error:
-                raise type(error)(f"input '{given.name}': {str(error).rstrip('.')}.") from None
             binary = binary[size or 0 :]
             if parameters.lod is not None:
                 lods[given.name] = parameters.lod
@@ -124,6 +125,14 @@ class ModelInterface:
             any(isinstance(lod, list) for lod in lods.values()),
             general.timeout / 1e6 or None,
         )
+
+    def _raw_request(self, body: memoryview) -> InferRequest:
+        """Triton's request without JSON: the body is the one input, and all outputs are binary."""
+        if len(self.inputs) != 1:
+            raise InputError(f"A request without JSON suits only a model with one input, not {len(self.inputs)}.")
+        ((name, info),) = self.inputs.items()
+        with _about_input(name):
+            return InferRequest(None, {name: tensors.from_raw(body, info)}, {}, self._wanted(None, True), False, None)
 
     def _tensor(self, given: _Input, dtype: DType, size: int | None, binary: memoryview) -> Array:
         if given.datatype != self._datatypes[dtype]:
@@ -165,6 +174,14 @@ class ModelInterface:
         if not binary:
             return text, None
         return lambda: chain(text(), *map(tensors.binary_pieces, binary)), sum(map(len, text()))
+
+
+@contextmanager
+def _about_input(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"input '{name}': {str(error).rstrip('.')}.") from None
 
 
 def _dumped(value: Any) -> bytes:

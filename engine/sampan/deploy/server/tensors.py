@@ -11,6 +11,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...graph.dtypes import BOOL, STRING, Array, DType, kind_of, plain_array
+from ...graph.graph import TensorInfo
 from ...graph.shapes import show
 from .json_reader import MOST_VALUES, LongArray, TooLarge
 
@@ -135,3 +136,17 @@ def _texts(data: memoryview, count: int) -> list[str]:
     if end != len(data):
         raise InputError(f"{count} BYTES elements take {end} bytes, but binary_data_size is {len(data)}")
     return texts
+
+
+def from_raw(body: memoryview, info: TensorInfo) -> Array:
+    """A body without JSON: one text, or numbers that fill the one open axis. An open batch before that axis is 1."""
+    shape = [-1] if info.shape is None else [size if type(size) is int else -1 for size in info.shape]
+    if info.dtype == STRING:
+        prefixed = len(body).to_bytes(_LENGTH_BYTES, "little") + body
+        return from_binary(memoryview(prefixed), list(map(abs, shape)), STRING)
+    if shape.count(-1) > 1:
+        shape[0] = abs(shape[0])
+    if shape.count(-1) > 1:
+        raise InputError(f"without JSON, the body's length cannot tell several open sizes of {info.describe()}")
+    count = len(body) // max(abs(math.prod(shape)) * info.dtype.itemsize, 1)
+    return from_binary(body, [count if size < 0 else size for size in shape], info.dtype)
