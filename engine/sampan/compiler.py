@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -36,6 +37,8 @@ from .writing import write_file
 
 if TYPE_CHECKING:
     from .loaders.saved.reader import SavedModel
+    from .overriding import Variants
+    from .predictor import Predictor
 
 RESIDENT_TABLE_BYTES = 128 << 20  # of a larger table, most rows are never read
 
@@ -56,6 +59,7 @@ class CompiledModel(Model):
         super().__init__(graph, settings._replace(isa=_checked_isa(graph, settings)), unused_inputs, planned)
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"} | {"optimize": optimized}
         self.sources: tuple[SourceFile, ...] = ()
+        self.variants: Variants[Predictor] | None = None
         self.is_saved = False  # whether it came from a saved model, and not from an original
         self.may_unpad = optimized and planned and settings.place.kind == "cpu"
         self.mask = likely_mask(graph) if self.may_unpad else None
@@ -128,14 +132,38 @@ def _unpickled(data: bytes, options: Mapping[str, Any], rules: Mapping[str, Rule
     return _from_saved(read_saved(open_model(data), rules), Config(**options))
 
 
-def compile_model(config: Config) -> CompiledModel:
+def compile_model(config: Config, fed: frozenset[str] = frozenset()) -> CompiledModel:
+    """`fed` names inputs whose initializers are to be ignored."""
     if config.model is None:
         raise ConfigError("The configuration names no model: call set_model_file first.")
     with OpenedFiles() as opened:
-        loaded = load_graph(config.model, opened)
+        loaded = load_graph(config.model, opened, fed)
+        optional = loaded.optional_inputs if isinstance(loaded, Graph) else []
         model = _from_original(loaded, config) if isinstance(loaded, Graph) else _from_saved(loaded, config)
     model.sources = opened.sources
+    if optional and not fed:
+        model.variants = _variants(optional, config, opened)
     return model
+
+
+def _variants(optional: list[TensorInfo], config: Config, opened: OpenedFiles) -> Variants[Predictor]:
+    """A small model is kept, so that nothing depends on its file."""
+    from .overriding import Variants
+    from .predictor import Predictor, loading
+
+    again, files = copy.copy(config), opened.sources
+    if isinstance(config.model, bytes | bytearray | memoryview):
+        again.model = bytes(config.model)
+    elif opened.only_small_file:
+        again.model, files = opened.only_small_file, ()
+    elif not str(config.model).startswith("hf://"):
+        again.model = os.path.abspath(os.path.expanduser(str(config.model)))
+
+    def compiled(names: frozenset[str]) -> Predictor:
+        with loading():
+            return Predictor(compile_model(again, names))
+
+    return Variants(optional, compiled, files)
 
 
 def _from_original(graph: OpGraph, config: Config) -> CompiledModel:

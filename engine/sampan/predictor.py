@@ -56,6 +56,11 @@ class Predictor:
         return list(self._model.graph.inputs)
 
     @property
+    def optional_inputs(self) -> list[TensorInfo]:
+        """Those that have an initializer, which serves unless `run` is given them."""
+        return list(self._model.variants.inputs.values()) if self._model.variants else []
+
+    @property
     def outputs(self) -> list[TensorInfo]:
         return list(self._model.graph.outputs)
 
@@ -78,7 +83,7 @@ class Predictor:
     def run(self, feeds: Feeds | None = None, lods: Lods | None = None, *, timeout: float | None = None) -> Outputs:
         """Runs the model. Without `feeds` it reads the input handles, and also fills the output handles."""
         if feeds is not None:
-            return self._run(feeds, lods, timeout, None)
+            return (self._serving(feeds) if self._model.variants else self)._run(feeds, lods, timeout, None)
         outputs = self._run(self._input_values.arrays, lods or self._input_values.lods, timeout, None)
         self._output_values.arrays, self._output_values.lods = outputs, outputs.lods
         return outputs
@@ -86,8 +91,15 @@ class Predictor:
     def profile(self, feeds: Feeds, lods: Lods | None = None) -> list[StepTime]:
         """Runs the model once, and returns the time of each step."""
         steps: list[StepTime] = []
-        self._run(feeds, lods, None, steps)
+        self._serving(feeds)._run(feeds, lods, None, steps)
         return steps
+
+    def _serving(self, feeds: Feeds) -> Predictor:
+        """Another predictor, if the feeds take the place of initializers."""
+        variants = self._model.variants
+        if variants and isinstance(feeds, Mapping) and (names := variants.inputs.keys() & feeds.keys()):
+            return variants.taking(frozenset(names))
+        return self
 
     def _run(
         self,
@@ -189,7 +201,7 @@ def _pick(names: list[str], which: int | str, kind: str) -> str:
 
 
 @contextmanager
-def _loading() -> Iterator[None]:
+def loading() -> Iterator[None]:
     collects = gc.isenabled()
     try:
         gc.disable()  # a load makes many objects and hardly any cycles, so looking for those takes a tenth of it
@@ -207,11 +219,11 @@ def _loading() -> Iterator[None]:
 def create_predictor(config: Config) -> Predictor:
     if not isinstance(config, Config):
         raise ConfigError(f"create_predictor takes a Config, not {type(config).__name__}. For a path, use load.")
-    with _loading():
+    with loading():
         return Predictor(compile_model(config))
 
 
 def load(model: Source, **options: Any) -> Predictor:
     """Loads a model from a path, from bytes or from hf://owner/repository/file. The options are those of `Config`."""
-    with _loading():
+    with loading():
         return Predictor(compile_model(Config(model, **options)))

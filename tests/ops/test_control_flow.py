@@ -250,3 +250,11 @@ def test_an_optional_may_be_empty():
     assert [predictor.run({"x": x})["y"].tolist() for x in (None, [1, 2])] == [[7], [-1, -2]]
     with pytest.raises(sampan.InputError, match="is empty"):
         sampan.load(source("g (optional(float[N]) x) => (float[N] y) { y = OptionalGetElement (x) }")).run({"x": None})
+
+
+def test_a_scan_of_opset_8_stops_each_entry_at_its_length():
+    text = """g (int64[B] n, float[B, 2] s, float[B, T, 2] x) => (float[B, 2] last, float[B, T, 2] all) {
+        last, all = Scan (n, s, x) <num_scan_inputs = 1, directions = [1], body = b (float[2] v, float[2] e)
+            => (float[2] w, float[2] out) { w = Add (v, e) out = Neg (w) }>
+    }"""
+    check(text, {"n": np.int64([4, 1, 2]), "s": noise(3, 2), "x": noise(3, 4, 2)}, opset=8)

@@ -115,7 +115,7 @@ def test_files_stay_mapped_only_if_that_is_asked_for(files):
 
 def test_a_file_from_the_hub_is_owned_too(monkeypatch):
     external()
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, name: os.path.abspath(name))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, name, revision: os.path.abspath(name))
     predictor = sampan.load("hf://owner/repository/m.onnx")
     assert not is_mapped()
     assert same_bits(answers(predictor), answers(sampan.load(ONNX)))

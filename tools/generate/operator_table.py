@@ -61,6 +61,9 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {
     "LinearClassifier": {"coefficients": [1.0, 1.0], "intercepts": [0.0, 0.0], "classlabels_ints": [0, 1]},
     "LinearRegressor": {"coefficients": [1.0]},
     "Momentum": {"mode": "standard"},
+    "OneHotEncoder": {"cats_int64s": [0]},
+    "FeatureVectorizer": {"inputdimensions": [1, 1]},
+    "SVMClassifier": {"coefficients": [1.0, 1.0], "rho": [0.0], "classlabels_ints": [0, 1]},
     "Pack": {"bits": 4},
     "TfIdfVectorizer": {"mode": "TF", "pool_int64s": [1], "ngram_counts": [0], "ngram_indexes": [0]},
     "TreeEnsembleClassifier": TREE
@@ -136,6 +139,8 @@ def summary(types: Iterable[str]) -> str:
 
 def cells(schema: Any) -> str | None:
     """The types in C and on NumPy, or None for an operator that is refused."""
+    if schema.inputs and all(kind.startswith("map") for kind in schema.inputs[0].types):
+        return " | maps" if (schema.domain, schema.name) in LOWERINGS else None
     if schema.name in WITHOUT_TYPES:
         return "all |" if schema.name == "Constant" else "its graphs |"
     ways = defaultdict(list)

@@ -42,6 +42,7 @@ class Graph(Generic[N]):
     nodes: list[N] = field(default_factory=list)
     constants: dict[str, Array | Packed] = field(default_factory=dict)
     dtypes: dict[str, DType] = field(default_factory=dict)  # of every tensor
+    optional_inputs: list[TensorInfo] = field(default_factory=list)  # constants that the file lets a caller replace
     metadata: dict[str, str] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)  # what the file says of its maker, name and version
 

@@ -1,6 +1,7 @@
 """Readers of model files. Each gives the same graph, and no format's names or versions go further."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -18,8 +19,15 @@ File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 Source: TypeAlias = File | tuple[File, File]  # the pair is a Paddle model and its combined parameters
 
 
-def load_graph(source: Source, opened: OpenedFiles | None = None) -> "OpGraph | SavedModel":
-    """Each format's reader is imported only once a file needs it."""
+def is_saved_model(source: Source) -> bool:
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source) and os.access(source, os.R_OK):
+        with open(source, "rb") as file:
+            source = file.read(len(SAVED_MAGIC))
+    return isinstance(source, bytes) and source.startswith(SAVED_MAGIC)
+
+
+def load_graph(source: Source, opened: OpenedFiles | None = None, fed: Collection[str] = ()) -> "OpGraph | SavedModel":
+    """Each format's reader is imported only once a file needs it. The inputs in `fed` lose their initializers."""
     model, parameters = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     stem = ""
     if isinstance(model, str | os.PathLike):
@@ -45,4 +53,4 @@ def load_graph(source: Source, opened: OpenedFiles | None = None) -> "OpGraph | 
         return read_saved(file, REGISTERED)
     from .onnx import load_onnx
 
-    return load_onnx(file)
+    return load_onnx(file, fed)

@@ -1,6 +1,7 @@
 """Finds the files of a model."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from .opened import OpenedFiles
 
 SAVED_MAGIC = b"\x89SAMPAN\n"
 
+_HUB_ADDRESS = re.compile(
+    r"hf://(?P<repository>[^/@]+/[^/@]+)(@(?P<revision>refs/(pr|convert)/[^/]+|[^/]+))?/(?P<file>.+)", re.DOTALL
+)
 _LFS_POINTER = b"version https://git-lfs"
 _HTML = "an HTML page. Download the model itself, not the page that links to it"
 _PICKLE = "a Python pickle, as old PyTorch checkpoints are. Export the model with torch.onnx.export"
@@ -90,16 +94,19 @@ def _refuse_beside(name: str) -> memoryview:
 
 
 def download_from_hub(address: str) -> Path:
-    parts = address.removeprefix("hf://").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise ModelError(f"'{address}' must have the form hf://owner/repository/file.")
+    if not (parts := _HUB_ADDRESS.fullmatch(address)):
+        raise ModelError(
+            f"'{address}' must have the form hf://owner/repository/file or hf://owner/repository@revision/file."
+        )
+    from urllib.parse import unquote
+
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise ModelError("hf:// needs the hub extra: pip install huggingface_hub") from None
-    repository, name = "/".join(parts[:2]), str(PurePosixPath(parts[2]))
+    repository, name = parts["repository"], str(PurePosixPath(parts["file"]))
     try:
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, name, revision=parts["revision"] and unquote(parts["revision"])))
     except Exception as error:  # its errors differ between versions and HTTP libraries
         raise MissingFile(f"Cannot fetch '{name}' from '{repository}': {str(error).strip()}") from error
 

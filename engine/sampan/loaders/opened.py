@@ -50,6 +50,12 @@ class OpenedFiles:
         self._files: dict[Path, SourceFile] = {}
         self._watches: list[tuple[Path, native.MappingWatch]] = []
         self._watching = False
+        self._last_read = b""
+
+    @property
+    def only_small_file(self) -> bytes:
+        """Its bytes, if the load has read one file at once and no other."""
+        return self._last_read if len(self._files) <= 1 else b""
 
     @property
     def sources(self) -> tuple[SourceFile, ...]:
@@ -79,7 +85,8 @@ class OpenedFiles:
                 if stat.S_ISREG(status.st_mode):
                     self._files.setdefault(path, SourceFile(path.resolve(), status))
                 if status.st_size < MAPPED_BYTES or not self._watching:
-                    return memoryview(file.read())
+                    self._last_read = file.read()
+                    return memoryview(self._last_read)
                 data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except (OSError, ValueError) as error:
             raise ModelError(printable(f"Cannot read '{path}': {getattr(error, 'strerror', None) or error}.")) from None

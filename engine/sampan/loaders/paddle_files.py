@@ -1,4 +1,4 @@
-"""Recognises Paddle models, and finds their files from a folder, a prefix or the parameters' path."""
+"""Recognises Paddle models, and finds a model's files from a folder, a prefix or the parameters' path."""
 
 import os
 import re
@@ -37,6 +37,11 @@ def _with_prefix(prefix: Path) -> Path | None:
     return next(filter(os.path.isfile, [Path(f"{prefix}{suffix}") for suffix in _PROGRAM_SUFFIXES]), None)
 
 
+def _other_models(folder: Path) -> list[Path]:
+    """Hidden files are left out, since macOS puts one beside each file on a foreign disk."""
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() == ".onnx" and not path.is_dir())
+
+
 def _program_in(folder: Path) -> Path:
     usual = [folder / name for name in _OLD_PROGRAMS] + [
         _with_prefix(folder / "model"),
@@ -46,12 +51,15 @@ def _program_in(folder: Path) -> Path:
         _with_prefix(path.with_suffix("")) for end in ("pdiparams", "pdmodel") for path in folder.glob(f"*.{end}")
     }
     found = [path for path in usual if path and os.path.isfile(path)][:1] or sorted(filter(None, others))
+    found = found or _other_models(folder) or _other_models(folder / "onnx")  # where repositories keep their exports
     if len(found) > 1:
         raise ModelError(
-            printable(f"'{folder}' holds several models. Name one of: {', '.join(p.name for p in found)}.")
+            printable(
+                f"'{folder}' holds several models. Name one of: {', '.join(str(p.relative_to(folder)) for p in found)}."
+            )
         )
     if not found:
         raise ModelError(
-            printable(f"The folder '{folder}' holds no Paddle model: no __model__, .pdmodel or inference.json file.")
+            printable(f"The folder '{folder}' holds no model: no .onnx, __model__, .pdmodel or inference.json file.")
         )
     return found[0]

@@ -256,5 +256,5 @@ def test_base_values_are_added_also_where_no_leaf_votes():
 
 def test_a_tree_with_a_cycle_is_refused():
     cycle = TREES | {"nodes_truenodeids": [0] * 8, "n_targets": 3} | {"target_" + k: v for k, v in VOTES.items()}
-    with pytest.raises(sampan.InputError, match="cycle"):
+    with pytest.raises(sampan.ModelError, match="cycle"):
         classical("TreeEnsembleRegressor", -np.ones((1, 3), np.float32), **cycle)

@@ -88,7 +88,7 @@ def _unpacked(data: Array, dtype: DType, count: int) -> Array:
 def _external_bytes(tensor: TensorProto, size: int, beside: Opener) -> memoryview:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     data, start = beside(entries.get("location", "")), int(entries.get("offset", 0))
-    length = int(entries.get("length", size))
+    length = int(entries.get("length") or 0) or size  # some exporters write 0 for "as the shape says"
     if not 0 <= start <= start + length <= len(data):
         raise ValueError(f"bytes {start} to {start + length} are not in '{entries['location']}', which has {len(data)}")
     return data[start : start + length]
@@ -116,7 +116,7 @@ def read_shape(kind: TensorType) -> tuple[int | str | None, ...] | None:
 
 
 def _declared_size(size: Dimension) -> int | str | None:
-    return size.dim_value if size.has("dim_value") and size.dim_value >= 0 else size.dim_param.strip("?") or None
+    return size.dim_value if size.has("dim_value") and size.dim_value >= 0 else size.dim_param or None
 
 
 def read_type(kind: TypeProto, depth: int = 0) -> DType:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, partial
 
 from ...errors import BUGS, ModelError, OperandError, internal_error, printable
@@ -79,11 +79,11 @@ class GraphReader:
         if self.depth > MOST_NESTING:
             raise ModelError(f"{self.model.label} nests graphs or functions more than {MOST_NESTING} deep.")
 
-    def read(self, message: GraphProto, dtypes: Sequence[DType] = ()) -> OpGraph:
+    def read(self, message: GraphProto, dtypes: Sequence[DType] = (), fed: Collection[str] = ()) -> OpGraph:
         """A subgraph's inputs need no declared types: they have the `dtypes` of what they are given."""
         graph = self.builder.graph
         self.model.check_node_count(message.count("node"))
-        self._read_initializers(message)
+        self._read_initializers(message, fed)
         inputs = [info for info in message.input if info.name not in self.names]
         if self.parent and len(inputs) != len(dtypes):
             raise OperandError(f"its graph must have {len(dtypes)} inputs, not {len(inputs)}")
@@ -112,10 +112,12 @@ class GraphReader:
     def _define_constant(self, name: str, array: Array) -> None:
         self.builder.graph.add_constant(self._define(name), array)
 
-    def _read_initializers(self, message: GraphProto) -> None:
+    def _read_initializers(self, message: GraphProto, fed: Collection[str]) -> None:
         dense = [(tensor.name, partial(read_tensor, tensor)) for tensor in message.initializer]
         sparse = [(tensor.values.name, partial(read_sparse_tensor, tensor)) for tensor in message.sparse_initializer]
         for name, read in dense + sparse:
+            if name in fed:
+                continue
             try:
                 self._define_constant(name, read(self.model.beside))
             except Unsupported as reason:

@@ -133,6 +133,7 @@ class FunctionProto(Message):
 
 
 class ModelProto(Message):
+    ir_version = Integer(1)
     producer_name = Text(2)
     domain = Text(4)
     model_version = Integer(5)

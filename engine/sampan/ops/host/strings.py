@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -92,22 +93,27 @@ class RegexFullMatch(StringOperator):
         return [BOOL]
 
     def compiled(self) -> Any:
-        import re2
-
-        options = re2.Options()
-        options.log_errors, options.never_capture = False, True
-        try:
-            return re2.compile(_utf8(self.pattern), options)
-        except re2.error as error:
-            reason = error.args[0].decode(errors="replace")
-            raise OperandError(f"its pattern is not valid in RE2's syntax: {reason:.100}") from None
+        return compile_pattern(self.pattern)
 
     def compute(self, data: Array) -> list[Array]:
         pattern = self.compiled()
-        return [each(lambda text: pattern.fullmatch(_utf8(text)) is not None, data, BOOL)]
+        return [each(lambda text: pattern.fullmatch(utf8(text)) is not None, data, BOOL)]
 
 
-def _utf8(text: str) -> bytes:
+def compile_pattern(pattern: str, longest: bool = False) -> Any:
+    """For texts in UTF-8."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors, options.never_capture, options.longest_match = False, True, longest
+    try:
+        return re2.compile(utf8(pattern), options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise OperandError(f"its pattern is not valid in RE2's syntax: {reason:.100}") from None
+
+
+def utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
@@ -130,16 +136,22 @@ class TfIdfVectorizer(Operator):
         return [(*data.shape[:-1], self.width)]
 
     def compute(self, data: Array) -> list[Array]:
-        numbers, rows = {gram: number for number, gram in enumerate(self.grams)}, np.atleast_2d(data).tolist()
+        (numbers, lengths, columns, weights), rows = self._tables, np.atleast_2d(data).tolist()
         counts = np.zeros((len(rows), len(self.grams)), FLOAT32)
-        for length in set(map(len, self.grams)):
+        for length in lengths:
             for step in range(1, 2 if length == 1 else min(self.most_skips, data.shape[-1]) + 2):
-                for row, tokens in zip(counts, rows, strict=True):
+                for own, tokens in zip(counts, rows, strict=True):
                     found = map(numbers.get, zip(*[tokens[i * step :] for i in range(length)], strict=False))
-                    np.add.at(row, [number for number in found if number is not None], 1)
+                    np.add.at(own, [number for number in found if number is not None], 1)
         result = np.zeros((len(rows), self.width), FLOAT32)
-        np.add.at(result.T, list(self.columns), ((counts > 0 if self.counts_once else counts) * self.weights).T)
+        row, gram = np.nonzero(counts)
+        np.add.at(result, (row, columns[gram]), weights[gram] * (1 if self.counts_once else counts[row, gram]))
         return [result.reshape(self.shape_for(data))]
+
+    @cached_property
+    def _tables(self) -> tuple[dict[tuple[int | str, ...], int], set[int], Array, Array]:
+        numbers = {gram: number for number, gram in enumerate(self.grams)}
+        return numbers, set(map(len, self.grams)), np.array(self.columns, np.intp), np.array(self.weights, FLOAT32)
 
     def check_saved(self, graph: OpGraph) -> None:
         fits = len(self.grams) == len(self.columns) == len(self.weights) and max(self.columns, default=-1) < self.width

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     classical,
     containers,
     control,
+    converted,
     indexing,
     math,
     microsoft,
@@ -16,6 +17,8 @@ from . import (  # noqa: F401
     rare,
     recurrent,
     signals,
+    support_vectors,
     tensors,
     training,
+    trees,
 )

@@ -5,7 +5,10 @@ from ....graph.dtypes import BOOL, INT64, content_of, is_container
 from ....graph.graph import TensorInfo
 from ....ops.control import If, Loop, Scan, SequenceMap
 from ....ops.host.containers import Forward
-from ...builder import GraphBuilder, Unsupported
+from ....ops.movement.copies import Concat, Pad
+from ....ops.movement.sizes import ShapeOf
+from ....ops.movement.views import Reshape, Slice
+from ...builder import GraphBuilder
 from ..node import OnnxNode, lowers
 from ..proto import GraphProto
 
@@ -57,8 +60,6 @@ def _scan(g: GraphBuilder, node: OnnxNode) -> list[str]:
 def _scan_batches(g: GraphBuilder, node: OnnxNode, scanned: int) -> list[str]:
     """Opset 8 scans each entry of a batch on its own, which is a scan over scans."""
     lengths, inputs = node.input(0), node.inputs[1:]
-    if lengths:
-        raise Unsupported("with sequence lengths (convert the model to opset 9 or later)")
     forwards = ((0, False),)
     body, captured = node.read_graph(node.required("body", GraphProto), list(map(g.dtype, inputs)))
     carried, count = len(inputs) - scanned, len(body.outputs)
@@ -66,7 +67,18 @@ def _scan_batches(g: GraphBuilder, node: OnnxNode, scanned: int) -> list[str]:
     entry = GraphBuilder(g.graph.dtypes)
     entry.node_name, entry.graph.inputs = g.node_name, [info._replace(shape=None) for info in body.inputs]
     inner = Scan(body=body, carried=carried, input_axes=directions, output_axes=forwards * (count - carried))
-    results = entry.add_many(inner, [info.name for info in body.inputs], count)
+    operands, start = [info.name for info in body.inputs], entry.constant([0])
+    if lengths:
+        length = entry.graph.unused_name("length")
+        entry.graph.dtypes[length] = g.dtype(lengths)
+        entry.graph.inputs.insert(0, TensorInfo(length, g.dtype(lengths), None))
+        own, longest = entry.add(Reshape(), length, entry.constant([1])), entry.add(ShapeOf(end=1), operands[carried])
+        operands[carried : len(inputs)] = [entry.add(Slice(), x, start, own) for x in operands[carried : len(inputs)]]
+        inputs = [lengths, *inputs]
+    results = entry.add_many(inner, operands, count)
+    if lengths:  # zeros follow a short entry's results
+        pads = entry.add(Concat(), start, entry.apply("Sub", longest, own))
+        results[carried:] = [entry.add(Pad(), y, pads, "", start) for y in results[carried:]]
     entry.graph.outputs = [TensorInfo(name, g.dtype(name), None) for name in results]
     outer = Scan(body=entry.graph, carried=0, input_axes=forwards * len(inputs), output_axes=forwards * count)
     return g.add_many(outer, inputs + captured, count)
