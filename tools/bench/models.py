@@ -120,7 +120,7 @@ def draw_chart(speedups: dict[str, float], path: Path) -> None:
 def main(parser: ArgumentParser) -> None:
     add_names(parser, "workloads", WORKLOADS)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--precision", choices=TOLERANCES, default="fp32", help="of sampan and OpenVINO")
+    parser.add_argument("--precision", choices=TOLERANCES, default="fp32", help="of sampan; bf16 is OpenVINO's too")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="also draw the speed-ups into this SVG file")
     args = parser.parse_args()

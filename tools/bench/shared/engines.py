@@ -13,7 +13,7 @@ from workloads import Run
 
 Runner = Callable[[Run], list[Any]]
 
-TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2}  # of an output's error, relative to its norm
+TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2, "int8": 0.1}  # of an output's error, relative to its norm
 
 
 def load_sampan(model: str, threads: int, precision: str, map_weights: bool = False) -> Runner:
@@ -41,7 +41,7 @@ def load_openvino(model: str, threads: int, precision: str) -> Runner:
     sys.modules["openvino_telemetry"] = None  # keeps its usage reporting off
     import openvino
 
-    hint = {"fp32": "f32", "bf16": "bf16"}[precision]  # without one, it would use bf16 where the CPU has it
+    hint = "bf16" if precision == "bf16" else "f32"  # without one, it would use bf16 where the CPU has it
     options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(model, "CPU", options).create_infer_request()
     return lambda run: list(request.infer(run.feeds, share_inputs=True).values())
