@@ -5,7 +5,7 @@ C_FILES := $(shell find native tests tools -name '*.[ch]' -o -name '*.cu' -o -na
 FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
 TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
-OFFLINE := not downloads and not emulated and not cuda and not slow
+OFFLINE := not downloads and not emulated and not cuda and not slow and not converted
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 # How far each test reaches into C, as the last plain run has measured it.
 REACH := build/reach.json
@@ -17,7 +17,7 @@ extra = $(shell $(PYTHON) -c "import tomllib; extras = tomllib.load(open('pyproj
 # The builds that pip and cmake start choose their own number of jobs.
 unexport MAKEFLAGS
 
-.PHONY: build demo test test-downloads test-emulated test-sanitized test-slow test-cuda cuda fuzz bench lint format clean \
+.PHONY: build demo test test-downloads test-emulated test-sanitized test-slow test-converted test-cuda cuda fuzz bench lint format clean \
 	test-programs sanitized-libraries cuda-double cuda-library
 
 build: .venv/built
@@ -54,7 +54,7 @@ $(REACH): .venv/built $(shell find engine tests tools -name '*.py')
 	$(PYTEST) --write-reach=$@
 
 test-downloads: build .venv/tested-packages build/exporters/ready
-	$(PYTEST) -m 'downloads and not cuda'
+	$(PYTEST) -m 'downloads and not cuda and not slow'
 
 # Needs cmake, qemu-user and the other architecture's gcc.
 test-programs:
@@ -76,8 +76,16 @@ test-sanitized: $(REACH) sanitized-libraries
 	tools/sanitized address $(PYTEST) --read-reach=$(REACH) -m '$(OFFLINE)'
 	tools/sanitized thread $(PYTEST) --read-reach=$(REACH) -m '$(OFFLINE)'
 
-test-slow: build
+test-slow: build .venv/tested-packages
 	$(BIN)/pytest --quiet -m slow
+
+build/%/ready: tests/converters/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
+	touch $@
+
+test-converted: build build/scikit-learn/ready build/paddle-2/ready build/paddle-3/ready
+	$(PYTEST) -m converted
 
 fuzz: build
 	tools/sanitized address $(BIN)/python tools/fuzz
@@ -107,7 +115,8 @@ cuda: cuda-library
 bench: build
 	$(BIN)/pip install --quiet --requirement tools/bench/requirements.txt
 	$(BIN)/python tools/bench models
-	$(BIN)/python tools/bench models --precision bf16 resnet50 vit_base minilm_128 whisper_encoder
+	for precision in bf16 int8; do \
+		$(BIN)/python tools/bench models --precision $$precision resnet50 vit_base minilm_128 whisper_encoder || exit; done
 	for name in isa startup cache growth kernels behaviour generation batch serve; do $(BIN)/python tools/bench $$name || exit; done
 
 lint: .venv/linters

@@ -1,9 +1,8 @@
 """sampan.ort beside the real ONNX Runtime."""
 
 import json
-import subprocess
-import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,8 +10,8 @@ import pytest
 
 import sampan
 from sampan import ort
-from support import ROOT
 from support.models import assert_same, graph, model, node, noise
+from support.processes import python
 
 X = {"x": noise(2, 3)}
 
@@ -78,9 +77,6 @@ def test_options_take_effect(source):
 
 
 def test_what_cannot_be_honoured_is_not_ignored(source):
-    for name, value in [("enable_profiling", True), ("optimized_model_filepath", "a.onnx")]:
-        with pytest.raises(sampan.ConfigError, match=name):
-            ort.InferenceSession(source, ort.SessionOptions(**{name: value}))
     with pytest.raises(sampan.ConfigError, match="gelu_approximation"):
         ort.SessionOptions().add_session_config_entry("optimization.enable_gelu_approximation", "1")
     with pytest.raises(AttributeError):
@@ -125,64 +121,77 @@ def test_set_seed(monkeypatch):
     assert draws[0] == draws[1] != draws[2]
 
 
-def python(code, *arguments):
-    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def test_what_packages_read(real, source, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(source)
+    for given in (source, path, str(path)):
+        ours, theirs = (module.InferenceSession(given, providers=["CPUExecutionProvider"]) for module in (ort, real))
+        for name in ("_model_path", "_model_bytes", "_providers", "_provider_options"):
+            assert getattr(ours, name) == getattr(theirs, name)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "feeds"),
+    [
+        ("int64", [], {"x": [16000]}),
+        ("int64", [1], {"x": [1], "speaker": None}),
+        ("int64", [2], {"x": [True, False]}),
+        ("bool", [2], {"x": [1, 0]}),
+        ("float32", ["?", "?"], {"x": [[1, 2.5]]}),
+    ],
+)
+def test_feeds_and_shapes_of_packages(real, dtype, shape, feeds):
+    source = model([node("Identity", "x")], {"x": (dtype, shape)})
+    ours, theirs = (module.InferenceSession(source) for module in (ort, real))
+    assert ours.get_inputs()[0].shape == theirs.get_inputs()[0].shape == shape
+    assert_same(ours.run(None, feeds)[0], theirs.run(None, feeds)[0])
+
+
+def test_binding_addresses(source):
+    session, target = ort.InferenceSession(source), np.zeros((2, 3), np.float32)
+    binding, x = session.io_binding(), np.zeros((2, 3), np.float32)
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_output("y", "cpu", 0, onnx.TensorProto.FLOAT, target.shape, target.ctypes.data)
+    x[:] = X["x"]
+    session.run_with_iobinding(binding)
+    assert_same(target, np.maximum(-x, 0))
+    with pytest.raises(sampan.InputError, match="0x0 cannot hold"):
+        binding.bind_input("x", "cpu", 0, np.float32, x.shape, 0)
+
+
+def test_the_optimised_model_loads_at_every_level(source, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    want = ort.InferenceSession(source, options, disabled_optimizers=["NchwcTransformer"]).run(None, X)
+    for level in ort.GraphOptimizationLevel:
+        session = ort.InferenceSession(options.optimized_model_filepath, ort.SessionOptions(level))
+        assert len(session._predictor.ops) == 2
+        assert_same(session.run(None, X)[0], want[0])
+
+
+def test_profiling(source, tmp_path):
+    options = ort.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "times"))
+    session = ort.InferenceSession(source, options)
+    for _ in range(3):
+        assert_same(session.run(["i"], X)[0], X["x"].argmax(1))
+    path = Path(session.end_profiling())
+    assert list(tmp_path.iterdir()) == [path] and path.match("times_*.json") and session.end_profiling() == ""
+    events = json.loads(path.read_text())
+    assert [e["name"] for e in events if e["cat"] == "Session"] == ["session_initialization"] + ["model_run"] * 3
+    assert [e["args"]["op_name"] for e in events if e["cat"] == "Node"].count("ArgMax") == 3
 
 
 def test_install():
     python("""
-import sampan, sampan.ort
+import importlib.metadata, importlib.util, sys, sampan, sampan.ort
+sys.path[:] = [folder for folder in sys.path if "site-packages" not in folder]
 sampan.ort.install()
 sampan.ort.install()
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from onnxruntime.transformers.io_binding_helper import TypeHelper
 assert onnxruntime is sampan.ort and InvalidArgument is sampan.InputError
+assert importlib.util.find_spec("onnxruntime") and importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+assert TypeHelper.ort_type_to_numpy_type("tensor(double)").__name__ == "float64"
 assert onnxruntime.InferenceSession("models/digits.onnx").get_inputs()[0].type == "tensor(float)"
 """)
-
-
-PRELUDE = """
-import json, sys
-if sys.argv[1] == "sampan":
-    import sampan.ort
-    sampan.ort.install()
-import onnxruntime
-onnxruntime.disable_telemetry_events()
-assert (onnxruntime.__name__ == "sampan.ort") == (sys.argv[1] == "sampan")
-"""
-PACKAGES = {
-    "magika": """
-from magika import Magika
-results = Magika().identify_paths(["Makefile", "tests/conftest.py", "native/runtime/run.c", sys.argv[2]])
-rows = [(str(result.dl.label), result.score, []) for result in results]
-""",
-    "rapidocr": """
-from rapidocr import RapidOCR
-result = RapidOCR()(sys.argv[2])
-rows = list(zip(result.txts, map(float, result.scores), result.boxes.tolist()))
-""",
-    "rapidocr_onnxruntime": """
-from rapidocr_onnxruntime import RapidOCR
-rows = [(text, float(score), box) for box, text, score in RapidOCR()(sys.argv[2])[0]]
-""",
-}
-
-
-@pytest.mark.downloads
-@pytest.mark.parametrize("package", PACKAGES)
-def test_packages_give_the_same_results(package, tmp_path):
-    from PIL import Image, ImageDraw
-
-    page = Image.new("RGB", (640, 260), "white")
-    for row, line in enumerate(["A light boat", "moved by one paddle", "Invoice 2048: 31.50"]):
-        ImageDraw.Draw(page).text((30 + 20 * row, 25 + 75 * row), line, "black", font_size=40)
-    page.save(tmp_path / "page.png")
-    code = PRELUDE + PACKAGES[package] + "print(json.dumps(rows))"
-    ours, theirs = (
-        json.loads(python(code, name, tmp_path / "page.png").splitlines()[-1]) for name in ("sampan", "real")
-    )
-    assert len(theirs) >= 3
-    assert [(label, box) for label, _, box in ours] == [(label, box) for label, _, box in theirs]
-    np.testing.assert_allclose([row[1] for row in ours], [row[1] for row in theirs], atol=1e-4)

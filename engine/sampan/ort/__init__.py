@@ -1,10 +1,9 @@
 """ONNX Runtime's Python interface on sampan. docs/onnxruntime.md lists what differs."""
 
 import sys
-import warnings
-from types import ModuleType
 
 from ..errors import InputError, ModelError, SampanError
+from .element_types import TypeHelper
 from .options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from .session import PROVIDER, InferenceSession, ModelMetadata, NodeArg, set_seed
 from .values import IOBinding, OrtValue
@@ -63,11 +62,16 @@ set_default_logger_verbosity = set_default_logger_severity
 def install() -> None:
     """Makes `import onnxruntime` give this module, in this process. Call it before importing what needs it."""
     this = sys.modules[__name__]
-    if sys.modules.get("onnxruntime") not in (None, this):
-        warnings.warn("onnxruntime is already imported, and the modules that hold it keep using it.", stacklevel=2)
-    # Packages import the exceptions from where the original keeps them.
-    capi, state = ModuleType("onnxruntime.capi"), ModuleType("onnxruntime.capi.onnxruntime_pybind11_state")
-    vars(state).update(_ERRORS)
-    vars(capi).update(onnxruntime_pybind11_state=state, __path__=[])
-    vars(this).update(capi=capi)
-    sys.modules.update({"onnxruntime": this, capi.__name__: capi, state.__name__: state})
+    if sys.modules.get("onnxruntime") is this:
+        return
+    from ..standing_in import add_module, announce, warn_if_imported
+
+    warn_if_imported("onnxruntime")
+    for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
+        del sys.modules[name]
+    sys.modules["onnxruntime"] = this
+    # Packages import these from where the original keeps them.
+    add_module("onnxruntime.capi.onnxruntime_pybind11_state", _ERRORS | {name: vars(this)[name] for name in __all__})
+    add_module("onnxruntime.capi.onnxruntime_inference_collection", {name: vars(this)[name] for name in __all__})
+    add_module("onnxruntime.transformers.io_binding_helper", {"TypeHelper": TypeHelper})
+    announce("onnxruntime", __version__)

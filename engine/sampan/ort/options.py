@@ -30,28 +30,20 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-# Entries about threads and memory may have any value, and the others the one that describes what sampan does.
-_TUNING_ENTRIES = {
-    "memory.enable_memory_arena_shrinkage",
-    "session.disable_prepacking",
-    "session.dynamic_block_base",
-    "session.force_spinning_stop",
-    "session.inter_op.allow_spinning",
-    "session.intra_op.allow_spinning",
-    "session.set_denormal_as_zero",
-    "session.use_device_allocator_for_initializers",
-    "session.use_env_allocators",
-}
+# Nearly all entries tune threads, memory or optimisers. These ask for other results or other files, unless they have
+# the value that describes what sampan does.
 _FIXED_ENTRIES = {
+    "ep.context_enable": "0",
     "optimization.enable_gelu_approximation": "0",
     "session.load_model_format": "ONNX",
-    "session.x64quantprecision": "1",
+    "session.model_external_initializers_file_folder_path": "",
+    "session.save_model_format": "ONNX",
 }
 
 
 class _Entries(dict[str, str]):
     def add(self, key: str, value: str) -> None:
-        if key not in _TUNING_ENTRIES and _FIXED_ENTRIES.get(key) != value:
+        if _FIXED_ENTRIES.get(key, value) != value:
             raise ConfigError(f"sampan cannot honour the entry {key}={value!r}. Leave it out.")
         self[key] = value
 
@@ -59,11 +51,12 @@ class _Entries(dict[str, str]):
         raise ConfigError(f"No entry {key!r} has been added.")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class SessionOptions:
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     intra_op_num_threads: int = 0
     enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
     optimized_model_filepath: str = ""
 
     enable_cpu_mem_arena: bool = True
@@ -75,7 +68,6 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    profile_file_prefix: str = "onnxruntime_profile_"
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
 
@@ -95,14 +87,12 @@ class SessionOptions:
         raise ConfigError("sampan cannot load ONNX Runtime's operator libraries. Use sampan.register_operator.")
 
 
-def sampan_options(options: SessionOptions) -> dict[str, Any]:
-    if options.enable_profiling:
-        raise ConfigError("enable_profiling is not supported. Use `sampan profile MODEL --trace FILE`.")
-    if options.optimized_model_filepath:
-        raise ConfigError("optimized_model_filepath is not supported: sampan's optimised graphs are not ONNX.")
+def sampan_options(options: SessionOptions, is_saved: bool) -> dict[str, Any]:
+    """A model that `optimized_model_filepath` has saved is meant to be loaded with ORT_DISABLE_ALL."""
+    plain = options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL and not is_saved
     return {
         "threads": options.intra_op_num_threads if options.intra_op_num_threads > 0 else None,
-        "optimize": False if options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL else None,
+        "optimize": False if plain else None,
         "plans": True,  # the levels choose rewrites of the graph, not how it is run
     }
 

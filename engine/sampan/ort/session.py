@@ -1,19 +1,26 @@
 """InferenceSession, over a Predictor."""
 
+import os
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ..compiler import compile_model
+import numpy as np
+
 from ..config import Config
 from ..errors import ConfigError, InputError, suggestion
-from ..graph.dtypes import is_container
+from ..feeds import as_array
+from ..graph.dtypes import is_container, kind_of
 from ..graph.graph import TensorInfo
-from ..loaders import Source
-from ..predictor import Predictor
+from ..loaders import Source, is_saved_model
+from ..predictor import Outputs, create_predictor
+from ..runtime.profile import StepTime
+from .element_types import type_name
 from .options import RunOptions, SessionOptions, sampan_options
-from .values import IOBinding, OrtValue, type_name
+from .profiling import Profile
+from .values import IOBinding, OrtValue
 
 PROVIDER = "CPUExecutionProvider"
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
@@ -49,6 +56,18 @@ def _with_sizes(info: TensorInfo, sizes: Mapping[Any, int]) -> TensorInfo:
     return info._replace(shape=info.shape and tuple(sizes.get(size, size) for size in info.shape))
 
 
+def _as_feed(value: Any, info: TensorInfo | None) -> Any:
+    """As in ONNX Runtime, truth values in a list count as numbers, and the other way round."""
+    if isinstance(value, OrtValue):
+        return value.numpy()
+    if not info or not isinstance(value, list) or kind_of(info.dtype) not in "biuf":
+        return value
+    array = as_array(value, info.name)
+    if array.dtype == bool or (info.dtype == bool and np.isin(array, (0, 1)).all()):
+        value = array.astype(info.dtype).tolist()
+    return value
+
+
 class InferenceSession:
     def __init__(
         self,
@@ -60,17 +79,26 @@ class InferenceSession:
         disabled_optimizers: Sequence[str] | None = None,
         enable_fallback: bool = True,
     ) -> None:
-        self._options = sess_options or SessionOptions()
-        if disabled_optimizers:
-            raise ConfigError("sampan has other optimisers than ONNX Runtime. ORT_DISABLE_ALL switches them all off.")
+        self._sess_options = options = sess_options or SessionOptions()
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._providers, self._provider_options = [PROVIDER], {PROVIDER: dict[str, str]()}
         self.set_providers(providers, provider_options)
-        model = compile_model(Config(path_or_bytes, seed=_seed, **sampan_options(self._options)))
-        self._graph = model.graph
-        for infos in (model.graph.inputs, model.graph.outputs):
-            infos[:] = [_with_sizes(info, self._options.free_dimensions) for info in infos]
-        self._predictor = Predictor(model)
+        self._profile = Profile(options.profile_file_prefix, PROVIDER) if options.enable_profiling else None
+        config = Config(path_or_bytes, seed=_seed, **sampan_options(options, is_saved_model(path_or_bytes)))
+        self._predictor = create_predictor(config)
+        self._graph = graph = self._predictor._model.graph
+        for infos in (graph.inputs, graph.outputs):
+            infos[:] = [_with_sizes(info, options.free_dimensions) for info in infos]
+        # ONNX Runtime takes any shape for a scalar, and packages send vectors of one element.
+        graph.inputs[:] = [info._replace(shape=info.shape or None) for info in graph.inputs]
+        self._inputs = {info.name: info for info in graph.inputs + self._predictor.optional_inputs}
         self._output_names = self._predictor.get_output_names()
-        self._optional_inputs = {info.name: None for info in model.graph.inputs if is_container(info.dtype, "optional")}
+        self._left_out = {info.name: None for info in graph.inputs if is_container(info.dtype, "optional")}
+        if options.optimized_model_filepath:
+            self._predictor.save(options.optimized_model_filepath)
+        if self._profile:
+            self._profile.add_span("session_initialization", self._profile.start_ns, [])
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -81,15 +109,35 @@ class InferenceSession:
                 raise InputError(f"The model has no output {name!r}. {suggestion(name, self._output_names)}")
         if not isinstance(input_feed, Mapping):
             raise InputError(f"input_feed must be a dict of arrays, not {type(input_feed).__name__}.")
-        feeds: dict[str, Any] = dict(self._optional_inputs)
+        feeds: dict[str, Any] = dict(self._left_out)
         for name, value in input_feed.items():
-            feeds[name] = value.numpy() if isinstance(value, OrtValue) else value
+            if type(value) is np.ndarray:
+                feeds[name] = value
+            elif value is not None:
+                feeds[name] = _as_feed(value, self._inputs.get(name))
         if run_options is None:
-            outputs = self._predictor.run(feeds)
+            outputs = self._run(feeds)
         else:
-            with run_options.watching(self._predictor.context):
-                outputs = self._predictor.run(feeds)
+            with run_options.watching(self._predictor._serving(feeds).context):
+                outputs = self._run(feeds)
         return [outputs[name] for name in output_names or self._output_names]
+
+    def _run(self, feeds: dict[str, Any]) -> Outputs:
+        if not (profile := self._profile):
+            return self._predictor.run(feeds)
+        start, steps = time.time_ns(), list[StepTime]()
+        outputs = self._predictor._serving(feeds)._run(feeds, None, None, steps)
+        profile.add_span("model_run", start, steps)
+        return outputs
+
+    def end_profiling(self) -> str:
+        """Writes the profile and gives its path, which is empty if there is none."""
+        path = self._profile.write() if self._profile else ""
+        self._profile = None
+        return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile.start_ns if self._profile else 0
 
     def run_with_ort_values(
         self,
@@ -114,20 +162,19 @@ class InferenceSession:
         return list(map(_node_arg, self._predictor.outputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """Initializers are folded and packed at load, so none can be fed."""
-        return []
+        return list(map(_node_arg, self._predictor.optional_inputs))
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(dict(self._graph.metadata), **self._graph.provenance)
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return self._provider_options
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None

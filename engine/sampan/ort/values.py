@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import ConfigError, InputError
-from ..graph.dtypes import Array, DType, content_of, dtype_name
+from ..graph.dtypes import Array, dtype_name
 from ..graph.shapes import show
+from .element_types import as_dtype, type_name
 
 
-def type_name(dtype: DType) -> str:
-    """As ONNX writes it: tensor(float), seq(tensor(int64))."""
-    if dtype.names:
-        return f"{dtype.names[0].replace('sequence', 'seq')}({type_name(content_of(dtype))})"
-    name = dtype_name(dtype).replace("_", "")
-    return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(name, name) })"
+def _at_address(address: int, shape: Sequence[int], element_type: Any) -> Array:
+    """The caller keeps the memory alive, as with ONNX Runtime."""
+    dtype, sizes = as_dtype(element_type), tuple(map(int, shape))
+    length = dtype.itemsize * math.prod(sizes)
+    if dtype.hasobject or min(sizes, default=0) < 0 or (length and not address):
+        raise InputError(f"The address {address:#x} cannot hold a tensor of {dtype_name(dtype)} {show(sizes)}.")
+    memory = memoryview((ctypes.c_char * length).from_address(address)) if length else bytearray()
+    return np.frombuffer(memory, dtype).reshape(sizes)
 
 
 def _check_device(device_type: str) -> None:
@@ -41,13 +46,22 @@ class OrtValue:
         shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
         _check_device(device_type)
-        return OrtValue(np.zeros(shape, element_type))
+        return OrtValue(np.zeros(shape, as_dtype(element_type)))
 
     def numpy(self) -> Array:
         return self._array
 
     def shape(self) -> list[int]:
         return list(self._array.shape)
+
+    def data_ptr(self) -> int:
+        return self._array.ctypes.data
+
+    def has_value(self) -> bool:
+        return self._array is not None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype, copy=copy)
 
     def data_type(self) -> str:
         return type_name(self._array.dtype)
@@ -79,9 +93,28 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.inputs[name] = ortvalue
 
-    def bind_output(self, name: str, device_type: str = "cpu", device_id: int = 0) -> None:
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
         _check_device(device_type)
-        self.targets[name] = None
+        self.inputs[name] = _at_address(buffer_ptr, shape, element_type)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        _check_device(device_type)
+        if buffer_ptr is None:
+            self.targets[name] = None
+        elif element_type is None or shape is None:
+            raise InputError(f"To write '{name}' to an address, its element_type and shape must be given.")
+        else:
+            self.targets[name] = OrtValue(_at_address(buffer_ptr, shape, element_type))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self.targets[name] = ortvalue
