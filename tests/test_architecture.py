@@ -12,8 +12,8 @@ ROOT = Path(sampan.__file__).parent
 LAYERS = [
     "__init__ __main__",
     "cli",
-    "deploy generation lite ort backend",
-    "predictor stream compiler config feeds handles array_files json_values",
+    "deploy generation lite ort backend paddle_inference",
+    "predictor overriding stream compiler config feeds handles array_files json_values",
     "loaders unpadding",
     "passes analysis state",
     "runtime",
@@ -21,7 +21,7 @@ LAYERS = [
     "graph",
     "native",
 ]  # and below them all, the small modules that any layer may use
-STAND_INS = {"lite", "ort", "backend.py"}  # other engines have chosen their names
+STAND_INS = {"lite", "ort", "backend.py", "paddle_inference.py"}  # other engines have chosen their names
 
 
 @cache

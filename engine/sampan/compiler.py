@@ -37,7 +37,7 @@ from .writing import write_file
 
 if TYPE_CHECKING:
     from .loaders.saved.reader import SavedModel
-    from .overriding import Variants
+    from .overriding import Overrides
     from .predictor import Predictor
 
 RESIDENT_TABLE_BYTES = 128 << 20  # of a larger table, most rows are never read
@@ -59,7 +59,7 @@ class CompiledModel(Model):
         super().__init__(graph, settings._replace(isa=_checked_isa(graph, settings)), unused_inputs, planned)
         self.options = {name: getattr(config, name) for name in OPTIONS if name != "outputs"} | {"optimize": optimized}
         self.sources: tuple[SourceFile, ...] = ()
-        self.variants: Variants[Predictor] | None = None
+        self.overrides: Overrides[Predictor] | None = None
         self.is_saved = False  # whether it came from a saved model, and not from an original
         self.may_unpad = optimized and planned and settings.place.kind == "cpu"
         self.mask = likely_mask(graph) if self.may_unpad else None
@@ -142,13 +142,13 @@ def compile_model(config: Config, fed: frozenset[str] = frozenset()) -> Compiled
         model = _from_original(loaded, config) if isinstance(loaded, Graph) else _from_saved(loaded, config)
     model.sources = opened.sources
     if optional and not fed:
-        model.variants = _variants(optional, config, opened)
+        model.overrides = _overrides(optional, config, opened)
     return model
 
 
-def _variants(optional: list[TensorInfo], config: Config, opened: OpenedFiles) -> Variants[Predictor]:
+def _overrides(optional: list[TensorInfo], config: Config, opened: OpenedFiles) -> Overrides[Predictor]:
     """A small model is kept, so that nothing depends on its file."""
-    from .overriding import Variants
+    from .overriding import Overrides
     from .predictor import Predictor, loading
 
     again, files = copy.copy(config), opened.sources
@@ -163,7 +163,7 @@ def _variants(optional: list[TensorInfo], config: Config, opened: OpenedFiles) -
         with loading():
             return Predictor(compile_model(again, names))
 
-    return Variants(optional, compiled, files)
+    return Overrides(optional, compiled, files)
 
 
 def _from_original(graph: OpGraph, config: Config) -> CompiledModel:

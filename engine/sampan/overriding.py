@@ -16,7 +16,7 @@ M = TypeVar("M")
 MOST_VARIANTS = 4  # each has weights of its own
 
 
-class Variants(Generic[M]):
+class Overrides(Generic[M]):
     """`files` are those that `compile` would read again."""
 
     def __init__(

@@ -58,7 +58,7 @@ class Predictor:
     @property
     def optional_inputs(self) -> list[TensorInfo]:
         """Those that have an initializer, which serves unless `run` is given them."""
-        return list(self._model.variants.inputs.values()) if self._model.variants else []
+        return list(self._model.overrides.inputs.values()) if self._model.overrides else []
 
     @property
     def outputs(self) -> list[TensorInfo]:
@@ -83,7 +83,7 @@ class Predictor:
     def run(self, feeds: Feeds | None = None, lods: Lods | None = None, *, timeout: float | None = None) -> Outputs:
         """Runs the model. Without `feeds` it reads the input handles, and also fills the output handles."""
         if feeds is not None:
-            return (self._serving(feeds) if self._model.variants else self)._run(feeds, lods, timeout, None)
+            return (self._serving(feeds) if self._model.overrides else self)._run(feeds, lods, timeout, None)
         outputs = self._run(self._input_values.arrays, lods or self._input_values.lods, timeout, None)
         self._output_values.arrays, self._output_values.lods = outputs, outputs.lods
         return outputs
@@ -96,9 +96,9 @@ class Predictor:
 
     def _serving(self, feeds: Feeds) -> Predictor:
         """Another predictor, if the feeds take the place of initializers."""
-        variants = self._model.variants
-        if variants and isinstance(feeds, Mapping) and (names := variants.inputs.keys() & feeds.keys()):
-            return variants.taking(frozenset(names))
+        overrides = self._model.overrides
+        if overrides and isinstance(feeds, Mapping) and (names := overrides.inputs.keys() & feeds.keys()):
+            return overrides.taking(frozenset(names))
         return self
 
     def _run(

@@ -96,7 +96,7 @@ def test_one_error_lists_all_that_is_unsupported():
 @pytest.mark.parametrize(
     ("files", "entry", "message"),
     [
-        ({}, "", "holds no Paddle model"),
+        ({}, "", "holds no model"),
         ({"a.pdmodel": MODEL, "b.pdmodel": MODEL}, "", "several models. Name one of: a.pdmodel, b.pdmodel"),
         ({"a.pdmodel": MODEL}, "", "parameters of .* are missing: there is no 'a.pdiparams'"),
         ({"__model__": MODEL, "w_2": record(WEIGHTS["w_2"])}, "", "Cannot read .*w_10"),

@@ -11,7 +11,7 @@ from ...graph.value import Value
 from ..base import Operator
 
 
-class _AlongLastAxis(Operator):
+class _AlongLastAxis(Operator, abstract=True):
     def output_shapes(self, data: Value) -> list[Shape]:
         if not data.rank:
             raise OperandError("it needs an axis")
