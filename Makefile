@@ -5,7 +5,7 @@ C_FILES := $(shell find native tests tools -name '*.[ch]' -o -name '*.cu' -o -na
 FOREIGN := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 FOREIGN_SET := $(if $(filter aarch64,$(FOREIGN)),neon,avx2)
 TEST_PROGRAMS := cmake -S native -DSAMPAN_TEST_PROGRAMS=ON -DSAMPAN_WERROR=ON
-OFFLINE := not downloads and not emulated and not cuda and not slow and not converted
+OFFLINE := not downloads and not emulated and not cuda and not slow and not converted and not pipelines
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 # How far each test reaches into C, as the last plain run has measured it.
 REACH := build/reach.json
@@ -17,7 +17,7 @@ extra = $(shell $(PYTHON) -c "import tomllib; extras = tomllib.load(open('pyproj
 # The builds that pip and cmake start choose their own number of jobs.
 unexport MAKEFLAGS
 
-.PHONY: build demo test test-downloads test-emulated test-sanitized test-slow test-converted test-cuda cuda fuzz bench lint format clean \
+.PHONY: build demo test test-downloads test-emulated test-sanitized test-slow test-converted test-pipelines test-cuda cuda fuzz bench lint format clean \
 	test-programs sanitized-libraries cuda-double cuda-library
 
 build: .venv/built
@@ -86,6 +86,9 @@ build/%/ready: tests/converters/%.txt
 
 test-converted: build build/scikit-learn/ready build/paddle-2/ready build/paddle-3/ready
 	$(PYTEST) -m converted
+
+test-pipelines: build .venv/tested-packages build/exporters/ready
+	$(PYTEST) -m pipelines
 
 fuzz: build
 	tools/sanitized address $(BIN)/python tools/fuzz

@@ -14,6 +14,7 @@ def run_with_exporters(*arguments: str | Path) -> str:
     if not EXPORTERS_PYTHON.exists():
         raise RuntimeError("The exporters are not installed. Run: make build/exporters/ready")
     alone = os.environ | {"OMP_NUM_THREADS": "1"}  # tests run side by side, and PyTorch's threads spin
+    alone.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling their modules takes longer than most exports
     return subprocess.check_output([EXPORTERS_PYTHON, *arguments], env=alone, text=True)
 
 

@@ -39,6 +39,8 @@ def _names_a_format(suffix: str) -> bool:
 
 
 JSON = FileFormat("JSON", (".json", ".txt"))
-JSON_LINES = FileFormat("JSON Lines", (".jsonl", ".ndjson", ".txt"))
+RECORDS = FileFormat("JSON Lines, CSV, Parquet or .npy", (".jsonl", ".ndjson", ".txt"))
 NPZ = FileFormat("NumPy's archive of arrays", (".npz",))
 SAVED_MODEL = FileFormat("a saved model", (".sampan", ".nb"))
+PNG = FileFormat("a PNG picture", (".png",))
+YAML = FileFormat("a deployment file", (".yaml", ".yml"))

@@ -150,7 +150,7 @@ def test_opt_keeps_what_it_reads():
 @pytest.mark.parametrize(
     ("line", "refused", "allowed"),
     [
-        ("batch {} x.npy -o", ".npy .NPZ .csv .Tsv .parquet .xlsx .json .jsonl.gz .h5 .pkl", ".JSONL .ndjson .txt"),
+        ("batch {} x.npy -o", ".NPZ .Tsv .xlsx .json .jsonl.gz .h5 .pkl", ".JSONL .ndjson .txt"),
         ("run {} --random -o", ".npy .csv .JSON .txt .png", ".NPZ"),
         ("optimize {} -o", ".onnx .pdmodel .npz .yaml .zip", ".Sampan .nb .bin"),
         ("profile {} --trace", ".csv .jsonl .html .json.gz", ".json"),

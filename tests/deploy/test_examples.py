@@ -38,8 +38,10 @@ def first_line(capsys, monkeypatch):
     return run
 
 
-def test_every_example_is_tested_here():
-    assert sorted(path.stem for path in (ROOT / "configs").glob("*.yaml")) == ["digits", "lac", "minilm", "ocr"]
+def test_every_example_is_tested():
+    tests = (ROOT / "tests/models/test_pipelines.py").read_text("utf-8")
+    others = [path.stem for path in (ROOT / "configs").glob("*.yaml") if path.name not in tests]
+    assert sorted(others) == ["digits", "lac", "minilm", "ocr"]
 
 
 def test_digits(first_line):

@@ -62,6 +62,7 @@ TARGETS: dict[str, tuple[int, Callable[[], Target]]] = {
     "saved": (20, _saved_target),
     "deployment": (6, deployments.DeploymentTarget),
     "request": (6, lambda: requests.request_target),
+    "raw-request": (1, lambda: requests.raw_target),
     "batch-input": (3, lambda: tables.input_target),
 }
 

@@ -11,6 +11,8 @@ import numpy as np
 import sampan
 from sampan.deploy.server import tensors
 from sampan.deploy.server.protocol import InferRequest, ModelInterface
+from sampan.deploy.server.text_apis import EmbeddingsRequest, RerankRequest
+from sampan.graph.graph import TensorInfo
 from support.models import model, node, noise
 from support.servers import reading_in_pieces
 
@@ -86,3 +88,28 @@ def request_target(rng: random.Random) -> RequestCase:
     body = head + (values.damaged(rng, binary) if "binary" in ways else binary)
     length = rng.choice([None, "²", str(values.integer(rng, len(head)))]) if "header" in ways else str(len(head))
     return RequestCase(values.damaged(rng, body) if "bytes" in ways else body, length)
+
+
+class RawCase(NamedTuple):
+    """A body that the model's one input gives a shape to, or one for the routes of texts."""
+
+    body: bytes
+    info: TensorInfo
+
+    def attempt(self) -> Iterator[str]:
+        for kind in (EmbeddingsRequest, RerankRequest):
+            with refusal_allowed():
+                assert all(isinstance(item["text"], str) for item in kind.parse(self.body).items())
+        yield "loaded"
+        [array] = ModelInterface("raw", [self.info], []).parse_request(self.body, "0").feeds.values()
+        assert self.body == (array.item().encode() if array.dtype == object else array.tobytes())
+        yield "ran"
+
+
+def raw_target(rng: random.Random) -> RawCase:
+    request = {"input": ["a", "b"], "query": "a", "documents": ["a", {"text": "b"}], "top_n": 1, "prefix": "p"}
+    for _ in range(rng.randrange(3)):
+        values.change_tree(rng, request, [*WORDS, *request, "base64"])
+    body, shape = json.dumps(request).encode(), tuple(rng.choices([None, "n", 0, 1, 2], k=rng.randrange(4)))
+    info = TensorInfo("x", rng.choice(list(FEEDS.values())).dtype, rng.choice([None, shape]))
+    return RawCase(values.damaged(rng, body) if rng.random() < 0.3 else body, info)

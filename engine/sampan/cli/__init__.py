@@ -11,10 +11,10 @@ from typing import Any
 from ..errors import SampanError
 from ..version import __version__
 from ..writing import about_to_write
-from . import batch, bench, check, inspect, optimize, profile, run, serve
+from . import batch, bench, check, init, inspect, optimize, profile, run, serve
 from .output import report_error, report_warning
 
-SUBCOMMANDS = (run, batch, serve, inspect, bench, profile, check, optimize)
+SUBCOMMANDS = (init, run, batch, serve, inspect, bench, profile, check, optimize)
 
 
 def make_parser() -> argparse.ArgumentParser:

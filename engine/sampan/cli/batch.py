@@ -1,4 +1,4 @@
-"""Run a deployment file on a folder, a glob, or a text, CSV or JSON Lines file."""
+"""Run a deployment file on a folder, a glob, or a text, CSV, JSON Lines or Parquet file."""
 
 import argparse
 import os
@@ -16,7 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add, existing = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("sources", nargs="+", metavar="INPUTS", help="folders, quoted globs, and text, CSV, JSON Lines or other files")
-    add("--output", "-o", type=Path, required=True, metavar="FILE.jsonl", help="gets one line for each item")
+    add(
+        "--output",
+        "-o",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help=".jsonl, .csv, .parquet or .npy, with a row for each item",
+    )
     existing("--resume", action="store_true", help="go on where an earlier job with this output stopped")
     existing("--overwrite", action="store_true", help="replace the output if it exists")
     add_item_file_arguments(parser)

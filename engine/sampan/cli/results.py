@@ -25,13 +25,15 @@ def print_results(title: str, results: Mapping[str, Any]) -> None:
         heading = title if len(results) == 1 else f"{title}: {name}"
         if name == "pages" and isinstance(result, list) and all(isinstance(page, dict) for page in result):
             for number, page in enumerate(result, 1):
-                print_results(f"{title}, page {number}", page)
+                print_results(f"{title}, page {number}", {key: page[key] for key in page if key != "page"})
         elif isinstance(result, list) and all(isinstance(record, dict) for record in result):
             _print_records(heading, result)
         elif isinstance(result, dict) and any(isinstance(v, dict | list | np.ndarray) for v in result.values()):
             print_results(heading, result)
         elif isinstance(result, dict):
             _print_records(heading, [result])
+        elif isinstance(result, str | float):
+            _print_records(title, [{name: result}])
         else:
             others[name] = result
     if others:

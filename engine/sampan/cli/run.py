@@ -1,4 +1,4 @@
-"""Run a model on arrays, or a deployment file on pictures, text or arrays."""
+"""Run a model on arrays, or a deployment file on pictures, text, sound or arrays."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import argparse
 import os
 import zipfile
 from collections.abc import Iterator
+from functools import reduce
+from itertools import islice
+from operator import getitem
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import ConfigError, InputError, SampanError
+from ..errors import ConfigError, InputError, SampanError, printable
 from ..graph.dtypes import STRING, Array, dtype_name
 from ..predictor import Outputs
-from ..suffixes import NPZ
-from ..writing import write_file
+from ..suffixes import NPZ, PNG
+from ..writing import check_not_output, write_file
 from .arguments import (
     UTF8,
     add_input_arguments,
@@ -27,23 +30,32 @@ from .arguments import (
     load_predictor,
     read_inputs,
 )
-from .output import print_json, report_error
+from .output import print_json, report_error, report_warning
 from .results import print_arrays, print_results
 
 if TYPE_CHECKING:
     from ..deploy import Deployment
+    from ..deploy.pictures import Picture
 
-_STRUCTURED_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_STRUCTURED_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
-        "items", nargs="*", metavar="INPUT", help="for a deployment file: pictures, texts, text files or array files"
+        "items",
+        nargs="*",
+        metavar="INPUT",
+        help="for a deployment file: pictures, recordings, texts, or files of texts or arrays",
     )
     add_item_file_arguments(parser)
     add_input_arguments(parser)
     add_output_argument(parser, "--output", "-o", writes=NPZ, help="write the model's outputs here")
+    parser.add_argument(
+        "--pair", action="append", default=[], metavar="TEXT", help="a second text for each INPUT; may be repeated"
+    )
+    add_output_argument(parser, "--draw", writes=PNG, help="draw the boxes, masks and text lines on the one picture")
+    add_output_argument(parser, "--mask", writes=PNG, help="save the one picture's mask")
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -57,6 +69,12 @@ def execute(args: argparse.Namespace) -> int:
     deployment = load_deployment(args) if is_deployment(args) else None
     if _describes_files(args) and not (deployment and args.items and deployment.takes == "text"):
         raise ConfigError("--field and --encoding are for files of texts, given to a deployment file as INPUT.")
+    if args.pair and not (deployment and args.items and deployment.takes == "text"):
+        raise ConfigError("--pair is for texts, given to a deployment file as INPUT.")
+    if (args.draw or args.mask) and not (deployment and len(args.items) == 1 and deployment.takes == "picture"):
+        raise ConfigError("--draw and --mask need a deployment file for pictures, and one picture as INPUT.")
+    if args.mask and deployment and not deployment.path_to("mask"):
+        raise ConfigError("--mask needs a deployment file with one mask step.")
     if deployment and args.items:
         return _run_items(deployment, args)
     if deployment and not has_arrays and any(predictor.inputs for predictor in deployment.predictors.values()):
@@ -82,22 +100,67 @@ def _describes_files(args: argparse.Namespace) -> bool:
 
 def _run_items(deployment: Deployment, args: argparse.Namespace) -> int:
     failed, records, as_json = False, [], args.json
-    for label, item in _texts(args) if deployment.takes == "text" else zip(args.items, args.items, strict=True):
+    streams = not as_json and deployment.path_to("generate") == ("generate",)
+    picture = _one_page(args.items[0]) if args.draw or args.mask else None
+    for label, item in _paired(args) if deployment.takes == "text" else zip(args.items, args.items, strict=True):
         try:
             if isinstance(item, SampanError):
                 raise item
-            results = deployment.run(item)
+            results = deployment.run(item, _print_piece if streams else None)
         except SampanError as error:
             report_error(error if f"'{label}'" in str(error) else type(error)(f"{label!r:.80}: {error}"))
             failed, results = True, {"error": str(error)}
         else:
-            if not as_json:
+            if picture:
+                _save_pictures(deployment, picture, results, args)
+            if streams:
+                print()
+                if results["generate"]["finish"] == "length":
+                    report_warning("The text was cut off at max_new_tokens, or at the end of the model's context.")
+            elif not as_json:
                 print_results(label, results)
         if as_json:
             records.append({"input": label, **results})
     if as_json:
         print_json(records)
     return int(failed)
+
+
+def _print_piece(text: str) -> None:
+    print("".join(part if part in "\n\t" else printable(part) for part in text), end="", flush=True)
+
+
+def _one_page(path: str) -> Picture:
+    from ..deploy.pictures import Pages, open_picture
+
+    check_not_output(path)
+    opened = open_picture(path)
+    first, *others = islice(opened, 2) if isinstance(opened, Pages) else [opened]
+    if others:
+        raise InputError(f"'{path}' has several pages, but --draw and --mask write one picture.")
+    return first
+
+
+def _save_pictures(deployment: Deployment, picture: Picture, results: Any, args: argparse.Namespace) -> None:
+    from ..deploy.pictures.drawing import drawn
+
+    results = results["pages"][0] if list(results) == ["pages"] else results
+    if args.mask:
+        mask = reduce(getitem, deployment.path_to("mask") or (), results)["pixels"]
+        write_file(args.mask, lambda file: file.write(mask.png))
+    if args.draw:
+        write_file(args.draw, lambda file: drawn(picture, results).save(file, "PNG"))
+
+
+def _paired(args: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    for label, item in _texts(args):
+        if not args.pair or isinstance(item, SampanError):
+            yield label, item
+        elif isinstance(item, dict):
+            yield label, InputError("The item has a text_pair of its own, so --pair does not go with it.")
+        else:
+            for second in args.pair:
+                yield f"{label} | {second}", {"text": item, "text_pair": second.encode(errors="surrogateescape")}
 
 
 def _texts(args: argparse.Namespace) -> Iterator[tuple[str, Any]]:

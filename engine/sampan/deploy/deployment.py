@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from ..errors import ConfigError, InputError, SampanError, printable, suggestion
 from ..predictor import Predictor
 from .batching import Batcher
 from .document import Document
-from .items import OPENERS, Kind
+from .items import OPENERS, Kind, without_prefix
 from .model import DeployedModel
 from .pictures import Pages, pillow
 from .schema import ModelEntry, has_several, read_entries
@@ -28,6 +28,11 @@ class Prepared(NamedTuple):
 
     samples: dict[str, Sample]
     pages: Pages | None = None  # in place of the samples, for a file of several
+
+    @property
+    def tokens(self) -> int:
+        """Those that the first models have read, once it has run."""
+        return sum(sample.window_tokens or len(sample.spans) for sample in self.samples.values())
 
 
 class Deployment:
@@ -72,7 +77,8 @@ class Deployment:
     def takes(self) -> Kind:
         """What an item is. It raises if no item could be read, for want of a package or of one kind for all models.
 
-        picture: a path, a file's bytes or a Pillow image
+        picture: a path, a file's bytes a Pillow image or a NumPy frame
+        audio: a path or a file's bytes
         text: a string, UTF-8 bytes, or the `Path` of a file
         arrays: arrays or lists by name, one array, or a .npy or .npz file as a path or bytes
         """
@@ -82,6 +88,16 @@ class Deployment:
         if kind == "picture":
             pillow()
         return kind
+
+    def path_to(self, step: str) -> tuple[str, ...] | None:
+        """The keys under which the results have that of a step, if they have exactly one."""
+        owners = [name for name in self._last if step in self._models[name].result_names]
+        return (*owners * self._several, step) if len(owners) == 1 else None
+
+    @property
+    def companions(self) -> list[Predictor]:
+        """The decoders that steps have loaded."""
+        return [companion for model in self._models.values() for companion in model.binding.companions]
 
     @property
     def batchers(self) -> dict[str, Batcher]:
@@ -99,11 +115,12 @@ class Deployment:
 
     def prepare(self, item: Any) -> Prepared:
         """Decodes or tokenises an item, or raises a SampanError. Any number of threads may call it at once."""
+        item, prefix = without_prefix(item) if self.takes == "text" else (item, None)
         item = OPENERS[self.takes](item)
-        return Prepared({}, item) if isinstance(item, Pages) else Prepared(self._start(item))
+        return Prepared({}, item) if isinstance(item, Pages) else Prepared(self._start(item, prefix))
 
-    def _start(self, item: Any) -> dict[str, Sample]:
-        return {name: model.start(item) for name, model in self._first.items()}
+    def _start(self, item: Any, prefix: str | None = None) -> dict[str, Sample]:
+        return {name: model.start(item, prefix) for name, model in self._first.items()}
 
     def run_prepared(self, items: Sequence[Prepared]) -> list[dict[str, Any] | SampanError]:
         """Each item's results or error, in order; `json_values.json_safe` makes results fit for JSON.
@@ -122,7 +139,7 @@ class Deployment:
                 [results] = self._run_together([self._start(page)])
                 if isinstance(results, SampanError):
                     raise results
-                done.append(results)
+                done.append({"page": len(done) + 1} | results if pages.are_numbered else results)
         except SampanError as error:
             error.args = (f"Page {len(done) + 1}: {error}",)
             return error
@@ -147,13 +164,17 @@ class Deployment:
         results = {name: self._models[name].results(samples[name]) for name in self._last}
         return results if self._several else dict(results[self._last[0]])
 
-    def run(self, item: Any) -> dict[str, Any]:
+    def run(self, item: Any, on_text: Callable[[str], None] | None = None) -> dict[str, Any]:
         """Each postprocess step's result under its name, or the model's outputs if there is no such step.
 
         With `models:`, those of each model that no other comes after, under the model's name.
         A file of several pages gives a list of all that, under `pages`.
+        `on_text` is given the text of `generate` or `transcribe`, piece by piece as it is made.
         """
-        [results] = self.run_prepared([self.prepare(item)])
+        prepared = self.prepare(item)
+        for sample in prepared.samples.values():
+            sample.on_text = on_text
+        [results] = self.run_prepared([prepared])
         if isinstance(results, SampanError):
             raise results
         return results
@@ -161,6 +182,8 @@ class Deployment:
     def feeds(self, item: Any) -> Mapping[str, Any]:
         """What the preprocess steps give `predictor`, for an item that takes one run."""
         model = self._the_model()
+        if model.binding.runs_itself:
+            raise InputError("An item of this deployment takes many runs. Give the model itself and its arrays.")
         sample = Sample(OPENERS[model.takes](item))
         if isinstance(sample.item, Pages):
             raise InputError("The file has several pages, and each takes a run. Give one of them.")
@@ -171,6 +194,8 @@ class Deployment:
 
     def results(self, outputs: Any) -> dict[str, Any]:
         """What the postprocess steps make of the outputs of `predictor`."""
+        if self._the_model().binding.runs_itself or {"boxes", "mask"} & set(self._the_model().result_names):
+            return dict(outputs)  # those steps need the item
         [sample] = self._the_model().read([Sample(None)], [outputs])
         return sample.results
 

@@ -2,9 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from ..errors import suggestion
@@ -43,5 +51,16 @@ def beside_file(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
+def _divided(given: Any) -> Any:
+    if not isinstance(given, str) or "/" not in given:
+        return given
+    try:
+        above, below = map(float, given.split("/"))
+        return above / below
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"must be a number or a fraction such as 1/255, not {given!r:.40}") from None
+
+
+Quotient = Annotated[float, BeforeValidator(_divided), WithJsonSchema({"type": ["number", "string"]})]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])

@@ -9,9 +9,10 @@ from ..array_files import read_arrays
 from ..errors import ConfigError, InputError, printable, suggestion
 from ..predictor import Outputs
 from .pictures import open_picture
+from .recordings import open_recording
 from .sources import read_text_file
 
-Kind: TypeAlias = Literal["picture", "text", "arrays"]
+Kind: TypeAlias = Literal["picture", "text", "audio", "arrays"]
 
 
 def open_text(item: Any) -> str:
@@ -51,6 +52,14 @@ def open_texts(item: Any) -> str | Pair:
     return Pair(text, second) if second is not None and (second := open_text(second)) else text
 
 
+def without_prefix(item: Any) -> tuple[Any, str | None]:
+    """A mapping may choose the text step's prefix."""
+    if not isinstance(item, Mapping) or "prefix" not in item:
+        return item, None
+    rest = {key: value for key, value in item.items() if key != "prefix"}
+    return rest, None if item["prefix"] is None else open_text(item["prefix"])
+
+
 def open_arrays(item: Any) -> Any:
     """Arrays by name, or one array. A file's NAME:lod:LEVEL arrays join theirs as a pair, as from `pack_sequences`."""
     if isinstance(item, Outputs):
@@ -70,4 +79,9 @@ def with_lods(arrays: Mapping[str, Any], lods: Mapping[str, Any]) -> dict[str, A
     return {name: (array, lods[name]) if name in lods else array for name, array in arrays.items()}
 
 
-OPENERS: dict[Kind, Callable[[Any], Any]] = {"picture": open_picture, "text": open_texts, "arrays": open_arrays}
+OPENERS: dict[Kind, Callable[[Any], Any]] = {
+    "picture": open_picture,
+    "text": open_texts,
+    "audio": open_recording,
+    "arrays": open_arrays,
+}

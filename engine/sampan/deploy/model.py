@@ -31,12 +31,17 @@ class DeployedModel:
         self.batcher = Batcher(self.predictor, entry.keys.run_alone)
         self.takes: Kind = next((step.takes for step in entry.preprocess.values()), "arrays")
         self.parts = PartRunner(self.predictor, self.batcher)
-        self.binding: Binding = Binding(self.predictor, earlier.binding if earlier else None, self.parts.run)
+        self.binding: Binding = Binding(
+            self.predictor, earlier.binding if earlier else None, self.parts.run, self.parts.in_time
+        )
         if earlier:
             self._follow(earlier)
         self.binding.offers.add(self.takes)
         self._feeders, self._readers = self._bind_feeders(), self._bind_readers()
+        if self.binding.runs_itself and len(self._readers) > 1:
+            raise document.error((*entry.where, "postprocess"), "generate, transcribe or voice must be the only step.")
         self.binding.array_names += self._readers
+        self.result_names = list(self._readers)
         if self.binding.finds_regions:
             self.binding.offers = {"picture"}
         self.warm_up()
@@ -83,9 +88,11 @@ class DeployedModel:
         for name, given in sample.item.items() if isinstance(sample.item, Mapping) else [(names[0], sample.item)]:
             sample.add_feed(name, given)
 
-    def start(self, item: Any) -> Sample:
+    def start(self, item: Any, prefix: str | None = None) -> Sample:
         """This model's sample for an opened item."""
-        [sample] = self._ready([Sample(item)])
+        if prefix is not None and not self.binding.has_subwords:
+            raise InputError("A prefix needs a model with the text step.")
+        [sample] = self._ready([Sample(item, prefix=prefix)])
         return sample
 
     def take_over(self, earlier: list[Sample]) -> list[Sample]:
@@ -99,7 +106,8 @@ class DeployedModel:
     def _ready(self, samples: list[Sample]) -> list[Sample]:
         self.feed(samples)
         for sample in samples:
-            self.parts.check(sample)
+            if not self.binding.runs_itself:
+                self.parts.check(sample)
             if self._followed:
                 sample.offers[self.takes] = sample.item
             elif self.takes == "picture":
@@ -108,6 +116,10 @@ class DeployedModel:
 
     def run(self, samples: list[Sample]) -> list[Outputs | SampanError | None]:
         """Each sample's outputs. A text in windows gets None, since `read` runs those one by one."""
+        if self.binding.runs_itself:
+            nothing = Outputs()
+            nothing.lods = {}
+            return [nothing] * len(samples)
         whole = [sample for sample in samples if not sample.window]
         outputs = iter(self.batcher.run(whole) if whole else ())
         return [None if sample.window else next(outputs) for sample in samples]
@@ -157,7 +169,7 @@ class DeployedModel:
         for window, result in self.parts.outcomes(text.windows(text)):
             if isinstance(result, SampanError):
                 return self._run_windows(text) if self._was_too_long(window, result) else (result, {})
-            window.outputs = result
+            window.outputs, text.window_tokens = result, text.window_tokens + len(window.spans)
             joiner.add(window)
             for key, reader in pooled.items():
                 parts[key].append(reader.of_window(window))

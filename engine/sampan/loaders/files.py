@@ -93,20 +93,25 @@ def _refuse_beside(name: str) -> memoryview:
     raise MissingFile(f"The model keeps weights in the file {name!r}, so it must be loaded by its path.")
 
 
-def download_from_hub(address: str) -> Path:
-    if not (parts := _HUB_ADDRESS.fullmatch(address)):
-        raise ModelError(
-            f"'{address}' must have the form hf://owner/repository/file or hf://owner/repository@revision/file."
-        )
+def hub_address(address: str) -> tuple[str, str | None, str]:
+    """The repository, the revision and the path in it."""
     from urllib.parse import unquote
 
+    if not (parts := _HUB_ADDRESS.fullmatch(address)):
+        raise ModelError(
+            f"'{address}' must have the form hf://owner/repository/file, with @revision before the file or not."
+        )
+    return parts["repository"], parts["revision"] and unquote(parts["revision"]), str(PurePosixPath(parts["file"]))
+
+
+def download_from_hub(address: str) -> Path:
+    repository, revision, name = hub_address(address)
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise ModelError("hf:// needs the hub extra: pip install huggingface_hub") from None
-    repository, name = parts["repository"], str(PurePosixPath(parts["file"]))
     try:
-        return Path(hf_hub_download(repository, name, revision=parts["revision"] and unquote(parts["revision"])))
+        return Path(hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # its errors differ between versions and HTTP libraries
         raise MissingFile(f"Cannot fetch '{name}' from '{repository}': {str(error).strip()}") from error
 

@@ -143,7 +143,7 @@ def test_an_open_quote_is_not_followed_to_the_end(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("t.parquet", b"PAR1\x15\x04\n", "is a Parquet file"),
+        ("t.bin", b"PAR1\x15\x04\n", "is a Parquet file"),
         ("t.csv.gz", gzip.compress(b"text\na\n", mtime=0), "is compressed"),
         ("t.pdf", b"%PDF-1.7\n1 0 obj\n", "is a PDF file"),
         ("t.bin", b"a line\n\1\0\0\0", "zero bytes"),

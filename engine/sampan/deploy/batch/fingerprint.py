@@ -34,7 +34,8 @@ class Setup:
         self._digests: dict[Path, str] = {}  # by resolved path
         # It covers only what the file says, so keys and defaults that a release adds leave it as it is.
         self.deployment = _digest_of_json(self._described([document.content, dict(options)], document.path.parent))
-        sources = [source for predictor in deployment.predictors.values() for source in predictor._model.sources]
+        predictors = [*deployment.predictors.values(), *deployment.companions]
+        sources = [source for predictor in predictors for source in predictor._model.sources]
         self.unnamed_weights = [source for source in sources if source.path not in self._digests]
         self.weights = _digest_of_json([self._digest(source.path) for source in sources])
         for source in sources:

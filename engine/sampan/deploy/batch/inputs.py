@@ -15,6 +15,7 @@ from pydantic_core import from_json
 
 from ...errors import InputError, suggestion
 from .files import find_files, is_pattern
+from .parquet import is_parquet, read_rows
 from .tables import LONGEST_ROW, read_table, starts_table
 
 LONGEST_LINE = 1 << 24  # characters
@@ -22,14 +23,19 @@ _HEAD = 1 << 16  # characters that show what kind of file it is
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _LIST_SUFFIXES = (".txt", ".list", ".lst", *_JSON_SUFFIXES, *_TABLE_SUFFIXES)
-_FIELDS = {"text": ("text", "input"), "picture": ("path", "image", "input"), "arrays": ("path", "input")}
+_FIELDS = {
+    "text": ("text", "input"),
+    "picture": ("path", "image", "input"),
+    "audio": ("path", "audio", "input"),
+    "arrays": ("path", "input"),
+}
 _ENCODING_HINT = "Name the file's encoding, as in --encoding utf-16 or --encoding cp1252."
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 _OPEN_JSON = re.compile(r"\s*[\[{](.*[\[{,])?\s*")  # a line whose value goes on in the next
 _OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"PK\3\4": "a zip archive, as .xlsx, .ods and .docx files are",
     b"\xd0\xcf\x11\xe0": "an Office file, such as .xls",
-    b"PAR1\x15": "a Parquet file",
+    b"PAR1\x15": "a Parquet file, but its name does not end in .parquet",
     b"ARROW1\0": "an Arrow file",
     b"SQLite format 3\0": "a database",
     b"%PDF-": "a PDF file",
@@ -60,7 +66,7 @@ class Inputs:
             if os.path.isfile(source):
                 if self._is_excluded(source):
                     raise InputError(f"'{source}' is the job's output or deployment file, so it cannot be an input.")
-                listing = self.kind == "text" or source.lower().endswith(_LIST_SUFFIXES)
+                listing = self.kind == "text" or source.lower().endswith(_LIST_SUFFIXES) or is_parquet(source)
                 yield from self._listed(source, len(self.sources) > 1) if listing else [_file_entry(source)]
             elif os.path.isdir(source) or is_pattern(source):
                 yield from self._found(source, covered)
@@ -84,7 +90,9 @@ class Inputs:
                     yield from self._listed(path, True)
                 except InputError as error:  # it may be no list at all, but the pictures' labels
                     yield InputItem({"input": path}, error)
-            elif os.path.isfile(path) and (self.kind == "text" or path.lower().endswith((".jsonl", ".ndjson"))):
+            elif os.path.isfile(path) and (
+                self.kind == "text" or path.lower().endswith((".jsonl", ".ndjson")) or is_parquet(path)
+            ):
                 yield from self._listed(path, True)
             else:
                 yield _file_entry(path)
@@ -92,22 +100,47 @@ class Inputs:
             raise InputError(f"No file is found in '{source}'.")
 
     def _listed(self, path: str, one_of_several: bool) -> Iterator[InputItem]:
+        for origin, value in self._rows(path) if is_parquet(path) else self._entries(path):
+            origin = {"file": path} | origin if one_of_several else origin
+            if not isinstance(value, str):
+                yield InputItem(origin, value)
+            elif self.kind != "text":
+                yield InputItem({"input": value} | origin, Path(os.path.dirname(path), value.strip()))
+            elif "text_pair" in origin:
+                yield InputItem({"input": value} | origin, {"text": value, "text_pair": origin["text_pair"]})
+            else:
+                yield InputItem({"input": value} | origin, value)
+
+    def _entries(self, path: str) -> Iterator[tuple[dict[str, Any], Any]]:
         with self._opened(path) as file:
             name = path.lower()
             is_json, is_table = name.endswith(_JSON_SUFFIXES), name.endswith(_TABLE_SUFFIXES)
             if self.field and not is_json and not is_table:  # spreadsheets save tab-separated cells as .txt
                 is_table = starts_table(file.readline(_HEAD), self.field)
                 file.seek(0)
-            for origin, value in self._cells(file) if is_table else self._lines(file, is_json):
-                origin = {"file": path} | origin if one_of_several else origin
-                if not isinstance(value, str):
-                    yield InputItem(origin, value)
-                elif self.kind != "text":
-                    yield InputItem({"input": value} | origin, Path(os.path.dirname(path), value.strip()))
-                elif "text_pair" in origin:
-                    yield InputItem({"input": value} | origin, {"text": value, "text_pair": origin["text_pair"]})
-                else:
-                    yield InputItem({"input": value} | origin, value)
+            yield from self._cells(file) if is_table else self._lines(file, is_json)
+
+    def _rows(self, path: str) -> Iterator[tuple[dict[str, Any], Any]]:
+        names, others = self._item_names, ["id", "text_pair"] if self._takes_pairs else ["id"]
+        for number, row in enumerate(read_rows(path, names, others, self.kind == "arrays" and not self.field), 1):
+            origin: dict[str, Any] = {"line": number}
+            try:
+                self._note_others(row, origin)
+                value = self._cell(row[names[0]]) if names[0] in row else {key: row[key] for key in row if key != "id"}
+            except InputError as error:
+                value = error
+            yield origin, value
+
+    def _cell(self, value: Any) -> Any:
+        """Hugging Face's data sets hold a file as its bytes and its path."""
+        value = value.get("bytes") or value.get("path") if isinstance(value, dict) else value
+        if value is None or (isinstance(value, str) and not value.strip()):
+            raise InputError("The item's cell is empty.")
+        if isinstance(value, str) and len(value) > LONGEST_LINE:
+            raise InputError(f"The cell is longer than {LONGEST_LINE:,} characters.")
+        if not isinstance(value, str | bytes) and self.kind != "arrays":
+            raise InputError(f"The item must be a string, not {value!r:.60}.")
+        return value
 
     @contextmanager
     def _opened(self, path: str) -> Iterator[io.TextIOWrapper]:

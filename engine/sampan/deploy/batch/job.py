@@ -1,10 +1,12 @@
 """One job, from its inputs to its output."""
 
 import dataclasses
+import json
 import os
 import sys
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,14 +16,16 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from ... import native
 from ...config import Config
-from ...errors import InputError
-from ...writing import about_to_write, check_not_output
+from ...errors import ConfigError, InputError
+from ...extras import import_extra
+from ...writing import about_to_write, check_not_output, write_file
 from ..deployment import Deployment
 from ..document import Document
 from ..schema import read_entries
+from .exports import EXPORTS, Journal, vector_of
 from .fingerprint import Fingerprint, Setup, digest_of_inputs
 from .inputs import InputItem, Inputs
-from .output import Output, check_output, is_begun, job_file
+from .output import Output, check_output, exported, is_begun, job_file
 from .records import Lines
 from .windows import cut_windows, run_on_threads
 
@@ -51,17 +55,38 @@ class Job(NamedTuple):
 
     def run(self) -> Summary:
         check_output(self.output, self.resume, self.overwrite)
+        if exported(self.output, self.resume):
+            return self._export(Journal.of(self.output), self.output.suffix.lower())
         with about_to_write(self.output, job_file(self.output)):
             return self._run()
 
-    def _run(self) -> Summary:
+    def _export(self, journal: Journal, suffix: str) -> Summary:
+        if suffix == ".parquet":
+            import_extra("pyarrow.parquet", "pyarrow", "Parquet")
+        is_own = is_begun(journal.path)
+        if self.resume and not is_own and self.output.exists() and self.output.stat().st_size:
+            raise ConfigError(
+                f"Cannot resume '{self.output}': its journal '{journal.path}' is missing. Pass --overwrite."
+            )
+        if is_own and journal.path.stat().st_size and not (self.resume or self.overwrite):
+            raise ConfigError(
+                f"A job has begun '{self.output}'. Pass --resume to go on with it, or --overwrite to start again."
+            )
+        with about_to_write(self.output, journal.path, job_file(journal.path)):
+            summary = self._replace(output=journal.path)._run((self.output,) * is_own, suffix == ".npy")
+        with closing(Output(journal.path)):
+            write_file(self.output, partial(EXPORTS[suffix], journal))
+        job_file(self.output).unlink(missing_ok=True)  # of JSON Lines that had this name
+        return summary
+
+    def _run(self, also_own: tuple[Path, ...] = (), needs_vectors: bool = False) -> Summary:
         document = Document(self.deployment)
         configs = [Config(**model.options | dict(self.options)) for model in read_entries(document).values()]
         # Runs side by side use the cores better than the threads of one run do.
         threads = max(config.threads or 1 for config in configs)
         options = {**self.options, "threads": 1} if threads == 1 else self.options
         deployment = Deployment.from_yaml(self.deployment, only=self.only, **options)
-        own_files = tuple(path.resolve() for path in (self.output, job_file(self.output), self.deployment))
+        own_files = tuple(path.resolve() for path in (self.output, job_file(self.output), self.deployment, *also_own))
         inputs = Inputs(self.sources, deployment.takes, self.encoding, self.field, own_files)
         setup = Setup(document, {**self.options, "only": self.only}, deployment)
         fingerprint = Fingerprint(setup.deployment, *digest_of_inputs(self._checked(inputs)), setup.weights)
@@ -88,7 +113,7 @@ class Job(NamedTuple):
                 needs = {"CPU": threads} if on_cpu else {"CPU": threads, "GPU": 1}
                 results = run_on_ray(self.ray, deployment, windows, self.workers, needs)
             if resumed < total:
-                _write(results, output, total)
+                _write(_with_vectors(results) if needs_vectors else results, output, total)
         if output.items < total:
             raise InputError(f"The inputs changed while the job ran: only {output.items} of {total} items are left.")
         return Summary(total, output.failures, output.first_failure, resumed)
@@ -106,6 +131,15 @@ class Job(NamedTuple):
                 if isinstance(entry.item, Path):
                     check_not_output(entry.item)
                 yield entry
+
+
+def _with_vectors(results: Generator[Lines, None, None]) -> Generator[Lines, None, None]:
+    """Stops a job at once whose results no .npy file could hold."""
+    with closing(results):
+        for lines in results:
+            if "error" not in (first := json.loads(lines.text.partition(b"\n")[0])):
+                vector_of(first)
+            yield lines
 
 
 def _write(results: Generator[Lines, None, None], output: Output, total: int) -> None:

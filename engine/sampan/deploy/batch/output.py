@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...errors import ConfigError
-from ...suffixes import JSON_LINES
+from ...suffixes import RECORDS
 from ...writing import write_file
+from .exports import EXPORTS
 from .fingerprint import Fingerprint, Setup, digest_of_inputs
 from .inputs import Inputs
 from .records import Lines, describe_failure, is_failure, is_record_of
@@ -31,11 +32,18 @@ def is_begun(output: Path) -> bool:
     return os.path.isfile(output) and os.path.isfile(job_file(output))
 
 
+def exported(path: Path, resume: bool) -> bool:
+    """Whether the output is made from a journal, once all items are done."""
+    return path.suffix.lower() in EXPORTS and not (resume and is_begun(path))
+
+
 def check_output(path: Path, resume: bool, overwrite: bool) -> None:
     if path.exists() and not path.is_file():
         raise ConfigError(f"The output '{path}' must be a regular file.")
-    if not (resume and is_begun(path)):  # what a job has begun can be finished, whatever its name
-        JSON_LINES.check_name(path)
+    if not (resume and is_begun(path)) and not exported(
+        path, resume
+    ):  # what a job has begun can be finished, whatever its name
+        RECORDS.check_name(path)
     if path.exists() and path.stat().st_size and not (resume or overwrite):
         raise ConfigError(f"'{path}' already exists. Pass --resume to go on with it, or --overwrite to replace it.")
 

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from ...errors import SampanError
 from ...json_values import json_safe
 
-_RESERVED = ("input", "file", "line", "id", "text_pair", "error")
+RESERVED = ("input", "file", "line", "id", "text_pair", "error")
 _ERROR = b'"error":'
 
 
@@ -39,7 +39,7 @@ def record(origin: Mapping[str, Any], outcome: Mapping[str, Any] | Exception) ->
         cause = str(outcome) if isinstance(outcome, SampanError) else f"{type(outcome).__name__}: {outcome}"
         return _start(origin) + _ERROR + json.dumps(cause).encode() + b"}\n"
     # A model's output may have any name, but no key may repeat or pass for a failure.
-    results = {f"output:{key}" if key in _RESERVED else key: value for key, value in outcome.items()}
+    results = {f"output:{key}" if key in RESERVED else key: value for key, value in outcome.items()}
     return _start(origin) + _on_one_line(to_json(json_safe(results)))[1:] + b"\n"
 
 

@@ -33,7 +33,9 @@ def cut_windows(entries: Iterable[InputItem], count: int, size: int, workers: in
 
 
 def _characters(item: Any) -> int:
-    return sum(len(text) for text in (item.values() if isinstance(item, dict) else [item]) if isinstance(text, str))
+    return sum(
+        len(text) for text in (item.values() if isinstance(item, dict) else [item]) if isinstance(text, str | bytes)
+    )
 
 
 def run_window(deployment: Deployment, window: list[InputItem]) -> Lines:

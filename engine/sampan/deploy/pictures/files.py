@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import IO, Any, TypeAlias
 
+import numpy as np
+
 from ...errors import ConfigError, InputError, printable
 from ...extras import import_extra
-from . import decoding
+from ...graph.dtypes import Array
+from ...graph.shapes import show
+from . import decoding, pdf
 from .decoding import MOST_PIXELS, Tags, whole_number
 from .picture import Image, Picture, pillow
 
@@ -31,6 +35,7 @@ class Pages:
     """A file of several pages or frames. Each is decoded when its turn comes."""
 
     source: Any
+    are_numbered: bool = False  # as those of a document
 
     def __iter__(self) -> Iterator[Picture]:
         with _decoders(self.source) as decoders:
@@ -39,15 +44,28 @@ class Pages:
 
 
 def open_picture(source: Any) -> Picture | Pages:
-    """A path, a file's bytes or a Pillow image, turned upright."""
+    """A path, a file's bytes a Pillow image or a NumPy frame, turned upright."""
+    if isinstance(source, np.ndarray):
+        source = _from_frame(source)
     if not isinstance(source, pillow().Image | bytes | str | os.PathLike):
-        raise InputError(f"A picture is a path, a file's bytes or a Pillow image, not {type(source).__name__}.")
+        raise InputError(
+            f"A picture is a path, a file's bytes, a Pillow image or a NumPy frame, not {type(source).__name__}."
+        )
     with _decoders(source) as decoders:
-        if len(decoders) == 1:
+        is_document = isinstance(decoders[0], partial) and decoders[0].func is pdf.rendered
+        if len(decoders) == 1 and not is_document:
             return decoders[0]()
         if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
-            raise ValueError("it has several pages, which cannot be read from a pipe. Save it as a file")
-        return Pages(source)
+            raise ValueError("it has pages, which cannot be read from a pipe. Save it as a file")
+        return Pages(source, is_document)
+
+
+def _from_frame(frame: Array) -> Image:
+    if frame.dtype != np.uint8 or not frame.size or frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(
+            f"A frame is uint8 [height, width] or [height, width, channels], not {frame.dtype} {show(frame.shape)}."
+        )
+    return pillow().fromarray(frame[..., 0] if frame.shape[2:] == (1,) else np.ascontiguousarray(frame))
 
 
 @contextmanager
@@ -87,6 +105,8 @@ def _of_image(image: Image, stack: ExitStack) -> list[Decoder]:
 
 def _of_file(file: IO[bytes], stack: ExitStack) -> list[Decoder]:
     start = file.read(PNG_DEPTH_OFFSET + 1)
+    if pdf.is_pdf(start):
+        return pdf.page_renderers(file, _check_count)
     if start.startswith(TIFF_STARTS):
         return _of_tiff(file, start, stack)
     image = stack.enter_context(pillow().open(file))

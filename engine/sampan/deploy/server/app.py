@@ -23,6 +23,7 @@ from .budget import Budget, Share
 from .json_reader import TooLarge
 from .protocol import VERSION
 from .service import ServedModel, Service
+from .text_apis import EmbeddingsRequest, RerankRequest
 
 Handler = Callable[[bytes, Headers], Coroutine[Any, Any, Response]]
 
@@ -95,6 +96,16 @@ class _Routes:
     async def run(self, request: Request) -> Response:
         return await self._counted(request, ("run", ""), lambda: self._service.process)
 
+    async def embeddings(self, request: Request) -> Response:
+        return await self._counted(
+            request, ("embeddings", ""), lambda: partial(self._service.texts, EmbeddingsRequest, "embeddings")
+        )
+
+    async def rerank(self, request: Request) -> Response:
+        return await self._counted(
+            request, ("rerank", ""), lambda: partial(self._service.texts, RerankRequest, "rerank")
+        )
+
     def _authorize(self, request: Request) -> None:
         if self._token is None:
             return
@@ -140,7 +151,8 @@ class _Routes:
 
 def make_app(service: Service, token: bytes | None) -> Starlette:
     routes = _Routes(service, token)
-    table = [Route("/run", routes.run, methods=["POST"])]
+    table = [Route("/run", routes.run, methods=["POST"]), Route("/v1/embeddings", routes.embeddings, methods=["POST"])]
+    table += [Route(f"/{version}/rerank", routes.rerank, methods=["POST"]) for version in ("v1", "v2")]
     for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         table += [
             Route(model + "/infer", routes.infer, methods=["POST"]),

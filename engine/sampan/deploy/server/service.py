@@ -1,10 +1,11 @@
-"""What the two routes for inference do with a body: decode it, run it, and encode the answer."""
+"""What the routes for inference do with a body: decode it, run it, and encode the answer."""
 
 import asyncio
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
@@ -12,12 +13,13 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ...errors import ConfigError
+from ...errors import ConfigError, InputError
 from ...feeds import FeedChecker
 from ...json_values import json_safe
 from ...predictor import Outputs, Predictor
 from ..batching import Batcher, batch_key
-from ..deployment import Deployment
+from ..deployment import Deployment, Prepared
+from ..isolation import run_apart
 from ..steps.base import Sample
 from . import bodies
 from .answers import Answer, Outbox
@@ -27,6 +29,7 @@ from .json_reader import EXPANSION
 from .json_writer import count_values, json_pieces, memory_of
 from .metrics import Metrics
 from .protocol import HEADER_LENGTH, InferRequest, ModelInterface
+from .text_apis import TextRequest, TextResult
 from .workers import Task, Workers
 
 T = TypeVar("T")
@@ -60,7 +63,7 @@ class Service:
     def __init__(self, predictors: Mapping[str, Predictor], deployment: Deployment | None, limits: Limits) -> None:
         batchers = deployment.batchers if deployment else {name: Batcher(p) for name, p in predictors.items()}
         self.models = {name: ServedModel(name, predictor, batchers[name]) for name, predictor in predictors.items()}
-        self.limits, self.metrics = limits, Metrics()
+        self.limits, self.metrics, self._deployment = limits, Metrics(), deployment
         self._items, self._batching = None, limits.batch_size > 1
         self._coders = Workers(limits.workers)
         self._decoded, self._outbox = Budget(limits.memory), Outbox(2 * limits.memory, self._coders)
@@ -103,6 +106,29 @@ class Service:
             values = count_values(results)
             return await self._respond(partial(_results_answer, results, values <= SMALL), results, values, headers)
 
+    async def texts(self, kind: type[TextRequest], route: str, body: bytes, headers: Headers) -> Response:
+        """A request's texts wait a batch at a time, so that a long list holds up no other client."""
+        deployment = self._deployment
+        if not (self._items and deployment and deployment.takes == "text" and (path := deployment.path_to(kind.step))):
+            raise HTTPException(404, f"This route needs a deployment file for texts, with one {kind.step} step.")
+        with Share(self._decoded) as share:
+            body = await self._plain(body, headers, share)
+            await share.resize(EXPANSION * len(body))
+            request = await self._code(len(body) <= SMALL, kind.parse, body)
+            run = partial(self._run_batch, (route, ""), partial(_text_results, deployment, path))
+            tasks = [Task(run, item, route if self._batching else None) for item in request.items()]
+            results, turn = list[Any](), self.limits.workers * self.limits.batch_size
+            for start in range(0, len(tasks), turn):
+                results += await asyncio.gather(
+                    *map(self._runners.run, tasks[start : start + turn]), return_exceptions=True
+                )
+                for index, error in enumerate(results[start:], start):
+                    if isinstance(error, Exception):
+                        raise InputError(f"Text {index}: {error}") if isinstance(error, InputError) else error
+            answer = await self._code(len(results) <= turn, request.answer, results)
+            values = count_values(answer)
+            return await self._respond(partial(_results_answer, answer, values <= SMALL), answer, values, headers)
+
     async def _plain(self, body: bytes, headers: Headers, share: Share) -> bytes:
         if not (encoding := headers.get("content-encoding")):
             return body
@@ -127,6 +153,21 @@ class Service:
         self.metrics.run_seconds.labels(*labels).observe(time.perf_counter() - start)
         self.metrics.batch_size.labels(*labels).observe(len(batch))
         return results
+
+
+def _text_results(deployment: Deployment, path: tuple[str, ...], items: list[Any]) -> list[Any]:
+    prepared = {}
+
+    def prepare(index: int) -> Prepared:
+        prepared[index] = deployment.prepare(items[index])
+        return prepared[index]
+
+    def result(index: int, outcome: Any) -> TextResult:
+        own = reduce(getitem, path[:-1], outcome)
+        return TextResult(own[path[-1]], prepared[index].tokens, own.get("truncated"))
+
+    done = run_apart(deployment, prepare, list(range(len(items))))
+    return [outcome if isinstance(outcome, Exception) else result(index, outcome) for index, outcome in enumerate(done)]
 
 
 def _decode_tensors(model: ServedModel, body: bytes, headers: Headers) -> tuple[InferRequest, Sample]:

@@ -1,15 +1,21 @@
 """The steps before and after a model, by the names that deployment files use."""
 
 from .arrays import ArraysStep
+from .audio.features import AudioStep
+from .audio.voice import VoiceStep
+from .audio.whisper import TranscribeStep
 from .base import Postprocess, Preprocess
 from .embedding import EmbeddingStep
+from .images.boxes import BoxesStep
 from .images.image import ImageStep
+from .images.mask import MaskStep
 from .ocr.boxes import TextBoxesStep
 from .ocr.ctc import CtcStep
 from .ocr.lines import TextLineStep, UprightStep
 from .ocr.page import PageStep
-from .scores import SoftmaxStep, TopKStep
+from .scores import ScoreStep, SoftmaxStep, TopKStep
 from .texts.characters import CharactersStep
+from .texts.generation import GenerateStep, PromptStep
 from .texts.tags import TagsStep
 from .texts.tokenizer import TextStep
 
@@ -20,6 +26,8 @@ PREPROCESS: dict[str, type[Preprocess]] = {
     "arrays": ArraysStep,
     "page": PageStep,
     "text_line": TextLineStep,
+    "audio": AudioStep,
+    "prompt": PromptStep,
 }
 POSTPROCESS: dict[str, type[Postprocess]] = {
     "top_k": TopKStep,
@@ -29,4 +37,10 @@ POSTPROCESS: dict[str, type[Postprocess]] = {
     "tags": TagsStep,
     "text_boxes": TextBoxesStep,
     "upright": UprightStep,
+    "score": ScoreStep,
+    "boxes": BoxesStep,
+    "mask": MaskStep,
+    "generate": GenerateStep,
+    "transcribe": TranscribeStep,
+    "voice": VoiceStep,
 }

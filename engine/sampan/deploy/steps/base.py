@@ -13,11 +13,12 @@ from pydantic import Field
 from ...errors import SampanError, suggestion
 from ...graph.dtypes import STRING, Array, is_container
 from ...graph.graph import TensorInfo
-from ...predictor import Outputs, Predictor
+from ...predictor import Outputs, Predictor, load
 from ..document import SettingError
 from ..fields import Section
 from ..items import Kind
 from ..pictures import Image, Picture
+from ..sources import unpacked
 from .ocr.regions import TextRegion
 
 
@@ -28,6 +29,30 @@ class TextWindow(NamedTuple):
     weight: int  # how much of the text the window stands for
     width: int  # its tokens, with the padding
     fixed: bool  # whether the model takes only this width
+
+
+class PicturePlace(NamedTuple):
+    """Where a picture lies in the model's input. Sizes are width and height."""
+
+    picture: tuple[int, int]
+    canvas: tuple[int, int]
+    box: tuple[int, int, int, int]  # its left, top, right and bottom; beyond the canvas if it is cropped
+
+    @property
+    def zoom(self) -> Array:
+        return np.asarray(np.subtract(self.box[2:], self.box[:2]) / self.picture)
+
+    def in_picture(self, corners: Array) -> Array:
+        return np.asarray((corners - self.box[:2] * 2) / np.tile(self.zoom, 2))
+
+
+class Hearing(NamedTuple):
+    """What the audio step tells a step that runs the model on one window after another."""
+
+    input: str
+    rate: int
+    most: int  # samples in a run
+    feeds: Callable[[Array], dict[str, Array]]
 
 
 @dataclass(slots=True)
@@ -43,6 +68,11 @@ class Sample:
     window: TextWindow | None = None  # set if the feeds hold only a part of the text
     windows: Callable[[Sample], Iterator[Sample]] | None = None  # makes all those parts, given this sample
     truncated: int | None = None  # the tokens that a max_length has cut
+    prefix: str | None = None  # in place of the text step's
+    window_tokens: int = 0  # of all the windows that have been read
+    prompt: list[int] = field(default_factory=list)  # from the prompt step, for generate
+    on_text: Callable[[str], None] | None = None  # is given generated text as it comes
+    placement: PicturePlace | None = None  # from the image step
     page: Any = None  # from the page step, for text_boxes
     region: TextRegion | None = None  # from text_boxes, for the models after it
     outputs: Outputs = field(default_factory=Outputs)
@@ -82,6 +112,7 @@ class Sample:
 Feeder: TypeAlias = Callable[[list[Sample]], None]
 Reader: TypeAlias = Callable[[Sample], Any]
 RunParts: TypeAlias = Callable[[Iterable[Sample]], Iterator[Sample]]  # gives each part of an item its outputs
+InTime: TypeAlias = Callable[[Iterable[Any]], Iterator[Any]]  # raises once an item has taken too long
 
 
 @dataclass(frozen=True)
@@ -117,8 +148,8 @@ def blame(key: str) -> Iterator[None]:
 class Binding:
     """One model, as its steps see it while they are set up."""
 
-    def __init__(self, predictor: Predictor, earlier: Binding | None, run_parts: RunParts) -> None:
-        self.predictor, self.earlier, self.run_parts = predictor, earlier, run_parts
+    def __init__(self, predictor: Predictor, earlier: Binding | None, run_parts: RunParts, in_time: InTime) -> None:
+        self.predictor, self.earlier, self.run_parts, self.in_time = predictor, earlier, run_parts, in_time
         self.free = {info.name: info for info in predictor.inputs}
         self.offers: set[Kind] = {"arrays", *(earlier.offers if earlier else ())}
         self.array_names = predictor.get_output_names()  # those on offer
@@ -130,6 +161,11 @@ class Binding:
         self.tile_feeds: Callable[[Array], dict[str, Any]] | None = None  # from the page step, for text_boxes
         # Given one item's samples with their outputs, it puts them in the order in which they are read.
         self.arranges: Callable[[list[Sample]], list[Sample]] | None = None
+        self.places_pictures = self.crops_pictures = False
+        self.hearing: Hearing | None = None
+        self.prompt_tokenizer: Any = None
+        self.runs_itself = False  # whether a step after the model runs it, as often as it needs
+        self.companions: list[Predictor] = []
         self.needed_whole: set[str] = set()  # the outputs that are joined over a long text's windows
         # Is told of a sample that the model has refused, and of the timeout. True if shorter windows will do.
         self.shortens: Callable[[Sample, float | None], bool] | None = None
@@ -137,6 +173,12 @@ class Binding:
     @property
     def metadata(self) -> dict[str, str]:
         return self.predictor._model.graph.metadata
+
+    def load_companion(self, address: str) -> Predictor:
+        """A decoder that a step runs, with this model's options."""
+        options = {key: value for key, value in self.predictor._model.options.items() if key != "optimize"}
+        self.companions.append(load(unpacked(address), **options))
+        return self.companions[-1]
 
     def claim(self, name: str | None, key: str = "input") -> TensorInfo:
         """The input that a step fills. It need not be named if it is the only one left."""

@@ -44,7 +44,7 @@ class Plugin:
             self.settings.model_rebuild()
         except Exception as error:
             raise ConfigError(f"cannot load the step '{name}' from {targets[0]}: {_described(error)}") from error
-        if section == "preprocess" and getattr(self._factory, "takes", None) not in list(OPENERS):
+        if section == "preprocess" and getattr(self._factory, "takes", None) not in ("picture", "text", "arrays"):
             raise ConfigError(f"the step '{name}' needs the attribute takes: 'picture', 'text' or 'arrays'.")
 
     @staticmethod

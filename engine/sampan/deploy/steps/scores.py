@@ -1,10 +1,10 @@
 """The steps that read one row of class scores."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from ...errors import ConfigError, InputError
 from ...graph.dtypes import FLOAT64, Array
@@ -17,6 +17,10 @@ def softmax(scores: Array) -> Array:
     with np.errstate(invalid="ignore"):
         powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+def sigmoid(scores: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -scores)))
 
 
 def one_row(scores: Array, step: str) -> Array:
@@ -63,7 +67,14 @@ class TopKStep(OfOneOutput):
 
     k: int = Field(5, gt=0)
     softmax: bool = Field(False, description="Turns logits into probabilities first")
+    sigmoid: bool = Field(False, description="The same, for classes of which several may hold")
     labels: Entries | None = Field(None, description="A list or a file; default: the numbers of the classes")
+
+    @model_validator(mode="after")
+    def _check_squashing(self) -> Self:
+        if self.softmax and self.sigmoid:
+            raise ValueError("softmax and sigmoid do not go together")
+        return self
 
     def bind(self, model: Binding) -> Reader:
         output = self.output_of(model)
@@ -73,8 +84,36 @@ class TopKStep(OfOneOutput):
         def read(row: Array) -> list[dict[str, Any]]:
             if labels is not None and len(labels) != row.size:
                 raise ConfigError(f"top_k has {len(labels)} labels, but the model gives {row.size} scores.")
-            row = softmax(row) if self.softmax else row
+            row = softmax(row) if self.softmax else sigmoid(row) if self.sigmoid else row
             best = np.argsort(-row, kind="stable")[: self.k].tolist()
             return [{"label": labels[i] if labels else str(i), "index": i, "score": float(row[i])} for i in best]
 
         return _of_mean_row(output, "top_k", read)
+
+
+class ScoreStep(OfOneOutput):
+    """Gives one number, as a reranker does for a pair. A long text has that of its best window."""
+
+    sigmoid: bool = Field(True, description="Turns a logit into a probability")
+    index: int | None = Field(
+        None, ge=0, description="For a model with several classes, the one whose probability counts"
+    )
+
+    @model_validator(mode="after")
+    def _check_squashing(self) -> Self:
+        if self.index is not None and "sigmoid" in self.model_fields_set:
+            raise ValueError("index takes the softmax, so sigmoid does not go with it")
+        return self
+
+    def bind(self, model: Binding) -> Reader:
+        output = self.output_of(model)
+
+        def of_window(sample: Sample) -> float:
+            row = one_row(output(sample), "score")
+            if self.index is None and row.size == 1:
+                return float((sigmoid(row) if self.sigmoid else row)[0])
+            if self.index is None or row.size <= max(self.index, 1):
+                raise ConfigError(f"The model gives {row.size} scores. score needs one, or an index among several.")
+            return float(softmax(row)[self.index])
+
+        return Pooled(of_window, lambda _, scores: float(np.max(scores)))

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from ....graph.dtypes import Array
 from ....graph.graph import TensorInfo
-from ...fields import AnyCase, OneOrMore
+from ...fields import AnyCase, OneOrMore, Quotient
 from ...items import Kind
 from ...pictures import Image, Picture
 from ..base import Binding, Preprocess
@@ -23,7 +23,7 @@ Spreads: TypeAlias = Annotated[tuple[Annotated[float, Field(gt=0)], ...], OneOrM
 class PixelStep(Preprocess):
     input: str | None = Field(None, description="The model's input; needed only if it has several")
     color: Color = "rgb"
-    scale: float = 1 / 255
+    scale: Quotient = 1 / 255
     mean: Means = (0.0,)
     std: Spreads = (1.0,)
     layout: Annotated[Literal["nchw", "nhwc"], AnyCase] = "nchw"

@@ -1,8 +1,9 @@
 """Lays out a text or a pair as a model reads it: between special tokens, and either cut or in windows."""
 
 from collections.abc import Iterator
+from copy import copy
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ....errors import InputError
 from ...items import Pair
@@ -65,6 +66,13 @@ class Framer:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self._templates = {texts: _template(tokenizer, texts) for texts in (1, 2)}
+
+    def with_prefix(self, prefix: str | None) -> Self:
+        if prefix is None:
+            return self
+        other = copy(self)
+        other._prefix = prefix
+        return other
 
     @property
     def least_length(self) -> int:

@@ -53,7 +53,7 @@ class TextStep(Preprocess):
             raise SettingError("input", f"text gives integers, but the model's input is {inputs['input'].describe()}.")
         declared = inputs["input"].shape
         fixed = declared[-1] if declared and isinstance(declared[-1], int) else None
-        framer = Framer(self._tokenizer(), self.prefix)
+        framer = Framer(read_tokenizer(self.tokenizer), self.prefix)
         length = self.max_length or self.window or fixed or framer.usual_length or DEFAULT_WINDOW
         if length < framer.least_length or (fixed and length > fixed):
             key = "max_length" if self.max_length else "window"
@@ -65,16 +65,17 @@ class TextStep(Preprocess):
             model.shortens = partial(feeder.shorten, model.predictor)
         return one_by_one(feeder.feed)
 
-    def _tokenizer(self) -> Any:
-        tokenizers = import_extra("tokenizers", PACKAGE, "The text step")
-        if not tokenizers.__version__.startswith("0."):
-            raise ConfigError(f"The text step cannot use tokenizers {tokenizers.__version__}: pip install {PACKAGE}")
-        with blame("tokenizer"):
-            text = read_text(self.tokenizer)
-        try:
-            return tokenizers.Tokenizer.from_str(text)
-        except Exception as error:  # it raises plain Exceptions
-            raise SettingError("tokenizer", f"tokenizer: '{self.tokenizer}' is no tokenizer.json: {error}.") from None
+
+def read_tokenizer(address: str) -> Any:
+    tokenizers = import_extra("tokenizers", PACKAGE, "The text step")
+    if not tokenizers.__version__.startswith("0."):
+        raise ConfigError(f"The text step cannot use tokenizers {tokenizers.__version__}: pip install {PACKAGE}")
+    with blame("tokenizer"):
+        text = read_text(address)
+    try:
+        return tokenizers.Tokenizer.from_str(text)
+    except Exception as error:  # it raises plain Exceptions
+        raise SettingError("tokenizer", f"tokenizer: '{address}' is no tokenizer.json: {error}.") from None
 
 
 class _TextFeeder:
@@ -87,18 +88,19 @@ class _TextFeeder:
         self._fillers = {info.name: self._padding[key] for key, info in inputs.items()} if paddable else {}
 
     def feed(self, sample: Sample) -> None:
+        framer = self._framer.with_prefix(sample.prefix)
         if self._cuts:
-            row, lost = self._framer.cut(sample.item, self._length)
+            row, lost = framer.cut(sample.item, self._length)
             sample.truncated = max(lost, sample.truncated or 0)
         else:
-            row = next(self._framer.windows(sample.item, self._length))
+            row = next(framer.windows(sample.item, self._length))
             sample.windows = partial(self._windows, sample.item)
         if not row.ids:
             raise InputError("The text has no tokens.")
         self._fill(sample, row)
 
     def _windows(self, item: str | Pair, text: Sample) -> Iterator[Sample]:
-        for row in self._framer.windows(item, self._length):
+        for row in self._framer.with_prefix(text.prefix).windows(item, self._length):
             window = Sample(item, dict(text.feeds), text.lods)
             self._fill(window, row)
             yield window
