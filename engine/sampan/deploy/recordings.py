@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,53 +16,57 @@ from ..graph.dtypes import Array
 
 MOST_HOURS = 24
 RATES = range(1000, 768_001)
-BLOCK_SAMPLES = 1 << 18  # of all channels together
+# Some of FFmpeg's other formats are playlists, which would open the files and addresses that they name.
+FORMATS = "wav,flac,mp3,ogg,aiff"
 
 
 @dataclass(frozen=True)
 class Recording:
+    """FFmpeg decodes it. libsndfile stops at the length that an MP3 file states, which is often a guess."""
+
     source: bytes | str | os.PathLike[str]
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
-        soundfile = import_extra("soundfile", "soundfile soxr", "Reading sound")
+    def _stream(self) -> Iterator[Any]:
+        av = import_extra("av", "av", "Reading sound")
         try:
-            with io.BytesIO(self.source) if isinstance(self.source, bytes) else open(self.source, "rb") as raw:
-                if not raw.seekable():
+            with io.BytesIO(self.source) if isinstance(self.source, bytes) else open(self.source, "rb") as file:
+                if not file.seekable():
                     raise ValueError("it is a pipe. Save it as a file")
-                with soundfile.SoundFile(raw) as file:
-                    if file.samplerate not in RATES:
-                        raise ValueError(
-                            f"it has {file.samplerate:,} samples a second, not {RATES[0]:,} to {RATES[-1]:,}"
-                        )
-                    if not 0 < file.frames <= MOST_HOURS * 3600 * file.samplerate:
-                        raise ValueError(f"it is empty, does not state its length, or lasts over {MOST_HOURS} hours")
-                    yield file
-        except (OSError, ValueError, soundfile.SoundFileError) as error:
-            reason = getattr(error, "strerror", None) or getattr(error, "error_string", error)
-            subject = f"'{os.fsdecode(self.source)}'" if self._is_path else "the input"
-            raise InputError(
-                printable(f"Cannot read {subject} as WAV, FLAC or MP3: {str(reason).rstrip('.')}.")
-            ) from None
-
-    @property
-    def _is_path(self) -> bool:
-        return not isinstance(self.source, bytes)
+                with av.open(file, options={"format_whitelist": FORMATS}, metadata_errors="ignore") as container:
+                    if not container.streams.audio or not (stream := container.streams.audio[0]).codec_context:
+                        raise ValueError("it holds no sound")
+                    if stream.rate not in RATES:
+                        raise ValueError(f"it has {stream.rate:,} samples a second, not {RATES[0]:,} to {RATES[-1]:,}")
+                    _check_length((container.duration or 0) / av.time_base)
+                    yield stream
+        except (OSError, ValueError, av.FFmpegError) as error:
+            subject = "the input" if isinstance(self.source, bytes) else f"'{os.fsdecode(self.source)}'"
+            reason = "it is damaged, or in another format" if isinstance(error, av.FFmpegError) else error
+            reason = getattr(reason, "strerror", None) or reason
+            raise InputError(printable(f"Cannot read {subject} as WAV, FLAC or MP3: {reason}.")) from None
 
     def _blocks(self, rate: int) -> Iterator[Array]:
         """The mean of the channels."""
-        soxr = import_extra("soxr", "soundfile soxr", "Reading sound")
-        with self.opened() as file:
-            resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
-            while len(block := file.read(BLOCK_SAMPLES // file.channels, "float32", always_2d=True)):
-                if not np.isfinite(mono := block.mean(1)).all():
-                    raise ValueError("a sample is not a finite number")
-                yield resampler.resample_chunk(mono) if resampler else mono
-            if resampler:
-                yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        with self._stream() as stream:
+            resampler, count = import_extra("av", "av", "Reading sound").AudioResampler("flt", rate=rate), 0
+            for frame in chain(stream.container.decode(stream), [None]):
+                for block in resampler.resample(frame):
+                    mono = block.to_ndarray().reshape(block.samples, -1).mean(1)
+                    if not np.isfinite(mono).all():
+                        raise ValueError("a sample is not a finite number")
+                    _check_length((count := count + len(mono)) / rate)
+                    yield mono
+            if not count:
+                raise ValueError("it is empty")
 
     def at_rate(self, rate: int) -> "Playback":
         return Playback(self._blocks(rate))
+
+
+def _check_length(seconds: float) -> None:
+    if seconds > MOST_HOURS * 3600:
+        raise ValueError(f"it lasts over {MOST_HOURS} hours")
 
 
 class Playback:
@@ -73,8 +78,11 @@ class Playback:
 
     def ahead(self, count: int) -> Array:
         """Fewer only at the end."""
-        while len(self._held) < count and (block := next(self._blocks, None)) is not None:
-            self._held = np.concatenate([self._held, block])
+        parts, length = [self._held], len(self._held)
+        while length < count and (block := next(self._blocks, None)) is not None:
+            parts.append(block)
+            length += len(block)
+        self._held = np.concatenate(parts) if len(parts) > 1 else self._held
         return self._held[:count]
 
     def advance(self, count: int) -> None:
@@ -84,5 +92,5 @@ class Playback:
 def open_recording(item: Any) -> Recording:
     if not isinstance(item, bytes | str | os.PathLike):
         raise InputError(f"A recording is a path or a file's bytes, not {type(item).__name__}.")
-    with (recording := Recording(item)).opened():
-        return recording
+    Recording(item).at_rate(16000).ahead(1)  # so that a bad file fails before it waits for a run
+    return Recording(item)
