@@ -76,6 +76,7 @@ def test_paddle_classification(init):
     ("files", "cause"),
     [
         ({}, "no config.json"),
+        ({"infer_cfg.yml": INFER_CFG | {"draw_threshold": "n/a"}}, "boxes min_score"),
         ({"b.onnx": b""}, "several models"),
         ({"config.json": b"{"}, "config.json' is damaged"),
         ({"config.json": {"architectures": ["BertForQuestionAnswering"]}}, "BertForQuestionAnswering"),

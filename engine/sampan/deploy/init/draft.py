@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from pydantic import ValidationError
 
 from ...errors import printable
+from ..steps import POSTPROCESS, PREPROCESS
 
 
 @dataclass
@@ -23,8 +25,14 @@ class Draft:
         self._add("postprocess", step, reason, keys)
 
     def _add(self, section: str, step: str, reason: str, keys: dict[str, Any]) -> None:
+        keys = {key: value for key, value in keys.items() if value is not None}
+        try:
+            (PREPROCESS | POSTPROCESS)[step].model_validate(keys)
+        except ValidationError as invalid:
+            fault = invalid.errors()[0]
+            raise ValueError(f"{' '.join(map(str, [step, *fault['loc'][:1]]))}: {fault['msg']}") from None
         self.sections[section] += [f"  # {reason}", f"  - {step}:"]
-        self.sections[section] += [_entry(key, value, " " * 6) for key, value in keys.items() if value is not None]
+        self.sections[section] += [_entry(key, value, " " * 6) for key, value in keys.items()]
 
     def text(self, name: str) -> str:
         comments = [f"{self.job}: sampan run {name} {self.example}", *(f"To check: {note}" for note in self.unknown)]

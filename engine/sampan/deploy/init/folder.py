@@ -52,13 +52,9 @@ class ExportFolder:
         if name not in self:
             raise ConfigError(printable(f"'{self._source}' has no {name}, which this model's deployment needs."))
         whole = f"{self._source}/{name}"
-        return (
-            whole
-            if self.is_remote
-            else Path(
-                os.path.relpath(os.path.join(os.path.realpath(self._source), name), os.path.realpath(self._home))
-            ).as_posix()
-        )
+        if self.is_remote:
+            return whole
+        return Path(os.path.relpath(whole, os.path.realpath(self._home))).as_posix()  # ".." leaves a link's target
 
     def settings(self, name: str) -> Any:
         """Of a JSON or YAML file; empty if there is none."""

@@ -5,6 +5,7 @@ from typing import Any
 from ...errors import ConfigError
 
 RESAMPLINGS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
+CONVNEXT_SHARE = 224 / 256  # what its processor keeps, unless told
 UNCROPPED_SIDE = 384  # from this size on, ConvNeXt's processor stretches a picture
 
 
@@ -40,17 +41,18 @@ def _usual_resampling(kind: str) -> int:
 
 
 def _sizes(given: dict[str, Any], kind: str) -> dict[str, Any]:
+    share = given.get("crop_pct") or (CONVNEXT_SHARE if kind.startswith("ConvNext") else None)
     size, crop = given["size"], given.get("crop_size") if given.get("do_center_crop") else None
     if isinstance(size, int):
-        keeps_shape = "crop_pct" in given or "max_size" in given or kind.startswith(("CLIP", "Detr", "Yolos", "Mobile"))
+        keeps_shape = share or "max_size" in given or kind.startswith(("CLIP", "Detr", "Yolos", "Mobile"))
         size = (
             {"shortest_edge": size, "longest_edge": given.get("max_size")}
             if keeps_shape
             else {"height": size, "width": size}
         )
     side = size.get("shortest_edge")
-    if "crop_pct" in given:
-        cropped = {"fit": "crop", "keep": given["crop_pct"], "rounding": "down"}
+    if share:
+        cropped = {"fit": "crop", "keep": share, "rounding": "down"}
         return {"size": side} | (cropped if size["shortest_edge"] < UNCROPPED_SIDE else {})
     kept = [crop, crop] if isinstance(crop, int) else crop and [crop["height"], crop["width"]]
     if side and kept and kept[0] == kept[1] <= side:
