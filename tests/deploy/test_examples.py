@@ -141,3 +141,15 @@ SCANS = {
 def test_ocr_reads_a_scan_in_any_form(readers, name):
     lines = readers[0].run(SCANS[name](draw((740, 740), CELLS, mode="L")))["lines"]
     assert [line["text"].replace(" ", "") for line in lines] == [text.replace(" ", "") for text in CELLS.values()]
+
+
+@pytest.mark.downloads
+def test_ocr_of_a_document(tmp_path):
+    first, second = (draw((800, 300), {(40, 100): text}) for text in ("Invoice 2048", "Paid in full"))
+    first.save(tmp_path / "d.pdf", save_all=True, append_images=[second], resolution=150)
+    pages = example("ocr.yaml").run(tmp_path / "d.pdf")["pages"]
+    read = [
+        (page.pop("page"), [line["text"].replace(" ", "") for lines in page.values() for line in lines])
+        for page in pages
+    ]
+    assert read == [(1, ["Invoice2048"]), (2, ["Paidinfull"])]

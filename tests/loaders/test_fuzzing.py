@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sampan
-from fuzz import deployments, onnx_models, paddle_models, requests, saved_models
+from fuzz import deployments, media, onnx_models, paddle_models, requests, saved_models
 from fuzz.cases import outcome
 from sampan import native
 from sampan.errors import OperandError
@@ -32,6 +32,8 @@ TARGETS = {
     "saved": (120, lambda: saved_models.SavedTarget(islice(onnx_target().unchanged(random.Random(0)), 0, 90, 4))),
     "deployment": (100, deployments.DeploymentTarget),
     "request": (400, lambda: requests.request_target),
+    "raw-request": (200, lambda: requests.raw_target),
+    "media": (100, lambda: media.media_target),
 }
 
 

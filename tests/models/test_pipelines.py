@@ -197,11 +197,17 @@ def test_a_long_recording_loses_nothing_at_a_windows_end(run, tmp_path):
 
 
 def test_voice_detection(speech, tmp_path):
-    soundfile.write(tmp_path / "s.mp3", np.concatenate([np.zeros(32000), speech, np.zeros(16000), speech]), 16000)
-    found, length = (
-        sampan.Deployment.from_yaml(ROOT / "configs/voice.yaml").run(tmp_path / "s.mp3")["voice"],
-        len(speech) / 16000,
-    )
-    np.testing.assert_allclose(
-        [list(each.values()) for each in found], [[2, 2 + length], [3 + length, 3 + 2 * length]], atol=0.3
-    )
+    code = """
+import json, runpy, sys, numpy, torch
+silero = runpy.run_path(sys.argv[1])
+samples, model = torch.from_numpy(numpy.load(sys.argv[3])), silero["OnnxWrapper"](sys.argv[2], True)
+print(json.dumps([[each["start"], each["end"]] for each in silero["get_speech_timestamps"](samples, model)]))
+"""
+    samples = np.concatenate([np.zeros(32000, np.float32), speech, np.zeros(16000, np.float32), speech])
+    np.save(tmp_path / "s.npy", samples)
+    soundfile.write(tmp_path / "s.wav", samples, 16000, "FLOAT")
+    utilities = sources.fetch(f"pypi://{CATALOGUE['silero_vad.onnx']['package']}/silero_vad/utils_vad.py")
+    want = json.loads(run_with_exporters("-c", code, utilities, fetch("silero_vad.onnx"), tmp_path / "s.npy"))
+    found = sampan.Deployment.from_yaml(ROOT / "configs/voice.yaml").run(tmp_path / "s.wav")["voice"]
+    assert len(want) >= 2
+    np.testing.assert_allclose([list(each.values()) for each in found], np.divide(want, 16000), atol=1e-3)

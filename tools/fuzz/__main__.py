@@ -28,7 +28,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(ROOT / "tools"), str(ROOT / "tests")]
 
-from fuzz import deployments, harvest, onnx_models, paddle_models, requests, saved_models, tables  # noqa: E402
+from fuzz import deployments, harvest, media, onnx_models, paddle_models, requests, saved_models, tables  # noqa: E402
 from fuzz.cases import outcome  # noqa: E402
 from guards import SANITIZERS  # noqa: E402
 
@@ -63,6 +63,7 @@ TARGETS: dict[str, tuple[int, Callable[[], Target]]] = {
     "deployment": (6, deployments.DeploymentTarget),
     "request": (6, lambda: requests.request_target),
     "raw-request": (1, lambda: requests.raw_target),
+    "media": (1, lambda: media.media_target),
     "batch-input": (3, lambda: tables.input_target),
 }
 

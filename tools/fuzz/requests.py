@@ -100,7 +100,6 @@ class RawCase(NamedTuple):
         for kind in (EmbeddingsRequest, RerankRequest):
             with refusal_allowed():
                 assert all(isinstance(item["text"], str) for item in kind.parse(self.body).items())
-        yield "loaded"
         [array] = ModelInterface("raw", [self.info], []).parse_request(self.body, "0").feeds.values()
         assert self.body == (array.item().encode() if array.dtype == object else array.tobytes())
         yield "ran"

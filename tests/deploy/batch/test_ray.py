@@ -117,6 +117,19 @@ def test_a_cluster_of_its_own_writes_what_threads_do(folder):
 
 
 @isolated
+def test_parquet_to_an_array(folder):
+    import numpy as np
+    import pyarrow.parquet
+
+    texts = sentences(40)
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), folder / "in.parquet")
+    with started(folder, write_deployment(folder), "in.parquet", "-o", "v.npy", "--window", "4", "--ray") as job:
+        assert job.wait(300) == 0
+    for vector, text in zip(np.load(folder / "v.npy"), texts, strict=True):
+        assert_embeds({"embedding": vector}, text)
+
+
+@isolated
 def test_a_cluster_of_its_own_is_closed_to_other_machines_and_users(folder):
     def listening(kinds):
         table = subprocess.run(["ss", "-Hlnp", kinds], capture_output=True, text=True, check=True).stdout

@@ -85,14 +85,16 @@ class Inputs:
             if self._is_excluded(path):
                 continue
             empty = False
-            if self.kind != "text" and path.lower().endswith(_TABLE_SUFFIXES) and os.path.isfile(path):
+            if (
+                self.kind != "text"
+                and (path.lower().endswith(_TABLE_SUFFIXES) or is_parquet(path))
+                and os.path.isfile(path)
+            ):
                 try:
                     yield from self._listed(path, True)
                 except InputError as error:  # it may be no list at all, but the pictures' labels
                     yield InputItem({"input": path}, error)
-            elif os.path.isfile(path) and (
-                self.kind == "text" or path.lower().endswith((".jsonl", ".ndjson")) or is_parquet(path)
-            ):
+            elif os.path.isfile(path) and (self.kind == "text" or path.lower().endswith((".jsonl", ".ndjson"))):
                 yield from self._listed(path, True)
             else:
                 yield _file_entry(path)
