@@ -87,8 +87,8 @@ build/%/ready: tests/converters/%.txt
 test-converted: build build/scikit-learn/ready build/paddle-2/ready build/paddle-3/ready
 	$(PYTEST) -m converted
 
-test-pipelines: build .venv/tested-packages build/exporters/ready
-	$(PYTEST) -m pipelines
+test-pipelines: build .venv/tested-packages build/pipelines/ready
+	SAMPAN_EXPORTERS=build/pipelines $(PYTEST) -m pipelines
 
 fuzz: build
 	tools/sanitized address $(BIN)/python tools/fuzz

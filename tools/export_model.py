@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-EXPORTERS_PYTHON = Path(__file__).parents[1] / "build/exporters/bin/python"
+EXPORTERS_PYTHON = Path(__file__).parents[1] / os.environ.get("SAMPAN_EXPORTERS", "build/exporters") / "bin/python"
 
 
 def run_with_exporters(*arguments: str | Path) -> str:
