@@ -1,7 +1,6 @@
 """Packages that import onnxruntime, unchanged, once on the real one and once on sampan.ort."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -22,7 +21,11 @@ import json, sys
 import numpy as np
 engine, *given = sys.argv[1:]
 if engine == "sampan":
-    sys.path.append({str(Path(sampan.__file__).parents[1])!r})
+    from importlib.util import module_from_spec, spec_from_file_location
+    # The exporters' environment lacks sampan, and an editable install lies in two folders.
+    spec = spec_from_file_location("sampan", {sampan.__file__!r}, submodule_search_locations={list(sampan.__path__)!r})
+    sys.modules["sampan"] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["sampan"])
     import sampan.ort
     sampan.ort.install()
 import onnxruntime

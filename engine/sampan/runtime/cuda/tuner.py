@@ -16,7 +16,7 @@ class WindowPlacement(Placement):
     def __init__(self, plan: native.KernelPlan, settings: Settings) -> None:
         self.layout = placed(BUSIEST, plan, BUSIEST, settings.l3_size)
         self.tuning = settings.l3_autotune and self.layout.hot > 0
-        self.window_bytes = self.layout.hot
+        self.window_bytes, self.untimed_runs = self.layout.hot, 0
         self._trials = [WITHOUT] * TRIALS + [WITH] * TRIALS
         self._seconds = {}
 
