@@ -66,6 +66,7 @@ def test_what_only_moves_or_resamples_stays_float16():
     assert types(computed) == ["Cast", "Transpose", "Resize", "Exp", "Cast"]
 
 
+@pytest.mark.cpu
 def test_only_the_rows_read_from_an_embedding_table_are_widened():
     table, ids = noise(50, 8).astype(np.float16), np.array([3, 49, 0])
     predictor = sampan.load(model([node("Gather", "table i", "e"), node("Neg", "e")], {"i": ids}, {"table": table}))

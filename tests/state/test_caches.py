@@ -286,6 +286,7 @@ def test_a_merged_decoder_appends_and_hands_on_without_copies():
     assert_same(stream.state["memory"], noise(2, 3))
 
 
+@pytest.mark.cpu
 def test_a_growing_state_meets_the_memory_limit():
     source = model([node("Concat", "past x", axis=0)], dict.fromkeys(["x", "past"], (F, [None, 256])))
     stream = sampan.load(source, memory_limit=100_000).stream({"y": "past"})
