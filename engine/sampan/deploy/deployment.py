@@ -77,7 +77,7 @@ class Deployment:
     def takes(self) -> Kind:
         """What an item is. It raises if no item could be read, for want of a package or of one kind for all models.
 
-        picture: a path, a file's bytes a Pillow image or a NumPy frame
+        picture: a path, a file's bytes, a Pillow image or a NumPy frame
         audio: a path or a file's bytes
         text: a string, UTF-8 bytes, or the `Path` of a file
         arrays: arrays or lists by name, one array, or a .npy or .npz file as a path or bytes
@@ -194,9 +194,10 @@ class Deployment:
 
     def results(self, outputs: Any) -> dict[str, Any]:
         """What the postprocess steps make of the outputs of `predictor`."""
-        if self._the_model().binding.runs_itself or {"boxes", "mask"} & set(self._the_model().result_names):
+        model = self._the_model()
+        if model.binding.runs_itself or model.binding.reads_places:
             return dict(outputs)  # those steps need the item
-        [sample] = self._the_model().read([Sample(None)], [outputs])
+        [sample] = model.read([Sample(None)], [outputs])
         return sample.results
 
 

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...errors import ConfigError
-from ...extras import import_extra
+from .parquet import import_parquet
 from .records import RESERVED
 
 Record: TypeAlias = dict[str, Any]
@@ -92,7 +92,7 @@ def _column_types(arrow: Any, journal: Journal) -> dict[str, Any]:
 
 
 def write_parquet(journal: Journal, file: IO[bytes]) -> None:
-    arrow, parquet = (import_extra(name, "pyarrow", "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    arrow, parquet = import_parquet()
     types = _column_types(arrow, journal)
     schema = arrow.schema({key: types[key] or arrow.string() for key in _in_order(types)})
     as_json = [key for key, kind in types.items() if kind is None]

@@ -17,7 +17,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ... import native
 from ...config import Config
 from ...errors import ConfigError, InputError
-from ...extras import import_extra
 from ...writing import about_to_write, check_not_output, write_file
 from ..deployment import Deployment
 from ..document import Document
@@ -26,6 +25,7 @@ from .exports import EXPORTS, Journal, vector_of
 from .fingerprint import Fingerprint, Setup, digest_of_inputs
 from .inputs import InputItem, Inputs
 from .output import Output, check_output, exported, is_begun, job_file
+from .parquet import import_parquet
 from .records import Lines
 from .windows import cut_windows, run_on_threads
 
@@ -62,7 +62,7 @@ class Job(NamedTuple):
 
     def _export(self, journal: Journal, suffix: str) -> Summary:
         if suffix == ".parquet":
-            import_extra("pyarrow.parquet", "pyarrow", "Parquet")
+            import_parquet()
         is_own = is_begun(journal.path)
         if self.resume and not is_own and self.output.exists() and self.output.stat().st_size:
             raise ConfigError(

@@ -13,9 +13,13 @@ def is_parquet(path: str) -> bool:
     return path.lower().endswith((".parquet", ".parq", ".pq"))
 
 
+def import_parquet() -> tuple[Any, Any]:
+    return import_extra("pyarrow", "pyarrow", "Parquet"), import_extra("pyarrow.parquet", "pyarrow", "Parquet")
+
+
 def read_rows(path: str, names: Sequence[str], others: Sequence[str], or_all: bool) -> Iterator[dict[str, Any]]:
     """The first of `names` that is a column comes under `names[0]`. If none is, `or_all` gives all columns."""
-    arrow, parquet = (import_extra(name, "pyarrow", "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    arrow, parquet = import_parquet()
     try:
         with open(path, "rb") as raw, parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False) as file:
             columns = file.schema_arrow.names

@@ -162,6 +162,7 @@ class Binding:
         # Given one item's samples with their outputs, it puts them in the order in which they are read.
         self.arranges: Callable[[list[Sample]], list[Sample]] | None = None
         self.places_pictures = self.crops_pictures = False
+        self.reads_places = False  # whether a step needs to know where the picture lay
         self.hearing: Hearing | None = None
         self.prompt_tokenizer: Any = None
         self.runs_itself = False  # whether a step after the model runs it, as often as it needs

@@ -49,7 +49,7 @@ class BoxesStep(OfOneOutput):
             raise SettingError("", "boxes needs the image step before its model.")
         if self.layout == "detr" and "pred_boxes" not in model.predictor.get_output_names():
             raise SettingError("layout", "layout: detr needs a model with the output 'pred_boxes'.")
-        output = self.output_of(model)
+        output, model.reads_places = self.output_of(model), True
         with blame("labels"):
             labels = None if self.labels is None else read_class_names(self.labels)
         is_scaled = self.layout == "paddle" and "scale_factor" in model.predictor.get_input_names()

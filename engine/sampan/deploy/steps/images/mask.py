@@ -51,7 +51,7 @@ class MaskStep(OfOneOutput):
     def bind(self, model: Binding) -> Reader:
         if not model.places_pictures or model.crops_pictures:
             raise SettingError("", "mask needs the image step before its model, and one that does not crop.")
-        output = self.output_of(model)
+        output, model.reads_places = self.output_of(model), True
         with blame("labels"):
             labels = None if self.labels is None else read_class_names(self.labels)
 
